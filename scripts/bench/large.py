@@ -1,0 +1,56 @@
+"""The sections that take minutes, or tens of gigabytes. Each runs its command once."""
+
+import math
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from bench import floors, formats, generate
+from bench.fits import Settings, run_command
+from bench.measure import run_function
+from bench.tables import MEMORY, print_outcomes
+from bench.workloads import LARGE_SPARSE, TALL, WORKLOADS, Dataset, Workload
+
+
+def larger_than_ram(settings: Settings) -> None:
+    """Both passes in 300 MB over a file of 32 GB or more, which is then deleted."""
+    rows = settings.store.scale * max(32e9, 1.25 * MEMORY) / (4 * TALL.d)
+    n = math.ceil(rows / generate.EXACT_BLOCK_ROWS) * generate.EXACT_BLOCK_ROWS
+    workload = Workload("larger-than-ram", n, TALL.d, TALL.k)
+    size = 4 * n * workload.d
+    with settings.store.scratch() as scratch:
+        needed, free = 1.1 * (size + 4 * n * workload.k), shutil.disk_usage(scratch).free
+        if free < needed:
+            print(
+                f"\n{workload.name} needs {needed / 1e9:.0f} GB in {settings.store.folder}, which "
+                f"has {free / 1e9:.0f} GB free. Name another folder with --data."
+            )
+            return
+        data = Dataset(workload, Path(scratch, "large.h5"))
+        print(f"Generating {data.path}", file=sys.stderr)
+        formats.write(workload, data.path, generate.exact_blocks(workload))
+        os.sync()
+        outcomes = {
+            "fit-transform --memory-limit 300MB": run_command(
+                settings.store, "fit-transform", data, "--memory-limit", "300MB"
+            ),
+            "one bare read": run_function(floors.read_floor, data, 1),
+        }
+    print_outcomes(f"{workload}, {size / 1e9:.1f} GB", outcomes, generate.exact_variances(workload))
+
+
+def large_d(settings: Settings) -> None:
+    """The covariance route at d = 20,000."""
+    _fit_once(settings, WORKLOADS["square"], "--solver", "covariance")
+
+
+def large_sparse(settings: Settings) -> None:
+    """A 200,000 × 30,000 sparse matrix."""
+    _fit_once(settings, LARGE_SPARSE)
+
+
+def _fit_once(settings: Settings, workload: Workload, *options: str) -> None:
+    case = settings.store.case(workload)
+    outcome = run_command(settings.store, "fit", case.data, *options)
+    print_outcomes(str(case.data.workload), {" ".join(["fit", *options]): outcome}, case.reference)
