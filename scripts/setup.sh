@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# usage: source scripts/setup.sh [EXTRA]
+# Installs this checkout, with the extra if one is named, into .venv, and puts that on the PATH.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+if [ ! -x "$root/.venv/bin/pip" ]; then
+  "${PYTHON:-python3}" -m venv "$root/.venv"
+fi
+export PATH="$root/.venv/bin:$PATH"
+
+installed="$root/.venv/installed-${1:-plain}.toml"
+if ! cmp -s "$root/pyproject.toml" "$installed"; then
+  echo "Installing streampca${1:+[$1]} into .venv" >&2
+  pip install --quiet --disable-pip-version-check --editable "$root${1:+[$1]}"
+  cp "$root/pyproject.toml" "$installed"
+fi

@@ -1,0 +1,65 @@
+"""Exact principal component analysis for data larger than memory.
+
+Only the names exported here are public.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from streampca.errors import InputError, StreamPCAError, StreamPCAWarning
+from streampca.version import __version__
+
+if TYPE_CHECKING:
+    from streampca.api.model import Model
+    from streampca.api.statistics import Statistics
+    from streampca.api.verbs import (
+        accumulate,
+        fit,
+        fit_transform,
+        inspect,
+        inverse_transform,
+        merge,
+        open_source,
+        solve,
+        transform,
+    )
+    from streampca.estimator import PCA
+    from streampca.reporting import report
+
+__all__ = [
+    "PCA",
+    "InputError",
+    "Model",
+    "Statistics",
+    "StreamPCAError",
+    "StreamPCAWarning",
+    "__version__",
+    "accumulate",
+    "fit",
+    "fit_transform",
+    "inspect",
+    "inverse_transform",
+    "merge",
+    "open_source",
+    "report",
+    "solve",
+    "transform",
+]
+
+# Loaded on first use, so that `streampca --help` and the verbs pay only for what they need.
+_HOMES = {
+    "Model": "api.model",
+    "Statistics": "api.statistics",
+    "PCA": "estimator",
+    "report": "reporting",
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'streampca' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"streampca.{_HOMES.get(name, 'api.verbs')}"), name)

@@ -1,0 +1,1 @@
+"""The verbs, and the values that they take and return."""

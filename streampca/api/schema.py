@@ -1,0 +1,37 @@
+"""What the data behind a model or statistics looked like, and how they were read."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streampca.options import Reading
+from streampca.storage import records
+from streampca.storage.axes import Axes
+from streampca.storage.samples import Samples
+from streampca.types import DType
+
+
+@dataclass(frozen=True)
+class Schema:
+    features: Axes
+    reading: Reading
+    dtype: DType  # of scores and reconstructions
+
+    @classmethod
+    def of(cls, samples: Samples) -> "Schema":
+        return cls(samples.features, samples.reading, samples.score_dtype)
+
+    def to_tree(self) -> records.Tree:
+        return {
+            "features": records.axes_to_tree(self.features),
+            "dataset": self.reading.dataset,
+            "sample_axes": json.dumps(self.reading.sample_axes),
+            "dtype": self.dtype.name,
+        }
+
+    @classmethod
+    def from_tree(cls, tree: Any) -> "Schema":
+        reading = Reading(tree.get("dataset"), json.loads(tree["sample_axes"]))
+        return cls(records.axes_from_tree(tree["features"]), reading, np.dtype(tree["dtype"]))

@@ -1,0 +1,114 @@
+"""The click commands, generated from the verbs and their option groups."""
+
+import json
+from dataclasses import Field, fields
+from typing import Any
+
+import click
+
+from streampca.cli import running
+from streampca.cli.verbs import VERBS
+from streampca.options import VERB_OPTIONS
+from streampca.version import __version__
+
+_SHORT = {"output": "-o", "model": "-m"}
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _option(spec: Field[Any]) -> click.Option:
+    """Values stay text here; their group parses them, as it does for Python and TOML."""
+    help, metavar = spec.metadata["help"], spec.metadata["metavar"]
+    if spec.name == "storage_options":
+        names = ["--storage-option", spec.name]
+        return click.Option(names, multiple=True, metavar=metavar, help=help, callback=_settings)
+    if isinstance(spec.default, bool):
+        name = _flag(f"no_{spec.name}" if spec.default else spec.name)
+        return click.Option([name, spec.name], flag_value=not spec.default, default=None, help=help)
+    names = [*filter(None, [spec.metadata["short"]]), _flag(spec.name)]
+    return click.Option(names, metavar=metavar, help=help)
+
+
+def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
+    """true, false and {...} are read as JSON; anything else, a numeric key too, stays text."""
+    settings = {}
+    for key, equals, value in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise click.BadParameter("write each as KEY=VALUE")
+        is_json = value.lower() in ("true", "false") or value.startswith("{")
+        try:
+            settings[key] = (
+                json.loads(value if value[:1] == "{" else value.lower()) if is_json else value
+            )
+        except ValueError:
+            raise click.BadParameter(f"the value of {key} is not valid JSON") from None
+    return settings or None
+
+
+def _console_options(dry_run: bool) -> list[click.Parameter]:
+    options: list[click.Parameter] = [
+        click.Option(
+            ["--json", "as_json"], is_flag=True, help="Print the result as one JSON object."
+        ),
+        click.Option(["-q", "--quiet"], is_flag=True, help="No progress and no table."),
+        click.Option(["-v", "--verbose"], is_flag=True, help="Log each step."),
+    ]
+    plan = click.Option(["--dry-run"], is_flag=True, help="Print the plan, and do nothing.")
+    return [plan] * dry_run + options
+
+
+def _command(name: str) -> click.Command:
+    verb = VERBS[name]
+
+    def callback(
+        inputs: Any, as_json: bool, quiet: bool, verbose: bool, dry_run: bool = False, **given: Any
+    ) -> None:
+        settings = {key: value for key, value in given.items() if value is not None}
+        with running.console(as_json, quiet, verbose, dry_run) as console:
+            running.run(console, name, list(inputs) if verb.takes_many else inputs, settings)
+
+    parameters: list[click.Parameter] = [
+        click.Argument(
+            ["inputs"], nargs=-1 if verb.takes_many else 1, required=True, metavar=verb.inputs
+        )
+    ]
+    for path, help in verb.paths.items():
+        names = [*filter(None, [_SHORT.get(path)]), _flag(path)]
+        parameters.append(
+            click.Option(names, required=path not in verb.optional, metavar="PATH", help=help)
+        )
+    parameters += [_option(spec) for group in VERB_OPTIONS[name] for spec in fields(group)]
+    parameters += _console_options(dry_run=name not in ("inspect", "report"))
+    return click.Command(name.replace("_", "-"), None, callback, parameters, help=verb.help)
+
+
+@click.group(
+    commands=[_command(name) for name in VERBS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="streampca")
+def main() -> None:
+    """Exact principal component analysis for data larger than memory."""
+
+
+@main.command(params=_console_options(dry_run=True))
+@click.argument("config")
+def run(config: str, as_json: bool, quiet: bool, verbose: bool, dry_run: bool) -> None:
+    """Run the job that a TOML file describes."""
+    from streampca.cli.config import read_config
+
+    with running.console(as_json, quiet, verbose, dry_run) as console:
+        running.run(console, *read_config(config))
+
+
+@main.command(params=_console_options(dry_run=False))
+@click.argument("directory", default="streampca-demo", metavar="[DIR]")
+@click.option("--overwrite", is_flag=True, help="Replace files in DIR that no demo left there.")
+def demo(directory: str, overwrite: bool, as_json: bool, quiet: bool, verbose: bool) -> None:
+    """Run the main job on generated data that exceed its memory limit."""
+    from streampca.cli.demo import run_demo
+
+    with running.console(as_json, quiet, verbose, dry_run=False) as console:
+        run_demo(console, directory, overwrite)

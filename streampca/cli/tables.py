@@ -1,0 +1,125 @@
+"""A job's summary as short text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+_HEAD_ROWS = 10
+
+
+def lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    if summary.get("dry_run"):
+        yield from _plan(summary["plan"])
+        return
+    if "kind" in summary:
+        yield f"{summary['path']}: {summary['kind']} ({summary['format']})"
+    if "arrays" in summary:
+        yield from _arrays(summary["arrays"])
+    if "n_samples" in summary:
+        yield _counts(summary)
+    if "explained_variance" in summary:
+        yield from _variances(summary["explained_variance"], summary["explained_variance_ratio"])
+    if summary["command"] == "transform" and summary["variance_explained"] is not None:
+        yield (
+            f"The model explains {summary['variance_explained']:.2%} of their variance; at fit time "
+            f"it explained {summary['variance_explained_at_fit']:.2%}."
+        )
+    if summary.get("missing_parts"):
+        yield f"Parts not in it: {_some(summary['missing_parts'])}"
+    if summary["command"] == "inspect":
+        yield from (f"Warning: {text}" for text in summary["warnings"])
+    if summary.get("n_rows_added") == 0 and summary["n_samples"]:
+        yield f"Nothing to add to {summary['output']}"
+    else:
+        yield from (
+            f"Wrote {summary[key]}" for key in ("output", "model", "report") if summary.get(key)
+        )
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not reach a terminal as control codes."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _counts(summary: Mapping[str, Any]) -> str:
+    text = f"{summary['n_samples']:,} samples"
+    if "n_features" in summary:
+        used = summary.get("n_features_used", summary["n_features"])
+        text += f" × {used:,} features"
+        text += f" (of {summary['n_features']:,})" * (used < summary["n_features"])
+    if "solver" in summary:
+        text += f"; {summary['solver']} solver, {summary['precision']} products"
+    if "n_rows_added" in summary:
+        text += f"; {summary['n_rows_added']:,} rows read"
+    return text
+
+
+def _variances(variances: Sequence[float], ratios: Sequence[float]) -> Iterator[str]:
+    rows = [
+        [str(number), f"{variance:.7g}", f"{ratio:.2%}", f"{total:.2%}"]
+        for number, (variance, ratio, total) in enumerate(
+            zip(variances, ratios, accumulate(ratios), strict=True), start=1
+        )
+    ]
+    if len(rows) > _HEAD_ROWS + 2:
+        rows[_HEAD_ROWS:-1] = [["...", "", "", ""]]
+    return _table(["component", "variance", "ratio", "cumulative"], rows, left=0)
+
+
+def _arrays(arrays: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    def joined(values: Any, between: str) -> str:
+        return between.join(map(str, values or ()))
+
+    rows = [
+        [
+            array["name"],
+            "a broken link" if array["shape"] is None else joined(array["shape"], " × "),
+            array["dtype"] or "",
+            array["sparse"] or joined(array["chunks"], " × "),
+            joined(array["dims"], ", "),
+        ]
+        for array in arrays
+    ]
+    return _table(["array", "shape", "dtype", "chunks", "dimensions"], rows, left=5)
+
+
+def _plan(plan: Mapping[str, Any]) -> Iterator[str]:
+    from streampca.engine.plan import format_size
+
+    if "solver" in plan:
+        yield f"solver:       {plan['solver']}, as {plan['solver_reason']}"
+    if "precision" in plan:
+        yield f"precision:    {plan['precision']}"
+    yield f"passes:       {plan['passes']}; times the data are decoded: {plan['decodes']}"
+    yield f"workers:      {plan['workers']}"
+    yield f"peak memory:  {format_size(plan['peak_memory_bytes'])}"
+    yield f"output size:  {format_size(plan['output_bytes'])}"
+    keys = "repeats", "blocks", "block_size", "decodes", "workers"
+    rows = [
+        [
+            stage["name"],
+            *(f"{stage[key]:,}" if key in stage else "" for key in keys),
+            format_size(stage["peak_memory_bytes"]),
+        ]
+        for stage in plan["stages"]
+    ]
+    yield from _table(
+        ["stage", "repeats", "blocks", "block size", "decodes", "workers", "memory"], rows, left=1
+    )
+
+
+def _table(header: list[str], rows: list[list[str]], left: int) -> Iterator[str]:
+    """The first `left` columns are aligned left, the others right."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        cells = (
+            c.ljust(w) if i < left else c.rjust(w)
+            for i, (c, w) in enumerate(zip(row, widths, strict=True))
+        )
+        yield "  ".join(cells).rstrip()
+
+
+def _some(items: Sequence[str]) -> str:
+    return ", ".join(items[:_HEAD_ROWS]) + (
+        f" and {len(items) - _HEAD_ROWS:,} more" if items[_HEAD_ROWS:] else ""
+    )

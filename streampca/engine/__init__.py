@@ -1,0 +1,1 @@
+"""Planning and running passes: no file formats and no PCA formulas."""

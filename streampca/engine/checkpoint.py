@@ -1,0 +1,69 @@
+"""What a job has got done, kept so that a rerun need not do it again."""
+
+import dataclasses
+import time
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Checkpoint:
+    """Named values: numbers, text, arrays and dataclasses of those. Without `write` it keeps none.
+
+    All are saved together, so what is on disk always describes one moment.
+    """
+
+    def __init__(
+        self,
+        saved: Mapping[str, Any] | None = None,
+        write: Callable[[Mapping[str, Any]], None] | None = None,
+        every: float = 0.0,
+    ) -> None:
+        self._entries, self._write, self._every = dict(saved or {}), write, every
+        self._saved_at, self._save_seconds = time.monotonic(), 0.0
+        self.before_saving: list[Callable[[], None]] = []
+
+    def get(self, name: str, kind: type[T]) -> T | None:
+        return _from_tree(self._entries[name], kind) if name in self._entries else None
+
+    def put(self, name: str, value: object) -> None:
+        if self._write is not None:
+            self._entries[name] = _to_tree(value)
+
+    def drop(self, *prefixes: str) -> None:
+        self._entries = {k: v for k, v in self._entries.items() if not k.startswith(prefixes)}
+
+    def remember(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
+        if (value := self.get(name, kind)) is None:
+            self.put(name, value := compute())
+        return value
+
+    def save_if_due(self, next_chance: float = 0.0) -> None:
+        """`next_chance` is how many seconds will pass before this is called again."""
+        waited = time.monotonic() - self._saved_at
+        if waited + next_chance >= self._every and waited >= self._save_seconds:
+            self.save()
+
+    def save(self) -> None:
+        if self._write is not None:
+            began = time.monotonic()
+            for prepare in self.before_saving:
+                prepare()
+            self._write(self._entries)
+            self._saved_at = time.monotonic()
+            self._save_seconds = self._saved_at - began
+
+
+def _to_tree(value: Any) -> Any:
+    if not dataclasses.is_dataclass(value):
+        return value
+    return {field.name: _to_tree(getattr(value, field.name)) for field in dataclasses.fields(value)}
+
+
+def _from_tree(tree: Any, kind: type[T]) -> T:
+    if not dataclasses.is_dataclass(kind):
+        return typing.cast(T, tree)
+    hints = typing.get_type_hints(kind)
+    return kind(**{name: _from_tree(value, hints[name]) for name, value in tree.items()})

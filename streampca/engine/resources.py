@@ -1,0 +1,108 @@
+"""The cores and the memory that this process may use."""
+
+import ctypes
+import functools
+import math
+import os
+import resource
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import threadpoolctl
+
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def cores(
+    environment: Mapping[str, str] = os.environ, root: Path = _CGROUPS, member: Path = _MEMBERSHIP
+) -> int:
+    """The least of the affinity mask, the cgroup quotas and the SLURM allocation."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    limits: list[float] = [len(affinity(0)) if affinity else os.cpu_count() or 1]
+    for group in _cgroups("cpu", root, member):
+        numbers = _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(numbers) == 2:
+            limits.append(numbers[0] / numbers[1])
+    for name in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):
+        limits.append(_setting(environment, name) or math.inf)
+    return max(1, math.ceil(min(limits)))
+
+
+def free_memory(
+    environment: Mapping[str, str] = os.environ, root: Path = _CGROUPS, member: Path = _MEMBERSHIP
+) -> int:
+    """How much more this process may take, leaving a margin below every limit on it."""
+    limits = [resource.getrlimit(resource.RLIMIT_RSS)[0]]
+    for group in _cgroups("memory", root, member):
+        limits += _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
+    per_cpu = _setting(environment, "SLURM_MEM_PER_CPU")
+    cpus = _setting(environment, "SLURM_CPUS_PER_TASK") or _setting(
+        environment, "SLURM_CPUS_ON_NODE"
+    )
+    limits += [_setting(environment, "SLURM_MEM_PER_NODE") << 20, per_cpu * (cpus or 1) << 20]
+    room = [0.9 * limit - resident_memory() for limit in limits if limit > 0]
+    return max(0, int(min([0.85 * psutil.virtual_memory().available, *room])))
+
+
+def resident_memory() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what each thread has freed, which would count against the next pass."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _cgroups(controller: str, root: Path, member: Path) -> Iterator[Path]:
+    """The folders of this process's control group and of its ancestors, in version 1 or 2."""
+    for line in member.read_text().splitlines() if member.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (root / controllers / folder for folder in (group, *group.parents))
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    """The limits in these files; "max" and -1 mean none."""
+    texts = [(folder / name).read_text() for name in names if os.access(folder / name, os.R_OK)]
+    return [int(word) for text in texts for word in text.split() if word.isdigit()]
+
+
+def _setting(environment: Mapping[str, str], name: str) -> int:
+    value = environment.get(name, "")
+    return int(value) if value.isdigit() else 0
+
+
+_blas_lock = threading.Lock()
+_blas_requests: list[int] = []
+
+
+@functools.cache
+def _blas() -> tuple[Any, list[Any]]:
+    """The BLAS libraries, and a place for the limiter that remembers their own settings."""
+    return threadpoolctl.ThreadpoolController().select(user_api="blas"), []
+
+
+@contextmanager
+def blas_threads(count: int) -> Iterator[None]:
+    """The setting is process-wide, so among overlapping requests the smallest holds."""
+    libraries, first = _blas()
+    with _blas_lock:
+        _blas_requests.append(count)
+        limiter = libraries.limit(limits=min(_blas_requests))
+        if not first:
+            first.append(limiter)
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_requests.remove(count)
+            if _blas_requests:
+                libraries.limit(limits=min(_blas_requests))
+            else:
+                first.pop().restore_original_limits()

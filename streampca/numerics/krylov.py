@@ -1,0 +1,113 @@
+"""Block Krylov iteration for the leading eigenpairs of a matrix known only through products.
+
+Vectors are rows throughout.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.numerics import blas
+from streampca.types import Floats
+
+RESIDUAL = 1e-4  # relative to each eigenvalue
+_EIGENVALUE_ERROR = 2e-6
+_NOISE = 1e-14  # residuals cannot fall much below this share of the largest eigenvalue
+_SEED = 20_240_229
+
+
+def block_size(count: int, size: int) -> int:
+    """Spare vectors speed convergence, and BLAS is fastest on multiples of 16."""
+    return min(size, (count + max(8, count // 4) + 15) // 16 * 16)
+
+
+def random_rows(count: int, size: int, draw: int = 0) -> Floats:
+    return np.random.default_rng([_SEED, draw]).standard_normal((count, size))
+
+
+@dataclass(frozen=True)
+class Ritz:
+    """The best approximations in a subspace, by descending value."""
+
+    values: Floats
+    vectors: Floats
+    residuals: Floats  # rows A v − θ v
+
+    @property
+    def norms(self) -> Floats:
+        return np.sqrt(np.einsum("ij,ij->i", self.residuals, self.residuals))
+
+    def shortfall(self, count: int) -> float:
+        """The worst ratio of a leading residual to what the accuracy promise allows it."""
+        values = np.maximum(self.values[:count], 0)
+        # An eigenvalue is off by at most r, and by about r²/gap when a gap parts it from the rest.
+        gaps = values - self.values[count] if count < len(self.values) else 0 * values
+        error = _EIGENVALUE_ERROR * values
+        allowed = np.maximum(error, np.sqrt(error) * np.sqrt(np.maximum(gaps, 0)))
+        allowed = np.maximum(np.minimum(allowed, RESIDUAL * values), _NOISE * values[0])
+        return float((self.norms[:count] / np.maximum(allowed, np.finfo(float).tiny)).max())
+
+
+@dataclass(frozen=True)
+class Subspace:
+    """An orthonormal basis V with its products V A, and the block to multiply next."""
+
+    basis: Floats
+    products: Floats
+    block: Floats
+    steps: int = 0
+
+    @classmethod
+    def starting_from(cls, guess: Floats, steps: int = 0) -> "Subspace":
+        nothing = np.empty((0, guess.shape[1]))
+        return cls(nothing, nothing, orthonormalize(guess, nothing), steps)
+
+    def widened(self, width: int) -> "Subspace":
+        """With random directions added to the block, up to `width`."""
+        size = self.block.shape[1]
+        extra = min(width, size - len(self.basis)) - len(self.block)
+        if extra <= 0:
+            return self
+        block = np.vstack([self.block, random_rows(extra, size, self.steps + 1)])
+        return Subspace(self.basis, self.products, orthonormalize(block, self.basis), self.steps)
+
+    def advance(self, product: Floats, width: int, capacity: int) -> tuple["Subspace", Ritz]:
+        """Take in `product` = block A. Restarts so that the basis stays within `capacity` rows."""
+        basis, products = np.vstack([self.basis, self.block]), np.vstack([self.products, product])
+        projected = basis @ products.T
+        values, rotation = np.linalg.eigh((projected + projected.T) / 2)
+        values, rotation = values[::-1], np.ascontiguousarray(rotation.T[::-1])
+
+        vectors, residuals = rotation[:width] @ basis, rotation[:width] @ products
+        residuals -= values[:width, None] * vectors
+        ritz = Ritz(values[:width], vectors, residuals)
+
+        size = basis.shape[1]
+        if len(basis) + width > capacity and capacity < size:
+            best = rotation[: max(width, (capacity - width) * 2 // 3)]
+            basis = best @ basis
+            products = best @ products
+        # The residuals span the next Krylov block, and unlike the products they survive a restart.
+        block = orthonormalize(residuals[: size - len(basis)].copy(), basis, self.steps + 1)
+        return Subspace(basis, products, block, self.steps + 1), ritz
+
+
+def orthonormalize(rows: Floats, basis: Floats, draw: int = 0) -> Floats:
+    """As many orthonormal rows, orthogonal to `basis`, that span `rows`. Overwrites them.
+
+    Directions that rounding has swallowed are replaced by random ones.
+    """
+    while rows.size:
+        peaks = np.abs(rows).max(axis=1, keepdims=True)
+        rows /= np.where(peaks > 0, peaks, 1)
+        rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
+        if len(basis):
+            blas.gemm(rows @ basis.T, basis, rows, keep=1.0, sign=-1.0)
+        lengths, directions = np.linalg.eigh(rows @ rows.T)
+        lost = lengths < 1e-12
+        rows = (directions / np.sqrt(np.where(lost, 1, lengths))).T @ rows
+        if lengths[0] > 0.5:  # well conditioned, so this round left only rounding errors
+            break
+        draw += 1_000_000
+        rows[lost] = random_rows(int(lost.sum()), rows.shape[1], draw)
+    return rows

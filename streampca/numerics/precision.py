@@ -1,0 +1,29 @@
+"""When float32 products keep the accuracy promise.
+
+Their error is a few 1e-9 of the largest variance on ordinary data, but it can be a hundred times
+that where values repeat or a few rows dominate. So the spectrum must leave room for it, and the
+error is measured on a pilot sample as well.
+"""
+
+import numpy as np
+
+from streampca.types import Floats
+
+_SMALLEST_SHARE = 1e-2
+_ERROR = 2e-6
+_VARIANCE_RANGE = 1e-20, 1e20
+
+
+def squares_in_range(variances: Floats) -> bool:
+    """Whether features with these variances can be squared and summed in float32."""
+    low, high = _VARIANCE_RANGE
+    return bool(((variances == 0) | ((variances > low) & (variances < high))).all())
+
+
+def leaves_room(variances: Floats) -> bool:
+    """Whether the smallest kept variance stands clear of float32's rounding errors."""
+    return bool(variances[-1] >= _SMALLEST_SHARE * variances[0] > 0)
+
+
+def agree(rough: Floats, exact: Floats) -> bool:
+    return bool((np.abs(rough - exact) <= _ERROR * exact).all())

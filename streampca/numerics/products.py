@@ -1,0 +1,70 @@
+"""Σ yᵀ(x − origin) over rows x: the product that the Gram and Krylov routes are built from."""
+
+import numpy as np
+
+from streampca.numerics import blas
+from streampca.numerics.centring import Mean, centre_on
+from streampca.types import FLOAT64, DType, Floats, Matrix
+
+_FLOAT32_ROWS = 1024  # how many may be summed before the sum moves to float64
+
+
+class ProductAccumulator:
+    def __init__(self, count: int, origin: Mean, dtype: DType, directions: Floats | None) -> None:
+        self._origin, self._directions = origin, directions
+        self._total = np.zeros((count, len(origin.shift)))
+        self._recent = self._total if dtype == FLOAT64 else np.zeros(self._total.shape, dtype)
+        self._recent_rows = 0
+        # What centring leaves of the origin is the same for all dense tiles, so it is removed late.
+        self._remainder: Floats | None = None
+        self._offsets, self._sums = np.zeros(count), np.zeros(count)
+
+    def add_projected(self, tile: Matrix, weights: Floats | None) -> None:
+        """With y = weight · (x − origin) · directions."""
+        tile = self._centre(tile)
+        projected = tile @ self._directions
+        projected -= self._offsets.astype(projected.dtype)
+        if weights is not None:
+            projected *= weights[:, None]
+        self._add(tile, projected)
+
+    def add_combined(self, tile: Matrix, coefficients: Floats) -> None:
+        """With y given for each row."""
+        self._add(self._centre(tile), coefficients)
+
+    def result(self) -> Floats:
+        self._flush()
+        self._remove_remainder()
+        return self._total
+
+    def _centre(self, tile: Matrix) -> Matrix:
+        tile, remainder = centre_on(tile, self._origin)
+        if self._remainder is None or not np.array_equal(remainder, self._remainder):
+            self._remove_remainder()
+            self._remainder = remainder
+            if self._directions is not None:
+                self._offsets = remainder.astype(self._directions.dtype) @ self._directions
+        return tile
+
+    def _add(self, tile: Matrix, factors: Floats) -> None:
+        if not tile.shape[0]:
+            return
+        self._sums += factors.sum(axis=0, dtype=FLOAT64)
+        if not isinstance(tile, np.ndarray):
+            self._total += (tile.T @ factors).T
+            return
+        blas.gemm(factors.T, tile, self._recent, keep=1.0)
+        self._recent_rows += len(tile)
+        if self._recent_rows >= _FLOAT32_ROWS:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._recent is not self._total and self._recent_rows:
+            self._total += self._recent
+            self._recent[...] = 0
+        self._recent_rows = 0
+
+    def _remove_remainder(self) -> None:
+        if self._remainder is not None:
+            blas.gemm(self._sums[:, None], self._remainder[None, :], self._total, 1.0, -1.0)
+            self._sums[...] = 0

@@ -1,0 +1,89 @@
+"""The sum of outer products, Σ tᵀt over tiles t, kept in float64."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from streampca.numerics import blas, sparse
+from streampca.types import FLOAT64, Csr, DType, Floats, Span
+
+# Panels bound the float32 scratch, let threads share one matrix, and keep syrk far below the
+# size at which threaded OpenBLAS crashes.
+PANEL = 2048
+_NARROW, _BATCH_ROWS = 48, 256
+_SPARSE_PANEL = 128
+
+
+def scratch_bytes(size: int, dtype: DType) -> int:
+    """What each thread needs beside the matrix itself."""
+    return size * (8 * 3 * _SPARSE_PANEL + (0 if dtype == FLOAT64 else 4 * min(size, PANEL)))
+
+
+class Scatter:
+    """Accumulates into the lower triangle of `matrix`; see `symmetrize`."""
+
+    def __init__(self, size: int, threads: int = 1) -> None:
+        self.matrix: Floats = np.zeros((size, size))
+        self._panels = list(Span(0, size).split_evenly(PANEL))
+        self._threads = min(threads, len(self._panels))
+
+    def add(self, tile: Floats, sign: float = 1.0) -> None:
+        """Add sign·tileᵀtile, multiplying in the precision of the tile."""
+        if tile.dtype != FLOAT64 and 4 <= tile.shape[1] <= _NARROW and tile.flags.c_contiguous:
+            tile = self._add_batches(tile, sign)
+        if not tile.size:
+            return
+        if self._threads > 1:
+            with ThreadPoolExecutor(self._threads) as pool:
+                list(pool.map(lambda panel: self._add_panel(tile, panel, sign), self._panels[::-1]))
+        else:
+            for panel in self._panels:
+                self._add_panel(tile, panel, sign)
+
+    def add_sparse(self, tile: Csr, compiled: bool) -> None:
+        """Add tileᵀtile by the method that is fastest at its density."""
+        density = tile.nnz / max(1, tile.shape[0] * tile.shape[1])
+        if density > sparse.densify_above(compiled):
+            for _, rows in sparse.dense_tiles(tile):
+                self.add(rows)
+        elif compiled:
+            from streampca.numerics.compiled import add_scatter
+
+            add_scatter(tile, self.matrix)
+        else:
+            columns = tile.T.tocsr()
+            for panel in Span(0, len(self.matrix)).split(_SPARSE_PANEL):
+                self.matrix[panel.slice] += (columns[panel.slice] @ tile).toarray()
+
+    def _add_panel(self, tile: Floats, panel: Span, sign: float) -> None:
+        target = self.matrix[panel.slice, : panel.stop]
+        in_place = tile.dtype == FLOAT64
+        product = target if in_place else np.zeros(target.shape, tile.dtype)
+        own = tile[:, panel.slice]
+        blas.syrk(own, product[:, panel.slice], 1.0, sign)
+        if panel.start:
+            blas.gemm(own.T, tile[:, : panel.start], product[:, : panel.start], 1.0, sign)
+        if not in_place:
+            target += product
+
+    def _add_batches(self, tile: Floats, sign: float) -> Floats:
+        """Add whole batches of narrow rows, and return the rows left over.
+
+        At this width syrk spends its time packing, which BLAS skips for small general products.
+        Two halves, because NumPy would turn the whole product back into a syrk.
+        """
+        rows, size = len(tile) // _BATCH_ROWS * _BATCH_ROWS, tile.shape[1]
+        batches = tile[:rows].reshape(-1, _BATCH_ROWS, size)
+        for half in Span(0, size).split_evenly(size - 1):
+            products = batches[:, :, half.slice].transpose(0, 2, 1) @ batches
+            self.matrix[half.slice] += sign * products.sum(axis=0, dtype=FLOAT64)
+        return tile[rows:]
+
+
+def symmetrize(matrix: Floats) -> Floats:
+    """Copy the lower triangle onto the upper one, in place."""
+    for panel in Span(0, len(matrix)).split(_SPARSE_PANEL):
+        corner = matrix[panel.slice, panel.slice]
+        corner[...] = np.tril(corner) + np.tril(corner, -1).T
+        matrix[: panel.start, panel.slice] = matrix[panel.slice, : panel.start].T
+    return matrix

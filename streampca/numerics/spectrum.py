@@ -1,0 +1,127 @@
+"""From moments and eigenpairs to principal components: scaling, counts, signs and limits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.errors import InputError
+from streampca.numerics import krylov
+from streampca.numerics.centring import Mean
+from streampca.numerics.eigensolve import leading_eigenpairs
+from streampca.numerics.moments import Moments, add_outer
+from streampca.types import Floats
+
+# Shares of the largest variance.
+PROMISED = 1e-10
+RESOLVED = 1e-12
+
+_LARGEST_SQUARES, _SMALLEST_MEAN = 1e290, 1e-130
+_NEAR_TIE = 1e-4
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The space in which PCA is done: z = (x − origin) · multiplier, over the kept features."""
+
+    origin: Mean
+    scale: Floats  # standard deviations, or ones
+    multiplier: Floats  # √weight / scale
+    divisor: float  # n − ddof
+    total_variance: float
+
+    @classmethod
+    def of(
+        cls,
+        moments: Moments,
+        center: bool,
+        ddof: int,
+        scale: Floats | None = None,
+        weights: Floats | None = None,
+    ) -> "Frame":
+        size, divisor = len(moments.scatter), moments.count - ddof
+        scale = np.ones(size) if scale is None else scale
+        multiplier = (1.0 if weights is None else np.sqrt(weights)) / scale
+        squares = moments.squares + (0 if center else moments.count * moments.mean.value**2)
+        origin = moments.mean.rounded() if center else Mean.zeros(size)
+        return cls(origin, scale, multiplier, divisor, float(squares @ multiplier**2 / divisor))
+
+    @property
+    def unit(self) -> float:
+        """Solvers divide the covariance by this, so that no later square overflows or underflows."""
+        return self.total_variance or 1.0
+
+
+def standard_deviations(moments: Moments, ddof: int) -> Floats:
+    """With 1 for a constant feature, so that dividing leaves it at zero."""
+    deviations = np.sqrt(moments.squares / (moments.count - ddof))
+    return np.where(deviations > 0, deviations, 1.0)
+
+
+def check_range(moments: Moments) -> None:
+    """Refuse values whose squares float64 cannot hold."""
+    squares, mean = moments.squares, np.abs(moments.mean.value)
+    too_large = not (squares < _LARGEST_SQUARES).all() or not (mean < _LARGEST_SQUARES**0.5).all()
+    if too_large or ((mean > 0) & (mean < _SMALLEST_MEAN) & (squares < 1 / _LARGEST_SQUARES)).any():
+        raise InputError(
+            f"some values are too {'large' if too_large else 'small'} to be squared in float64; "
+            "magnitudes must lie between 1e-130 and 1e130, so rescale the data or mask those values"
+        )
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Variances, descending, and their directions as rows."""
+
+    variances: Floats
+    components: Floats
+    residuals: Floats | None = None  # relative, from an iterative solver
+
+    def finished(self, count: int) -> "Spectrum":
+        """The first `count`, with unresolved variances set to zero and signs made repeatable."""
+        variances = self.variances[:count].copy()
+        variances[variances <= RESOLVED * variances[0]] = 0.0
+        components = self.components[:count].copy()
+        for row in components:
+            magnitudes = np.abs(row)
+            row *= np.sign(row[np.argmax(magnitudes >= (1 - _NEAR_TIE) * magnitudes.max())])
+        residuals = None if self.residuals is None else self.residuals[:count]
+        return Spectrum(variances, components, residuals)
+
+
+def count_for(wanted: int | float | None, variances: Floats, total_variance: float) -> int:
+    """How many of `variances` to keep: a count, the fewest that reach a fraction, or all."""
+    if not isinstance(wanted, float):
+        return min(wanted or len(variances), len(variances))
+    # The margin keeps a fraction that is met exactly from depending on rounding.
+    reached = np.searchsorted(np.cumsum(variances), wanted * total_variance * (1 - 1e-12))
+    return min(int(reached) + 1, len(variances))
+
+
+def solve_moments(moments: Moments, frame: Frame, center: bool, count: int) -> Spectrum:
+    """The `count` leading eigenpairs of the covariance in `frame`."""
+    covariance = moments.scatter.copy()
+    if not center:
+        add_outer(covariance, np.sqrt(moments.count) * moments.mean.value)
+    factors = frame.multiplier / np.sqrt(frame.divisor) / np.sqrt(frame.unit)
+    covariance *= factors
+    covariance *= factors[:, None]
+    values, vectors = leading_eigenpairs(covariance, count)
+    return Spectrum(values * frame.unit, vectors)
+
+
+def from_scaled_components(rows: Floats, frame: Frame) -> Spectrum:
+    """From UᵀX, where U are eigenvectors of the Gram matrix. Overwrites `rows`.
+
+    Each row is a component times its singular value, with an error of second order in that of U.
+    """
+    rows *= frame.multiplier / np.sqrt(frame.divisor) / np.sqrt(frame.unit)
+    variances = np.einsum("ij,ij->i", rows, rows)
+    order = np.argsort(-variances, kind="stable")
+    variances, rows = variances[order], rows[order]
+    rank = int(np.sum(variances > RESOLVED * variances[0]))
+    resolved = rows[:rank]
+    resolved /= np.sqrt(variances[:rank, None])
+    # A small component picks up rounding errors from the large ones, so clean them in order.
+    resolved[...] = np.linalg.inv(np.linalg.cholesky(resolved @ resolved.T)) @ resolved
+    rows[rank:] = krylov.orthonormalize(krylov.random_rows(*rows[rank:].shape), resolved)
+    return Spectrum(variances * frame.unit, rows)

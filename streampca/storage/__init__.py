@@ -1,0 +1,1 @@
+"""Reading and writing files: no dask and no PCA formulas."""

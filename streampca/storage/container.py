@@ -1,0 +1,102 @@
+"""What every file format offers: named arrays with attributes, in a hierarchy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streampca.errors import InputError
+from streampca.storage.arrays import StoredArray
+from streampca.storage.boxes import Shape
+from streampca.storage.location import Location
+from streampca.types import Array, DType
+
+
+@dataclass(frozen=True)
+class Node:
+    """An array, or a group if it has no shape. The root's name is empty."""
+
+    name: str
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    shape: Shape | None = None
+    dtype: DType | None = None
+    dims: tuple[str, ...] | None = None
+    chunks: Shape | None = None
+
+    @property
+    def is_numeric(self) -> bool:
+        is_text = self.attrs.get("MATLAB_class") == "char"
+        return self.dtype is not None and self.dtype.kind in "biuf" and not is_text
+
+    def neighbour(self, name: str) -> str:
+        return f"{self.name.rpartition('/')[0]}/{name}".lstrip("/")
+
+
+class Container(ABC):
+    """An open file."""
+
+    format: str
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+
+    @abstractmethod
+    def node(self, name: str) -> Node | None: ...
+
+    @abstractmethod
+    def children(self, group: str) -> list[str]:
+        """The full names of a group's members."""
+
+    @abstractmethod
+    def array(self, name: str) -> StoredArray:
+        """A recipe for reading a numeric array in pieces."""
+
+    @abstractmethod
+    def _values(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """Of the root."""
+        return root.attrs if (root := self.node("")) else {}
+
+    def walk(self, name: str = "") -> Iterator[Node]:
+        """Every node. Deeper than any real file goes, a link has led back to its parent."""
+        if (node := self.node(name)) is None or name.count("/") > 16:
+            return
+        yield node
+        if node.shape is None:
+            for child in self.children(name):
+                yield from self.walk(child)
+
+    def values(self, name: str) -> Array:
+        """A small array, whole, with text decoded. It may be a column of a table."""
+        parent, _, column = name.rpartition("/")
+        table = self.node(parent)
+        if table and table.dtype and column in (table.dtype.names or ()):
+            return plain_text(np.asarray(self._values(parent))[column])
+        node = self.node(name)
+        if node and node.shape is None and self.node(f"{name}/mask"):  # a nullable pandas column
+            return self.values(f"{name}/values")
+        if node is None or node.shape is None:
+            raise InputError(f"{self.location} has no array {name!r}; see `streampca inspect`")
+        return plain_text(np.asarray(self._values(name)))
+
+
+def plain_text(values: Array) -> Array:
+    """Any kind of strings as an object array of str; other arrays unchanged."""
+    if values.dtype.kind not in "OSUT":
+        return values
+    texts = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values.flat]
+    return np.array(texts, object).reshape(values.shape)
+
+
+def plain_attribute(value: Any) -> Any:
+    """An attribute with text as str, and one-element arrays as their element."""
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.reshape(-1)[0]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

@@ -1,0 +1,72 @@
+"""Opening a file as the format that its content shows it to be."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from streampca.errors import InputError
+from streampca.storage.container import Container
+from streampca.storage.flat_files import Netcdf3Container, NpyContainer
+from streampca.storage.hdf5 import Hdf5Container
+from streampca.storage.location import Location
+
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+_ADVICE = {
+    b"MATLAB 5": "is an old MATLAB file; save it again with -v7.3",
+    b"CDF\x05": "is NetCDF in the CDF-5 format; convert it with `nccopy -k nc4`",
+    b"\x1f\x8b": "is gzipped; unpack it first",
+    b"version https://git-lfs": "is a Git LFS pointer; run `git lfs pull`",
+}
+
+
+@contextmanager
+def open_container(location: Location) -> Iterator[Container]:
+    with location.reading(), closing(_format_of(location)(location)) as container:
+        yield container
+
+
+def root_attributes(location: Location) -> Mapping[str, Any]:
+    """Empty if the file is absent or unreadable."""
+    with suppress(InputError), open_container(location) as container:
+        return container.attrs
+    return {}
+
+
+def is_zarr_store(location: Location) -> bool:
+    return any((location / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def _format_of(location: Location) -> type[Container]:
+    is_folder = location.is_directory()
+    if (is_folder or location.suffix == ".zarr") and is_zarr_store(location):
+        return _zarr()
+    if is_folder:
+        raise InputError(
+            f"{location} is a directory but not a (finished) Zarr store; to read the files in it, "
+            f"give a glob such as '{location}/*.h5'"
+        )
+    with location.open() as file:
+        head = file.read(32)
+        if head.startswith(b"\x93NUMPY"):
+            return NpyContainer
+        if head.startswith((b"CDF\x01", b"CDF\x02")):
+            return Netcdf3Container
+        if head.startswith(b"PK\x03\x04") and location.is_local:
+            return _zarr()
+        signature, offset = head, 512
+        while signature:  # a user block puts the signature at a power of two
+            if signature.startswith(_HDF5):
+                return Hdf5Container
+            file.seek(offset)
+            signature, offset = file.read(len(_HDF5)), 2 * offset
+    problem = (
+        "is not HDF5, NetCDF, Zarr or .npy; convert it to one of those" if head else "is empty"
+    )
+    advice = next((text for start, text in _ADVICE.items() if head.startswith(start)), problem)
+    raise InputError(f"{location} {advice}")
+
+
+def _zarr() -> type[Container]:
+    from streampca.storage.zarr_store import ZarrContainer  # slow to import
+
+    return ZarrContainer

@@ -1,0 +1,162 @@
+"""Paths and URLs, with the credentials that go with them kept out of every message."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import IO, Any
+
+from streampca.errors import InputError, MissingExtraError, OutputError, StreamPCAError
+
+_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=[^/\s])\?[^\s'\"]*=[^\s'\"]*")
+_SECRET_OPTION = re.compile("key|secret|token|passw|credential|auth", re.IGNORECASE)
+_REMOTE_BLOCK = 2**20
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute local path, or a URL for fsspec."""
+
+    url: str = field(repr=False)
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str], options: Mapping[str, Any] | None) -> "Location":
+        text = os.fspath(path).removeprefix("file://")
+        if "://" in text:
+            return cls(text.rstrip("/"), options or {})
+        return cls(os.path.abspath(os.path.expanduser(text)))
+
+    def __str__(self) -> str:
+        return self.url if self.is_local else _URL_SECRETS.sub("", self.url)
+
+    def __truediv__(self, name: str) -> "Location":
+        return replace(self, url=f"{self.url}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def name(self) -> str:
+        return str(self).rpartition("/")[2]
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.name)[1].lower()
+
+    @property
+    def canonical(self) -> str:
+        """Equal for two names of one file."""
+        return os.path.realpath(self.url) if self.is_local else str(self)
+
+    @property
+    def fs(self) -> Any:
+        return self._resolve()[0]
+
+    @property
+    def path(self) -> str:
+        return self.url if self.is_local else str(self._resolve()[1])
+
+    def sibling(self, name: str) -> "Location":
+        return replace(self, url=f"{self.url.rpartition('/')[0]}/{name}")
+
+    def exists(self) -> bool:
+        return os.path.exists(self.url) if self.is_local else bool(self.fs.exists(self.path))
+
+    def is_directory(self) -> bool:
+        return os.path.isdir(self.url) if self.is_local else bool(self.fs.isdir(self.path))
+
+    def open(self) -> IO[bytes]:
+        if self.is_local:
+            return open(self.url, "rb", buffering=0)
+        cache = {"cache_type": "blockcache", "cache_options": {"maxblocks": 8}}
+        file: IO[bytes] = self.fs.open(self.path, "rb", block_size=_REMOTE_BLOCK, **cache)
+        return file
+
+    def stamp(self) -> str:
+        """Changes when the file does."""
+        if self.is_local:
+            status = os.stat(self.url)
+            return f"{status.st_size}:{status.st_mtime_ns}"
+        return stamp_of(self.fs.info(self.path))
+
+    def matches(self) -> list["Location"]:
+        """What this names as a glob, in natural order; itself if it is not one."""
+        if not glob.has_magic(self.url) or self.url.startswith("http"):
+            return [self]
+        with self.reading():
+            if self.is_local:
+                urls = [self.url] if self.exists() else glob.glob(self.url, recursive=True)
+            else:
+                paths = [path for path in self.fs.glob(self.path) if "/." not in path]
+                urls = [self.url.removesuffix(self.path) + path for path in paths]
+        if not urls:
+            raise InputError(f"no file matches {self}")
+        return [replace(self, url=url) for url in sorted(urls, key=_natural_order)]
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Give one clear message for whatever a format's library raises."""
+        try:
+            yield
+        except (StreamPCAError, MemoryError):
+            raise
+        except FileNotFoundError:
+            raise InputError(f"{self} does not exist; check the path") from None
+        except Exception as error:
+            advice = "the file may be truncated, corrupt or still being written"
+            if isinstance(error, PermissionError) or not self.is_local:
+                advice = "check your access to it"
+            raise InputError(f"cannot read {self}: {self._describe(error)}; {advice}") from None
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (StreamPCAError, MemoryError):
+            raise
+        except Exception as error:
+            raise OutputError(
+                f"cannot write {self}: {self._describe(error)}; check the free space and your "
+                "permissions there"
+            ) from None
+
+    def _describe(self, error: Exception) -> str:
+        number = getattr(error, "errno", None)
+        if self.is_local and isinstance(number, int):
+            return os.strerror(number)
+        text = _URL_SECRETS.sub("", str(error) or type(error).__name__)
+        for secret in _secrets(self.options):
+            text = text.replace(secret, "***")
+        return text
+
+    def _resolve(self) -> tuple[Any, Any]:
+        import fsspec
+
+        try:
+            fs, path = fsspec.core.url_to_fs(self.url, **self.options)
+        except ImportError as error:
+            raise MissingExtraError(f"{self} needs a package: {error}") from None
+        fs.invalidate_cache()  # a cached listing would hide what other jobs have written since
+        return fs, path
+
+
+def stamp_of(info: Mapping[str, Any]) -> str:
+    """A version from one of fsspec's file records."""
+    keys = "size", "mtime", "ETag", "etag", "generation"
+    return ":".join(str(info[key]) for key in keys if key in info)
+
+
+def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _secrets(value)
+        elif _SECRET_OPTION.search(key) and isinstance(value, str) and value:
+            yield value
+
+
+def _natural_order(url: str) -> list[int | str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", url))]

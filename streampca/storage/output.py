@@ -1,0 +1,214 @@
+"""Outputs that appear whole or not at all.
+
+Each is built in a hidden sibling folder and then moved into place. A lock in that folder keeps two
+runs apart, and tells a later run that what it finds there was left by a dead one.
+"""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+
+from streampca.errors import OutputError
+from streampca.storage.formats import is_zarr_store, root_attributes
+from streampca.storage.location import Location
+from streampca.storage.lock import Lock
+
+_UNFINISHED = ".streampca-unfinished"
+_METADATA = "zarr.json", ".zgroup", ".zarray", ".zmetadata"
+
+
+class Output:
+    """A claim on `target`. Write to `staging`, then `publish`."""
+
+    def __init__(
+        self,
+        target: Location,
+        overwrite: bool,
+        inputs: Iterable[Location] = (),
+        job: str | None = None,
+        waiting: Callable[[], None] | None = None,
+    ) -> None:
+        """With `job`, unfinished work is kept for a rerun, which may also replace its own result.
+        With `waiting`, a claim that is taken is waited for, calling it now and then."""
+        self.target, self._overwrite, self.job, self._waiting = target, overwrite, job, waiting
+        self._is_store = target.suffix == ".zarr"
+        hidden = f".{target.name}.partial"
+        if target.is_local:
+            self._folder = Path(target.canonical).with_name(hidden)
+        else:
+            key = hashlib.sha256(f"{os.getuid()}{target}".encode()).hexdigest()[:16]
+            self._folder = Path(tempfile.gettempdir(), f"streampca-{key}")
+        self._lock = Lock(self._folder / "lock")
+        self._new, self._old = self._folder / "new", self._folder / "old"
+        in_bucket = self._is_store and not target.is_local
+        self.staging = target.sibling(hidden) if in_bucket else Location(str(self._new))
+        self.refuse_inputs(inputs)
+        with target.writing():
+            self._refuse_existing()
+
+    def __enter__(self) -> "Output":
+        with self.target.writing():
+            while not self._lock.acquire():
+                if self._waiting is None:
+                    raise OutputError(f"another run is writing {self.target}; wait for it to end")
+                self._waiting()
+                time.sleep(0.2)
+            if self._old.exists() and not self.target.exists():  # killed between two renames
+                self._old.rename(self.target.canonical)
+            if not self.target.is_local:  # find out now, not after the work
+                probe = self.target.sibling(f".{self.target.name}.probe")
+                probe.fs.pipe_file(probe.path, b"")
+                probe.fs.rm_file(probe.path)
+            if self.job is None:
+                self.discard()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self.job is None or error is None:
+            with suppress(Exception):  # the first error is the one to report
+                self.discard()
+        self._lock.release()
+        with suppress(OSError):
+            self._folder.rmdir()
+
+    def discard(self) -> None:
+        for leftover in (self.staging, Location(str(self._old))):
+            _remove(leftover)
+
+    def require_space(self, size: int) -> None:
+        if self.staging.is_local and (free := shutil.disk_usage(self._folder).free) < size:
+            raise OutputError(
+                f"{self.target} will take {size / 1e6:,.1f} MB, and only {free / 1e6:,.1f} MB of "
+                "space is free there; make room or write elsewhere"
+            )
+
+    def flush(self) -> None:
+        """Make what is staged survive a crash of the machine."""
+        if self.staging.is_local and self._new.exists():
+            with self.target.writing():
+                for path in [*self._new.rglob("*"), self._new]:
+                    with suppress(FileNotFoundError):
+                        _sync(path)
+
+    def publish(self, expected: str | None = None) -> None:
+        """`expected` is the `version` that a remote target must still have."""
+        with self.target.writing():
+            self._refuse_existing()
+            if self.target.is_local:
+                self._rename()
+            elif self._is_store:
+                self._copy_store()
+            else:
+                self._upload(expected)
+
+    def version(self) -> str:
+        """Of a remote target, where no lock reaches: its ETag, or empty if it does not exist."""
+        with self.target.reading():
+            if self.target.is_local or not self.target.exists():
+                return ""
+            return str(self.target.fs.info(self.target.path).get("ETag") or self.target.stamp())
+
+    def _rename(self) -> None:
+        target = Path(self.target.canonical)
+        for unfinished in self._new.rglob("*.partial"):  # chunks that a kill cut short
+            unfinished.unlink()
+        self.flush()
+        if target.is_dir() or (self._is_store and target.exists()):
+            _remove(Location(str(self._old)))
+            target.rename(self._old)
+        self._new.rename(target)
+        _sync(target.parent)
+
+    def _upload(self, expected: str | None) -> None:
+        fs, path = self.target.fs, self.target.path
+        condition = {}
+        if expected is not None and "s3" in fs.protocol:
+            condition = {"IfMatch": expected} if expected else {"mode": "create"}
+        try:
+            if expected is None or self.version() == expected:
+                fs.put_file(str(self._new), path, **condition)
+                return
+        except OSError:
+            if expected is None or self.version() == expected:
+                raise
+        raise Superseded(f"another run replaced {self.target} meanwhile")
+
+    def _copy_store(self) -> None:
+        """Object stores cannot rename. Readers go by metadata, so it goes first and comes last."""
+        fs, staged, final = self.target.fs, self.staging.path, self.target.path
+
+        def stages(root: str) -> list[list[str]]:
+            keys = [key.removeprefix(root) for key in fs.find(root)]
+            metadata = [key for key in keys if key.endswith(_METADATA)]
+            chunks = [key for key in keys if not key.endswith(_METADATA)]
+            top = [key for key in metadata if key.count("/") == 1]
+            return [s for s in (chunks, [key for key in metadata if key not in top], top) if s]
+
+        mark = self.target / _UNFINISHED
+        fs.pipe_file(mark.path, b"")
+        for keys in reversed(stages(final)):
+            if old := [final + key for key in keys if key != f"/{_UNFINISHED}"]:
+                fs.rm(old)
+        for keys in stages(staged):
+            fs.copy([staged + key for key in keys], [final + key for key in keys])
+        fs.rm_file(mark.path)
+
+    def refuse_inputs(self, inputs: Iterable[Location]) -> None:
+        own = self.target.canonical + "/"
+        for other in {location.canonical + "/" for location in set(inputs)}:
+            if own.startswith(other) or other.startswith(own):
+                raise OutputError(
+                    f"writing {self.target} would change the input {other[:-1]}; choose another name"
+                )
+
+    def _refuse_existing(self) -> None:
+        target = self.target
+        if not target.exists():
+            return
+        if target.is_directory() and not (self._is_store and is_zarr_store(target)):
+            if (target / _UNFINISHED).exists():
+                return
+            raise OutputError(
+                f"{target} is a directory, which is never replaced; choose another name"
+            )
+        if target.is_local and not (target.is_directory() or os.path.isfile(target.url)):
+            raise OutputError(f"{target} is not a regular file; choose another name")
+        if not self._overwrite and not self._is_own_result():
+            raise OutputError(f"{target} exists; add --overwrite to replace it")
+
+    def _is_own_result(self) -> bool:
+        return self.job is not None and root_attributes(self.target).get("job") == self.job
+
+
+class Superseded(OutputError):
+    """A remote file changed between being read and being replaced."""
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(location: Location) -> None:
+    if not location.exists():
+        return
+    if not location.is_local:
+        location.fs.rm(location.path, recursive=True)
+    elif location.is_directory():
+        shutil.rmtree(location.url)
+    else:
+        os.unlink(location.url)

@@ -1,0 +1,214 @@
+"""Zarr, versions 2 and 3, in a directory, a zip file or an object store."""
+
+import base64
+import hashlib
+import math
+import os
+import struct
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numcodecs
+import numpy as np
+import zarr
+
+from streampca.errors import InputError
+from streampca.storage import arrays, boxes
+from streampca.storage.arrays import ReadBox, StoredArray
+from streampca.storage.boxes import Box, Shape
+from streampca.storage.container import Container, Node
+from streampca.storage.location import Location, stamp_of
+from streampca.types import Array, ceil_div
+
+METADATA_FILES = "zarr.json", ".zgroup", ".zarray"
+_NOT_CHUNKS = (*METADATA_FILES, ".zattrs", ".zmetadata", ".DS_Store", ".partial")
+_DIRECT_CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
+_UNWRITTEN = np.frombuffer(b"\x9b\xe7\x01\x5a\xc3\x7f\xf1\xfe", np.uint8)
+
+
+def open_store(location: Location, read_only: bool = True) -> Any:
+    if not location.is_local:
+        options = dict(location.options)
+        return zarr.storage.FsspecStore.from_url(location.url, options, read_only=read_only)
+    if not location.exists():
+        raise FileNotFoundError(location.url)
+    if location.is_directory():
+        return zarr.storage.LocalStore(location.url, read_only=read_only)
+    return zarr.storage.ZipStore(location.url, mode="r")
+
+
+class ZarrContainer(Container):
+    format = "Zarr"
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self._store = open_store(location)
+        self._is_zip = isinstance(self._store, zarr.storage.ZipStore)
+        prefix = _zip_prefix(location) if self._is_zip else ""
+        # Consolidated metadata go stale when rows are appended.
+        self.root: Any = zarr.open(self._store, mode="r", path=prefix, use_consolidated=False)
+        self._items: dict[str, Any] = {"": self.root}
+
+    def close(self) -> None:
+        self._store.close()
+
+    def node(self, name: str) -> Node | None:
+        item = self._item(name)
+        return None if item is None else describe(item, name)
+
+    def children(self, group: str) -> list[str]:
+        with warnings.catch_warnings(action="ignore"):  # about stray files among the members
+            return sorted(f"{group}/{name}".lstrip("/") for name in self._item(group).keys())  # noqa: SIM118
+
+    def _values(self, name: str) -> Any:
+        return self._item(name)[...]
+
+    def array(self, name: str) -> StoredArray:
+        array, digest, stored = self._item(name), hashlib.sha256(), 0
+        for key, size, stamp in self._objects(array.path):
+            if not key.endswith(_NOT_CHUNKS):
+                if not size:
+                    raise InputError(f"the chunk {key} is empty, so {self.location} is damaged")
+                stored += 1
+                digest.update(f"{key.removeprefix(self.location.url)}:{stamp}".encode())
+        total = math.prod(map(ceil_div, array.shape, array.shards or array.chunks))
+        codec = _direct_codec(array) if self.location.is_local and not self._is_zip else None
+        chunk_bytes = math.prod(array.chunks) * array.dtype.itemsize
+        return ZarrArray(
+            shape=array.shape,
+            dtype=array.dtype,
+            chunks=array.chunks,
+            rate=arrays.read_rate(self.location, codec != "none"),
+            scratch_bytes=2 * chunk_bytes if codec else 4 * max(chunk_bytes, arrays.PIECE_BYTES),
+            files=(self.location,),
+            stamp=digest.hexdigest(),
+            notices=arrays.absent_chunks_notice(
+                str(self.location), total - stored, total, array.fill_value
+            ),
+            location=self.location,
+            path=array.path,
+            codec=codec,
+        )
+
+    def _item(self, name: str) -> Any:
+        if name not in self._items:
+            parent, _, last = name.rpartition("/")
+            group = self._item(parent)
+            self._items[name] = group.get(last) if isinstance(group, zarr.Group) else None
+        return self._items[name]
+
+    def _objects(self, path: str) -> Iterator[tuple[str, int, str]]:
+        """The key, size and version of everything stored under `path`, in a fixed order."""
+        if self._is_zip:
+            with zipfile.ZipFile(self.location.url) as archive:
+                for key, entry in sorted({e.filename: e for e in archive.infolist()}.items()):
+                    if key.startswith(f"{path}/".lstrip("/")) and not entry.is_dir():
+                        yield key, entry.file_size, str(entry.CRC)
+            return
+        for _, folders, files in self.location.fs.walk((self.location / path).path, detail=True):
+            for key in sorted(folders):
+                folders[key] = folders.pop(key)
+            for _, info in sorted(files.items()):
+                yield info["name"], info["size"], stamp_of(info)
+
+
+def describe(item: Any, name: str) -> Node:
+    attrs = dict(item.attrs)
+    if isinstance(item, zarr.Group):
+        return Node(name, attrs)
+    dims = attrs.pop("_ARRAY_DIMENSIONS", None)
+    # How xarray stores _FillValue: as the fill value in version 2, as base64 in version 3.
+    if dims is not None and item.fill_value is not None and item.metadata.zarr_format == 2:
+        attrs.setdefault("_FillValue", item.fill_value)
+    if isinstance(attrs.get("_FillValue"), str) and item.dtype.kind == "f":
+        (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(attrs["_FillValue"]))
+    dims = dims or getattr(item.metadata, "dimension_names", None)
+    dims = tuple(dims) if dims and all(dims) else None
+    return Node(name, attrs, item.shape, item.dtype, dims, item.chunks)
+
+
+def _zip_prefix(location: Location) -> str:
+    """Zipping a store's folder, rather than its contents, puts the root one level down."""
+    with zipfile.ZipFile(location.url) as archive:
+        roots = [name for name in archive.namelist() if os.path.basename(name) in METADATA_FILES]
+    if not roots:
+        raise InputError(f"{location} is a zip file with no Zarr store in it; unpack it first")
+    return os.path.dirname(min(roots, key=lambda name: name.count("/")))
+
+
+def _direct_codec(array: Any) -> str | None:
+    """The compressor, if a chunk's file is just its C-order values through it."""
+    metadata = array.metadata.to_dict()
+    if metadata["zarr_format"] == 2:
+        plain = metadata["order"] == "C" and not metadata["filters"]
+        names = [codec.codec_id for codec in array.compressors]
+    else:
+        first, *rest = metadata["codecs"]
+        endian = first.get("configuration", {}).get("endian", "little")
+        plain = first["name"] == "bytes" and endian == "little" and array.dtype.isnative
+        names = [codec["name"] for codec in rest]
+    if plain and not names:
+        return "none"
+    return names[0] if plain and len(names) == 1 and names[0] in _DIRECT_CODECS else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZarrArray(StoredArray):
+    location: Location
+    path: str
+    codec: str | None  # set where chunks are decoded here, straight into the block
+
+    @contextmanager
+    def open(self) -> Iterator[ReadBox]:
+        with self.location.reading():
+            store = open_store(self.location)
+            array = zarr.open_array(store, path=self.path, mode="r")
+        buffer = np.empty(self.chunk_bytes + 4096, np.uint8)
+        by_chunk = arrays.chunk_reader(self, lambda at, out: self._decode(array, at, buffer, out))
+
+        def read(box: Box, out: Array) -> None:
+            with self.location.reading():
+                if self.codec:
+                    by_chunk(box, out)
+                    return
+                for piece in self.pieces(box):
+                    out[boxes.slices(piece, box)] = array[boxes.slices(piece)]
+
+        with store:
+            yield read
+
+    def _decode(self, array: Any, corner: Shape, buffer: Array, out: Array) -> None:
+        index = tuple(start // size for start, size in zip(corner, self.chunks, strict=True))
+        path = os.path.join(self.location.url, self.path, array.metadata.encode_chunk_key(index))
+        target = arrays.as_bytes(out)
+        try:
+            size = os.path.getsize(path)
+        except FileNotFoundError:
+            if not self.notices:
+                raise InputError(f"the chunk {path} has gone since the job began") from None
+            out[...] = array.fill_value or 0
+            return
+        with open(path, "rb") as file:
+            if self.codec == "none":
+                whole = size == file.readinto(target) == len(target)  # type: ignore[arg-type]
+            else:
+                data = buffer[:size] if size <= len(buffer) else np.empty(size, np.uint8)
+                whole = file.readinto(data) == size and self._decompress(data, target)  # type: ignore[arg-type]
+        if not whole:
+            raise OSError(f"the chunk {os.path.relpath(path, self.location.url)} has a wrong size")
+
+    def _decompress(self, data: Array, target: Array) -> bool:
+        """False unless the data exactly fill the target, which the codecs do not check."""
+        if self.codec == "blosc" and struct.unpack_from("<4xI4xI", data) != (
+            len(target),
+            len(data),
+        ):  # type: ignore[arg-type]
+            return False
+        mark = _UNWRITTEN[: len(target)]
+        target[-len(mark) :] = mark
+        _DIRECT_CODECS[str(self.codec)]().decode(data, target)
+        return len(mark) < len(_UNWRITTEN) or not np.array_equal(target[-len(mark) :], mark)

@@ -1,0 +1,44 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+from streampca.cli import main
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["MPLBACKEND"] = "agg"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public files written by other tools, which is not part of the project."""
+    if not (folder := os.environ.get("STREAMPCA_REAL_DATA")):
+        pytest.skip("STREAMPCA_REAL_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Run a command in this process, in `tmp_path`. With --json, the result has `.summary`."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        if "--json" in arguments and not status:
+            result.summary = json.loads(result.stdout)
+        return result
+
+    return invoke
