@@ -125,7 +125,11 @@ class Model:
         return model_views.to_faiss(self)
 
     def to_sklearn(self) -> Any:
-        """A fitted `sklearn.decomposition.PCA` that gives the same scores."""
+        """A fitted `sklearn.decomposition.PCA` that gives the same scores.
+
+        Standardising and feature weights are folded into its `components_`; with those, only its
+        `transform` applies.
+        """
         return model_views.to_sklearn(self)
 
     def __eq__(self, other: object) -> bool:

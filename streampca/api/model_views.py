@@ -1,13 +1,20 @@
 """A model in other libraries' terms, and as text."""
 
+import warnings
+from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streampca.errors import require
+from streampca.errors import InputError, StreamPCAWarning, require
+from streampca.numerics import probabilistic
+from streampca.types import FLOAT32, Floats
 
 if TYPE_CHECKING:
     from streampca.api.model import Model
+
+_LISTED_COMPONENTS = 10
+_FAISS_ERROR = 1e-3  # of a score's standard deviation
 
 
 def to_xarray(model: "Model") -> Any:
@@ -32,3 +39,82 @@ def to_xarray(model: "Model") -> Any:
     }
     coords["mode"] = np.arange(1, model.n_components + 1)
     return xarray.Dataset(variables, coords, {"n_samples": model.n_samples})
+
+
+def to_sklearn(model: "Model") -> Any:
+    rows = _folded_components(model, "scikit-learn's PCA")
+    pca = require("sklearn.decomposition", "to_sklearn", "scikit-learn").PCA(
+        model.n_components, whiten=model._whiten, svd_solver="full"
+    )
+    pca.components_, pca.mean_ = rows, model.mean.copy()
+    pca.explained_variance_ = model.explained_variance.copy()
+    pca.explained_variance_ratio_ = model.explained_variance_ratio
+    pca.singular_values_, pca.noise_variance_ = model.singular_values, noise_variance(model)
+    pca.n_components_, pca.n_features_in_ = rows.shape
+    pca.n_samples_ = model.n_samples
+    return pca
+
+
+def to_faiss(model: "Model") -> Any:
+    rows, variances = _folded_components(model, "FAISS's PCAMatrix"), model.explained_variance
+    faiss = require("faiss", "to_faiss", "faiss-cpu")
+    deviations = np.sqrt(np.where(variances > 0, variances, 1.0))
+    # FAISS multiplies in float32 and only then takes the mean away.
+    error = float(np.max(np.finfo(FLOAT32).eps * (np.abs(rows) @ np.abs(model.mean)) / deviations))
+    if error > _FAISS_ERROR:
+        warnings.warn(
+            f"the mean is so large beside the spread that FAISS's scores may be off by {error:.1g} "
+            "of their standard deviation; use Model.transform, and give FAISS the scores",
+            StreamPCAWarning,
+            stacklevel=3,
+        )
+    linear = rows / deviations[:, None] if model._whiten else rows
+    matrix = faiss.PCAMatrix(model.n_features, model.n_components, -0.5 if model._whiten else 0.0)
+    parts = {"mean": model.mean, "eigenvalues": variances, "PCAMat": rows}
+    for name, values in (parts | {"A": linear, "b": -linear @ model.mean}).items():
+        faiss.copy_array_to_vector(values.astype(FLOAT32).ravel(), getattr(matrix, name))
+    matrix.is_trained = True
+    matrix.set_is_orthonormal()
+    return matrix
+
+
+def to_html(model: "Model") -> str:
+    ratios = model.explained_variance_ratio[:_LISTED_COMPONENTS]
+    rows = [
+        f"<tr><td>{number}</td><td>{variance:.6g}</td><td>{ratio:.2%}</td><td>{total:.2%}</td></tr>"
+        for number, (variance, ratio, total) in enumerate(
+            zip(model.explained_variance, ratios, np.cumsum(ratios), strict=False), 1
+        )
+    ]
+    if more := model.n_components - len(rows):
+        rows.append(f'<tr><td colspan="4">and {more:,} more</td></tr>')
+    notes = "".join(f"<p>Warning: {escape(text)}</p>" for text in model._provenance["warnings"])
+    return (
+        f"<div><p><b>{escape(repr(model)[1:-1])}</b></p><table><thead><tr><th>Component</th>"
+        "<th>Variance</th><th>Share</th><th>Cumulative</th></tr></thead>"
+        f"<tbody>{''.join(rows)}</tbody></table>{notes}</div>"
+    )
+
+
+def noise_variance(model: "Model") -> float:
+    rank = int(min(model.n_samples, len(model._solution.preparation.columns)))
+    return probabilistic.noise_variance(model.explained_variance, model.total_variance, rank)
+
+
+def _folded_components(model: "Model", target: str) -> Floats:
+    """(k, d): what takes x − mean to the scores before whitening."""
+    solution = model._solution
+    preparation = solution.preparation
+    steps = {
+        "normalize_total": preparation.normalize_total is not None,
+        "log1p": preparation.log1p,
+        "clip": preparation.lower is not None,
+    }
+    if used := [name for name, is_used in steps.items() if is_used]:
+        raise InputError(
+            f"{target} is a linear map, so it cannot express this model's {' and '.join(used)}; "
+            "use Model.transform, or fit on data that are prepared already"
+        )
+    rows = solution.spectrum.components * solution.frame.multiplier
+    rows[model.explained_variance == 0] = 0
+    return preparation.widened(rows, 0.0)

@@ -1,0 +1,318 @@
+"""The scikit-learn estimator: an adapter over the verbs."""
+
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from streampca.api import model_views, verbs
+from streampca.api.model import Model
+from streampca.api.statistics import Statistics
+from streampca.errors import InputError
+from streampca.numerics.probabilistic import Gaussian, likeliest_rank
+from streampca.options import validate
+from streampca.storage.axes import Axes, Coordinate
+from streampca.storage.samples import Samples
+from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Span
+
+_RESUMABLE_FEATURES = 100  # up to here the scatter matrix costs next to nothing to make and keep
+_BLOCK_VALUES = 2**20
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Exact PCA with the interface of `sklearn.decomposition.PCA`, for data of any size.
+
+    `X` is what scikit-learn takes, or a path, glob, source, or h5py, Zarr, dask or xarray array,
+    which is read in blocks. The fitted attributes are scikit-learn's, and `model_`.
+
+    Parameters
+    ----------
+    n_components : int, float in (0, 1), "mle" or None
+        A count, a share of the variance, Minka's estimate, or all.
+    whiten : bool
+        Scale scores to unit variance.
+    solver, precision, memory_limit, n_jobs
+        As for `streampca.fit`.
+    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
+        Accepted and unused: the result is always exact, and `X` is never changed.
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | str | None = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
+        solver: str = "auto",
+        precision: str = "auto",
+        memory_limit: int | str | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components, self.whiten = n_components, whiten
+        self.solver, self.precision = solver, precision
+        self.memory_limit, self.n_jobs = memory_limit, n_jobs
+        self.copy, self.svd_solver, self.tol = copy, svd_solver, tol
+        self.iterated_power, self.n_oversamples = iterated_power, n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """A sample of weight 2 counts as two samples."""
+        vars(self).pop("_fit", None)
+        fit, data = self._begin(), self._checked(X, reset=True, ensure_min_samples=2)
+        weights = _weights(sample_weight, data)
+        if isinstance(weights, np.ndarray) and not weights.any():
+            raise InputError("the sample weights are all zero")
+        samples = self._opened(data)
+        fit.dtype = _float_for(samples.dtype)
+        if samples.shape[1] <= _RESUMABLE_FEATURES and self.solver in ("auto", "covariance"):
+            fit.add(samples, weights)
+            fit.solved()
+        else:
+            choices = {"solver": self.solver, "precision": self.precision}
+            fit.finish(verbs.fit(samples, sample_weights=weights, **choices, **fit.options))
+            fit.statistics = None
+        self._fit = fit
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch of any size. The model is solved when it is next used."""
+        is_first, fit = not self.__sklearn_is_fitted__(), self._begin()
+        data = self._checked(X, reset=is_first)
+        weights = _weights(sample_weight, data)
+        if not is_first:
+            if self._fit.statistics is None:
+                raise InputError(
+                    f"partial_fit can follow fit only up to {_RESUMABLE_FEATURES} features, on the "
+                    "covariance solver; give the first batch to partial_fit as well"
+                )
+            fit = replace(self._fit, options=fit.options, by_mle=fit.by_mle, model=None)
+        if is_first or not isinstance(data, np.ndarray) or data.size >= _BLOCK_VALUES:
+            samples = self._opened(data)
+            fit.add(samples, weights)
+            fit.dtype = _float_for(samples.dtype) if is_first else fit.dtype
+        else:
+            fit.hold(data, weights)
+        self._fit = fit
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The scores (n, k): lazy for a dask array, and otherwise in memory."""
+        model, data = self.model_, self._checked(X)
+        if _is_dask(data):
+            whole_rows = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
+            flat = whole_rows.reshape(len(data), -1) if data.ndim > 2 else whole_rows
+            return _lazily(model.transform, flat, (model.n_components,))
+        if isinstance(data, np.ndarray) and data.dtype not in (FLOAT32, FLOAT64):
+            # scikit-learn scores small integers in float64, and the model would use float32.
+            return np.concatenate([model.transform(rows) for rows in self._blocks(data)])
+        return model.transform(data)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Samples from scores, with the feature axes restored; lazy for a dask array."""
+        model = self.model_
+        if _is_dask(X):
+            return _lazily(model.inverse_transform, X, model._schema.features.shape)
+        return model.inverse_transform(check_array(X, dtype=[FLOAT64, FLOAT32], allow_nd=True))
+
+    def score_samples(self, X: Any) -> Floats:
+        """(n,): each sample's log-likelihood under probabilistic PCA."""
+        gaussian, solution, parts = self._gaussian(), self.model_._solution, [np.empty(0)]
+        origin = solution.frame.origin
+        for rows in self._blocks(self._checked(X)):
+            kept = check_array(rows[:, solution.preparation.columns], input_name="X")
+            parts.append(gaussian.log_density(kept - origin.shift - origin.residual))
+        return np.concatenate(parts).astype(self._fit.dtype, copy=False)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood."""
+        return float(np.mean(self.score_samples(X), dtype=FLOAT64))
+
+    def get_covariance(self) -> Floats:
+        """(d, d): the covariance under probabilistic PCA."""
+        return self._typed(self._gaussian().covariance())
+
+    def get_precision(self) -> Floats:
+        """(d, d): the inverse of `get_covariance()`."""
+        return self._typed(self._gaussian().precision())
+
+    @property
+    def model_(self) -> Model:
+        check_is_fitted(self)
+        return self._fit.solved()
+
+    # Properties, so that `partial_fit` need not solve.
+    components_ = property(lambda self: self._typed(self.model_.components))
+    mean_ = property(lambda self: self._typed(self.model_.mean))
+    explained_variance_ = property(lambda self: self._typed(self.model_.explained_variance))
+    explained_variance_ratio_ = property(lambda s: s._typed(s.model_.explained_variance_ratio))
+    singular_values_ = property(lambda self: self._typed(self.model_.singular_values))
+    noise_variance_ = property(lambda self: model_views.noise_variance(self.model_))
+    n_samples_ = n_samples_seen_ = property(lambda self: self.model_.n_samples)
+    n_components_ = _n_features_out = property(lambda self: self.model_.n_components)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fit" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _begin(self) -> "_Fit":
+        by_mle = isinstance(self.n_components, str) and self.n_components == "mle"
+        options = {name: getattr(self, name) for name in ("whiten", "memory_limit", "n_jobs")}
+        options["n_components"] = None if by_mle else self.n_components
+        validate("fit", options | {"solver": self.solver, "precision": self.precision})
+        return _Fit(options, by_mle, self.precision)
+
+    def _checked(self, X: Any, reset: bool = False, **rules: Any) -> Any:
+        """Data in memory go through scikit-learn's checks, which would load any other kind."""
+        if not _is_streamed(X):
+            return validate_data(self, X, reset=reset, accept_sparse=("csr", "csc"), **rules)
+        if reset:
+            vars(self).pop("feature_names_in_", None)
+            X = verbs.open_source(X)
+            self.n_features_in_ = X.shape[1]
+        return X
+
+    def _opened(self, data: Any) -> Samples:
+        """With the column names that validation took off, so that `model_` has them."""
+        samples = verbs.open_source(data)
+        if samples.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {samples.shape[1]} features, but PCA is expecting {self.n_features_in_}"
+            )
+        if samples.features.dims or not hasattr(self, "feature_names_in_"):
+            return samples
+        names = {"feature": Coordinate(("feature",), self.feature_names_in_)}
+        return replace(samples, features=Axes((samples.shape[1],), ("feature",), names))
+
+    def _blocks(self, data: Any) -> Iterator[Floats]:
+        samples = self._opened(data)
+        if difference := samples.features.difference(self.model_._schema.features):
+            raise InputError(f"the model is for other data: {samples.label} has {difference}")
+        n_rows, width = samples.shape
+        with samples.source.open() as read:
+            for rows in Span(0, n_rows).split(max(1, _BLOCK_VALUES // width)):
+                block: Any = read(rows, Span(0, width), None)
+                yield block.toarray() if samples.source.is_sparse else block.astype(FLOAT64)
+
+    def _gaussian(self) -> Gaussian:
+        found = self.model_._solution.spectrum
+        gaussian = Gaussian(found.components, found.variances, self.noise_variance_)
+        return gaussian.stretched() if self.model_._whiten else gaussian
+
+    def _typed(self, values: Floats) -> Floats:
+        return values.astype(self._fit.dtype, copy=False)
+
+
+@dataclass
+class _Fit:
+    """The samples seen so far, and their model once it has been asked for."""
+
+    options: dict[str, Any]
+    by_mle: bool
+    precision: str
+    dtype: DType = FLOAT64
+    statistics: Statistics | None = field(default_factory=Statistics)
+    model: Model | None = None
+    held: list[tuple[Array, Array]] = field(default_factory=list)  # rows and their weights
+    held_values: int = 0
+
+    def add(self, data: Any, weights: Any) -> None:
+        assert self.statistics is not None
+        limits = {name: self.options[name] for name in ("memory_limit", "n_jobs")}
+        self.statistics = self.statistics + verbs.accumulate(
+            data, sample_weights=weights, precision=self.precision, **limits
+        )
+
+    def hold(self, rows: Array, weights: Array | None) -> None:
+        """A pass has a fixed cost, so small batches share one."""
+        self.held.append((rows.copy(), np.ones(len(rows)) if weights is None else weights.copy()))
+        self.held_values += max(rows.size, 64)  # an array's own overhead counts too
+        if self.held_values >= _BLOCK_VALUES:
+            self._add_held()
+
+    def solved(self) -> Model:
+        if self.model is not None:
+            return self.model
+        self._add_held()
+        assert self.statistics is not None
+        # Weighted rows have as many components as the repeated rows would.
+        record = self.statistics._filled
+        n_rows = max(record.tally.n_rows, int(self.statistics.n_samples))
+        repeated = Statistics._of(replace(record, tally=replace(record.tally, n_rows=n_rows)))
+        return self.finish(verbs.solve(repeated, **self.options))
+
+    def finish(self, model: Model) -> Model:
+        if self.by_mle:
+            found = model._solution.spectrum
+            if model.n_components < found.components.shape[1]:
+                raise InputError("n_components='mle' needs at least as many samples as features")
+            found = found.finished(likeliest_rank(found.variances, model.n_samples))
+            model = replace(model, _solution=replace(model._solution, spectrum=found))
+        self.model = model
+        return model
+
+    def _add_held(self) -> None:
+        if self.held:
+            rows, weights = map(np.concatenate, zip(*self.held, strict=True))
+            self.add(rows, None if (weights == 1).all() else weights)
+            self.held, self.held_values = [], 0
+
+
+def _is_streamed(X: Any) -> bool:
+    if isinstance(X, list | tuple):
+        return bool(X) and (isinstance(X[0], str | os.PathLike) or _ndim(X[0]) > 1)
+    is_plain = isinstance(X, np.ndarray) and not isinstance(X, np.memmap)
+    in_memory = is_plain or scipy.sparse.issparse(X) or hasattr(X, "columns")
+    return isinstance(X, str | os.PathLike) or (not in_memory and _ndim(X) > 1)
+
+
+def _ndim(X: Any) -> int:
+    return len(getattr(X, "shape", ()))
+
+
+def _is_dask(X: Any) -> bool:
+    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+
+
+def _float_for(dtype: DType) -> DType:
+    return FLOAT32 if dtype == FLOAT32 else FLOAT64
+
+
+def _weights(given: Any, data: Any) -> Any:
+    """Checked now, as a batch may be counted only later. A source may name its weights."""
+    if given is None or (isinstance(given, str) and _is_streamed(data)):
+        return given
+    weights = np.asarray(given, FLOAT64)
+    if not _is_streamed(data) and weights.shape != data.shape[:1]:
+        raise InputError(f"sample_weight has shape {weights.shape}, not {data.shape[:1]}")
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise InputError("sample weights must be finite and not negative")
+    return weights
+
+
+def _lazily(function: Any, rows: Any, shape: tuple[int, ...]) -> Any:
+    """Map the rows of a dask matrix to arrays of this shape, after trying one row."""
+    dtype = function(np.zeros((1, rows.shape[1]), rows.dtype)).dtype
+    return rows.rechunk({1: -1}).map_blocks(
+        function,
+        chunks=(rows.chunks[0], *shape),
+        new_axis=list(range(2, 1 + len(shape))) or None,
+        meta=np.empty((0,) * (1 + len(shape)), dtype),
+    )
