@@ -1,0 +1,114 @@
+"""The page, section by section."""
+
+import itertools
+from html import escape
+from importlib.resources import files
+
+import numpy as np
+
+from streampca.api.model import Model
+from streampca.reporting import figures, loadings, markup
+from streampca.reporting.survey import Outlier, Survey
+from streampca.version import __version__
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_MEASURES = {
+    "t2": ("T²", "far out along the components"),
+    "q": ("Q", "poorly described by the components"),
+}
+
+
+def render(title: str, model: Model, survey: Survey | None) -> str:
+    with figures.styled():
+        sections = [_header(title, model), _variance(model), loadings.section(model)]
+        if survey is not None:
+            sections += [_scores(survey), _outliers(survey) if survey.n_samples else ""]
+    style = files(__package__).joinpath("page.css").read_text("utf-8")
+    return (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escape(title)}</title><style>{style}</style></head>"
+        f"<body>{''.join(sections)}{_origin(model)}</body></html>\n"
+    )
+
+
+def _header(title: str, model: Model) -> str:
+    used, total = len(model._solution.preparation.columns), model.n_features
+    facts = {
+        "samples": f"{round(model.n_samples, 2):,}",
+        "features" if used == total else f"of {total:,} features": f"{used:,}",
+        "components" if model.n_components > 1 else "component": f"{model.n_components:,}",
+        "of the variance": f"{model.explained_variance_ratio.sum():.1%}",
+    }
+    cells = "".join(f"<div><b>{value}</b> {label}</div>" for label, value in facts.items())
+    warnings = "".join(
+        f'<p class="warning">Warning: {markup.text(text)}</p>'
+        for text in model._provenance["warnings"]
+    )
+    heading = f"<h1>{markup.text(title)}</h1>"
+    return f'<header>{heading}<div class="facts">{cells}</div>{warnings}</header>'
+
+
+def _variance(model: Model) -> str:
+    ratios = model.explained_variance_ratio
+    needed = {share: np.searchsorted(np.cumsum(ratios), share) + 1 for share in (0.5, 0.9, 0.99)}
+    reached = [f"{share:.0%} at {k:,}" for share, k in needed.items() if k <= len(ratios)]
+    note = f"The total variance is {model.total_variance:,.6g}."
+    if reached:
+        note += f" The cumulative share reaches {', '.join(reached)}.".replace(" at ", " at PC ")
+    plots = map(markup.figure, (figures.scree(ratios), figures.cumulative(ratios)))
+    return markup.section("Variance", note, markup.grid("two", plots))
+
+
+def _scores(survey: Survey) -> str:
+    note, plots = f"{survey.n_samples:,} samples.", [*map(figures.density, survey.densities)]
+    if survey.points is not None and survey.n_samples:
+        pairs = itertools.combinations(range(survey.points.shape[1]), 2)
+        plots = [figures.points(survey.points, pair) for pair in pairs]
+    if survey.densities:
+        if survey.densities[0].counts.ndim > 1:
+            note += " Darker cells hold more, on a log scale."
+        if outside := survey.n_samples - min(int(d.counts.sum()) for d in survey.densities):
+            note += f" Outside a plot: at most {outside:,}."
+    if survey.n_skipped:
+        note += f" Skipped for having no scores: {survey.n_skipped:,}."
+    return markup.section("Scores", note, markup.grid("three", map(markup.figure, plots)))
+
+
+def _outliers(survey: Survey) -> str:
+    note = "The samples that fit the model least. Rows count from 0."
+    if "q" not in survey.outliers:
+        note += " Write the scores with <code>--diagnostics</code> to rank the residual Q too."
+    tables = [_ranking(name, worst) for name, worst in survey.outliers.items()]
+    return markup.section("Outliers", note, markup.grid("two", tables))
+
+
+def _ranking(measure: str, worst: list[Outlier]) -> str:
+    symbol, meaning = _MEASURES[measure]
+    rows = [(f"{each.row:,}", markup.name(each.label), f"{each.value:,.5g}") for each in worst]
+    head = "Row", "Sample" if any(each.label for each in worst) else "", symbol
+    ranking = markup.table(f"ranking {measure}", rows, head)
+    return markup.figure(ranking, f"{symbol} <span>{meaning}</span>")
+
+
+def _origin(model: Model) -> str:
+    made, solution = model._provenance, model._solution
+    inputs = [markup.text(label) for label in made["inputs"]] or ["arrays in memory"]
+    if (more := made["n_inputs"] - len(made["inputs"])) > 0:
+        inputs.append(f"and {more:,} more")
+    options = [f"{markup.text(k)} = {markup.text(v)}" for k, v in made["options"].items()]
+    rows = {
+        "Command": markup.text(made["command"]),
+        "Inputs": "<br>".join(inputs),
+        "Array": markup.text(dataset) if (dataset := model._schema.reading.dataset) else "",
+        "Feature shape": " × ".join(f"{length:,}" for length in model._schema.features.shape),
+        "Options": " ".join(f"<code>{option}</code>" for option in options),
+        "Solver": markup.text(f"{model.solver}: {made['solver_reason']}"),
+        "Products": markup.text(solution.precision),
+        "Largest residual": "" if model.residuals is None else f"{model.residuals.max():.1e}",
+    }
+    table = markup.table("origin", [row for row in rows.items() if row[1]])
+    return markup.section("How the model was made", "", table) + (
+        f"<footer>This page was written by streampca {__version__}.</footer>"
+    )

@@ -1,0 +1,171 @@
+"""What the report says about scores, gathered block by block: their density and their outliers."""
+
+import importlib.util
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streampca.api.job import Job
+from streampca.api.model import Model
+from streampca.api.scoring import open_scores
+from streampca.storage.axes import Axes, Coordinate
+from streampca.storage.formats import open_container
+from streampca.storage.samples import Samples
+from streampca.storage.source import Flattened, Source
+from streampca.types import FLOAT64, Array, Floats, Span
+
+_BLOCK_VALUES = 2**20
+_LEADING, _OUTLIERS = 3, 10
+_MOST_POINTS = 5000  # more than these are binned
+_BINS = 120
+_FAR_SHARE = 5e-4  # of the samples at each end, which may fall outside a plot
+
+
+@dataclass(frozen=True)
+class Scores:
+    samples: Samples
+    diagnostics: Mapping[str, Source]  # t2 and q, if they were stored
+
+    @classmethod
+    def open(cls, job: Job, scores: Any, model: Model) -> "Scores":
+        samples, diagnostics = job.open(open_scores(job, scores, model)), {}
+        if isinstance(scores, str | os.PathLike):
+            with open_container(job.locate(scores)) as container:
+                for name, folder in itertools.product(("t2", "q"), ("obs/", "")):
+                    node = container.node(folder + name)
+                    if node and node.shape and node.is_numeric:
+                        axes = tuple(range(len(node.shape)))
+                        diagnostics[name] = Flattened(container.array(folder + name), axes)
+        whole = {name: s for name, s in diagnostics.items() if s.shape[0] == samples.shape[0]}
+        return cls(samples, whole)
+
+
+@dataclass(frozen=True)
+class Outlier:
+    row: int
+    label: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Density:
+    """Counts over one component or a pair of them, with the bins' edges for each."""
+
+    components: tuple[int, ...]
+    counts: Array
+    edges: list[Floats]
+
+
+@dataclass(frozen=True)
+class Survey:
+    n_samples: int  # that have scores
+    n_skipped: int
+    points: Floats | None  # the leading scores, if there are few enough to draw one by one
+    densities: list[Density]
+    outliers: Mapping[str, list[Outlier]]  # by t2, and by q if it was stored
+
+
+def survey(scores: Scores, model: Model) -> Survey:
+    source, projection = scores.samples.source, model._solution.projection(model._whiten)
+    leading, random = min(_LEADING, model.n_components), np.random.default_rng(0)
+    worst = {"t2": _Largest(_OUTLIERS)}
+    pilot, count = _Largest(8 * _MOST_POINTS, leading), 0
+    for rows, block in _blocks(source, model.n_components):
+        is_scored = np.isfinite(block).all(axis=1)
+        count += int(is_scored.sum())
+        # The rows with the largest random keys are a uniform sample.
+        pilot.offer(np.where(is_scored, random.random(rows.size), np.nan), block[:, :leading])
+        if "t2" not in scores.diagnostics:
+            worst["t2"].offer(projection.hotelling(block), _numbers(rows))
+    for name, stored in scores.diagnostics.items():
+        worst[name] = _Largest(_OUTLIERS)
+        for rows, block in _blocks(stored, 1):
+            worst[name].offer(block[:, 0], _numbers(rows))
+
+    axes = scores.samples.sample_axes()
+    outliers = {
+        name: [
+            Outlier(int(row), _label(axes, int(row)), float(value))
+            for value, (row,) in zip(found.keys, found.items, strict=True)
+        ]
+        for name, found in worst.items()
+    }
+    is_few = count <= _MOST_POINTS and leading > 1
+    densities = _densities(source, pilot.items) if count and not is_few else []
+    points = pilot.items if is_few else None
+    return Survey(count, source.shape[0] - count, points, densities, outliers)
+
+
+class _Largest:
+    """The items with the largest keys so far, descending. A key that is not finite is passed over."""
+
+    def __init__(self, count: int, width: int = 1) -> None:
+        self._count, self.keys, self.items = count, np.empty(0), np.empty((0, width))
+
+    def offer(self, keys: Floats, items: Array) -> None:
+        floor = self.keys[-1] if len(self.keys) == self._count else -np.inf
+        wanted = np.isfinite(keys) & (keys > floor)
+        keys = np.concatenate([self.keys, keys[wanted]])
+        order = np.argsort(-keys, kind="stable")[: self._count]
+        self.keys, self.items = keys[order], np.concatenate([self.items, items[wanted]])[order]
+
+
+def _numbers(rows: Span) -> Array:
+    return np.arange(rows.start, rows.stop)[:, None]
+
+
+def _blocks(source: Source, width: int) -> Iterator[tuple[Span, Floats]]:
+    with source.open() as read:
+        for rows in Span(0, source.shape[0]).split(
+            max(1, _BLOCK_VALUES // max(source.shape[1], 4))
+        ):
+            yield rows, np.asarray(read(rows, Span(0, width), None), FLOAT64)
+
+
+def _densities(source: Source, pilot: Floats) -> list[Density]:
+    """The pilot sets the range, so that a few wild samples do not squeeze the rest into one bin."""
+    width = pilot.shape[1]
+    low, high = np.quantile(pilot, [_FAR_SHARE, 1 - _FAR_SHARE], axis=0)
+    margin = np.maximum(0.12 * (high - low), 1e-6 * np.abs(high))
+    margin[margin == 0] = 1.0
+    bins = int(np.clip(len(pilot) ** 0.5 / 1.5, 20, _BINS))
+    edges = np.linspace(low - margin, high + margin, bins + 1, axis=1)
+    views: list[tuple[int, ...]] = [*itertools.combinations(range(width), 2)] or [(0,)]
+    counts = {view: np.zeros((bins,) * len(view), np.int64) for view in views}
+    for _, block in _blocks(source, width):
+        cells = np.floor((block - edges[:, 0]) / (edges[:, 1] - edges[:, 0]))
+        is_inside = (cells >= 0) & (cells < bins)
+        for view, total in counts.items():
+            inside = cells[:, view][is_inside[:, view].all(axis=1)].astype(np.intp)
+            flat = np.ravel_multi_index(tuple(inside.T), total.shape)
+            total += np.bincount(flat, minlength=total.size).reshape(total.shape)
+    return [Density(view, total, list(edges[list(view)])) for view, total in counts.items()]
+
+
+def _label(axes: Axes, row: int) -> str:
+    """A sample's name, or its coordinates, or its place on a grid; empty if it has only a row."""
+    if axes.names is not None:
+        return str(axes.names[row])
+    parts = []
+    for dim, at in zip(axes.dims_or("axis"), np.unravel_index(row, axes.shape), strict=True):
+        if (coordinate := axes.coords.get(dim)) and coordinate.dims == (dim,):
+            parts.append(f"{dim} {_coordinate_text(coordinate, int(at))}")
+        elif len(axes.shape) > 1:
+            parts.append(f"{dim} #{at}")
+    return ", ".join(parts)
+
+
+def _coordinate_text(coordinate: Coordinate, at: int) -> str:
+    value, units = coordinate.values[at], str(coordinate.attrs.get("units", ""))
+    if " since " in units and importlib.util.find_spec("cftime"):
+        import cftime
+
+        with suppress(ValueError, OverflowError, TypeError):  # then the stored number will do
+            date = cftime.num2date(value, units, coordinate.attrs.get("calendar", "standard"))
+            return str(date).removesuffix(" 00:00:00")
+    return f"{value!s} {units}".strip()
