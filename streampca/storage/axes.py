@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -39,13 +39,23 @@ class Axes:
         return index.values if index and index.values.dtype == object else None
 
     def dims_or(self, stem: str) -> tuple[str, ...]:
-        if self.dims is not None:
-            return self.dims
-        return (
-            (stem,)
-            if len(self.shape) == 1
-            else tuple(f"{stem}_{i}" for i in range(len(self.shape)))
-        )
+        numbered = tuple(f"{stem}_{axis}" for axis in range(len(self.shape)))
+        return self.dims or ((stem,) if len(self.shape) == 1 else numbered)
+
+    def only(self, axes: Sequence[int]) -> "Axes":
+        """These axes, in this order."""
+        dims = self.dims and tuple(self.dims[axis] for axis in axes)
+        return Axes(tuple(self.shape[axis] for axis in axes), dims).labelled(self.coords)
+
+    def labelled(self, coords: Mapping[str, Coordinate]) -> "Axes":
+        """With those of `coords` that lie along these axes alone."""
+        dims = {*(self.dims or ())}
+        return replace(self, coords={name: c for name, c in coords.items() if {*c.dims} <= dims})
+
+    def has_shape_of(self, other: "Axes") -> bool:
+        """For equal sizes. Axes of length 1 do not count, and a flat shape fits any other."""
+        shapes = [[length for length in axes.shape if length != 1] for axes in (self, other)]
+        return shapes[0] == shapes[1] or min(map(len, shapes)) <= 1
 
     def spread(self, values: Array, dims: tuple[str, ...]) -> Array:
         """Values over some of these axes, repeated along the others."""
@@ -80,8 +90,7 @@ class Axes:
         """The first way in which these differ from `other`. Labels that one lacks cannot."""
         if self.size != other.size:
             return f"{self.size:,} features, not {other.size:,}"
-        shapes = [[n for n in axes.shape if n != 1] for axes in (self, other)]
-        if shapes[0] != shapes[1] and min(map(len, shapes)) > 1:
+        if not self.has_shape_of(other):
             return f"features of shape {self.shape}, not {other.shape}"
         if self.dims and other.dims and self.dims != other.dims and {*self.dims} == {*other.dims}:
             return f"feature axes {', '.join(self.dims)}, not {', '.join(other.dims)}"
@@ -91,7 +100,13 @@ class Axes:
                 if (index := self._index(axis)) is not None:
                     pairs[dim] = index, other._index(axis)
         for name, (own, theirs) in pairs.items():
-            if theirs is not None and (found := _first_difference(own.values, theirs.values)):
+            if theirs is None:
+                continue
+            converted = cf.in_units_of(own.values, own.attrs, theirs.attrs)
+            values = own.values if converted is None else converted
+            if {*own.dims} == {*theirs.dims}:
+                values = values.transpose([own.dims.index(dim) for dim in theirs.dims])
+            if found := _first_difference(values, theirs.values):
                 return f"{name}{found}"
         return None
 
@@ -119,20 +134,25 @@ def stacked(parts: Sequence[Axes]) -> Axes:
     first = parts[0]
     if any(part.shape[1:] != first.shape[1:] for part in parts):
         return Axes((sum(part.size for part in parts),))
-    coords = {}
-    for name, coord in first.coords.items():
-        others = [part.coords.get(name) for part in parts]
-        pieces = [
-            cf.in_units_of(other.values, other.attrs, coord.attrs)
-            for other in others
-            if other is not None and other.dims == coord.dims
-        ]
-        found = [piece for piece in pieces if piece is not None]
-        if len(found) < len(parts) or not first.dims:
-            continue
-        if first.dims[0] in coord.dims:
-            values = np.concatenate(found, axis=coord.dims.index(first.dims[0]))
-            coords[name] = Coordinate(coord.dims, values, coord.attrs)
-        elif not any(_first_difference(piece, coord.values) for piece in found):
-            coords[name] = coord
+    joined = {
+        name: _joined([part.coords.get(name) for part in parts], first) for name in first.coords
+    }
+    coords = {name: coord for name, coord in joined.items() if coord is not None}
     return Axes((sum(part.shape[0] for part in parts), *first.shape[1:]), first.dims, coords)
+
+
+def _joined(parts: Sequence[Coordinate | None], axes: Axes) -> Coordinate | None:
+    """One coordinate over all the inputs, unless they disagree about it."""
+    found = [part for part in parts if part is not None]
+    kinds = {(part.dims, part.values.dtype == object) for part in found}
+    if len(found) < len(parts) or len(kinds) > 1 or not axes.dims:
+        return None
+    # Times go into the finest of the units, so that whole numbers stay whole.
+    finest = min(found, key=lambda part: cf.time_step(part.attrs))
+    converted = (cf.in_units_of(part.values, part.attrs, finest.attrs) for part in found)
+    pieces = [piece for piece in converted if piece is not None]
+    if len(pieces) < len(parts):
+        return None
+    if axes.dims[0] in finest.dims:
+        return replace(finest, values=np.concatenate(pieces, finest.dims.index(axes.dims[0])))
+    return None if any(_first_difference(piece, finest.values) for piece in pieces) else finest

@@ -12,7 +12,7 @@ from streampca.storage.container import Node
 from streampca.storage.source import ReadBlock, Source
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Layout, Matrix, Span
 
-PACKING_ATTRIBUTES = "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"
+_TIME_STEPS = "nano", "micro", "milli", "sec", "min", "hour", "day"
 _NEVER_WRITTEN = 9.969209968386869e36  # what NetCDF puts in floats that have no _FillValue
 
 
@@ -50,13 +50,15 @@ class Packing:
         return FLOAT32 if np.can_cast(self.stored, FLOAT32) and not is_scaled else FLOAT64
 
     def decode(self, raw: Array, out: Array) -> Array:
-        raw = raw.view(self.stored)
-        out[...] = raw
+        """`out` may be `raw` itself."""
+        stored = raw.view(self.stored)
+        if out is not raw:
+            out[...] = stored
+        for fill in self.fills:
+            np.copyto(out, np.nan, where=stored == fill)
         if (self.scale, self.offset) != (1, 0):
             out *= self.scale
             out += self.offset
-        for fill in self.fills:
-            out[raw == fill] = np.nan
         return out
 
 
@@ -75,49 +77,71 @@ def _as_stored(mark: Any, written: DType, stored: DType) -> Iterator[Any]:
 
 
 def decoded(values: Array, node: Node) -> Array:
-    packing = Packing.of(replace(node, dtype=values.dtype))
-    return (
-        values if packing is None else packing.decode(values, np.empty(values.shape, packing.dtype))
-    )
+    if (packing := Packing.of(replace(node, dtype=values.dtype))) is None:
+        return values
+    return packing.decode(values, np.empty(values.shape, packing.dtype))
+
+
+def decoding(raw: Source, node: Node) -> Source:
+    packing = Packing.of(replace(node, dtype=raw.dtype))
+    return raw if packing is None else Decoded(raw, packing)
 
 
 class Decoded(Source):
     def __init__(self, raw: Source, packing: Packing) -> None:
         self._raw, self._packing = raw, packing
         self.shape, self.dtype = raw.shape, packing.dtype
+        self._in_place = raw.dtype == self.dtype
 
     def layout(self, axis: int) -> Layout:
         layout = self._raw.layout(axis)
-        more = self.shape[1 - axis] * (self.dtype.itemsize + 1)
+        more = self.shape[1 - axis] * (1 + (0 if self._in_place else self.dtype.itemsize))
         return replace(layout, line_bytes=layout.line_bytes + more)
 
     @contextmanager
     def open(self) -> Iterator[ReadBlock]:
         def read(rows: Span, columns: Span, out: Array | None) -> Matrix:
-            raw = read_raw(rows, columns, None)
-            return self._packing.decode(raw, self._block(rows, columns, out))
+            out = self._block(rows, columns, out)
+            raw = read_raw(rows, columns, out if self._in_place else None)
+            return self._packing.decode(raw, out)
 
         with self._raw.open() as read_raw:
             yield read
+
+
+def time_step(attrs: Mapping[str, Any]) -> int:
+    """Ranks units of time, finest first."""
+    units = str(attrs.get("units")).lower()
+    return next((i for i, s in enumerate(_TIME_STEPS) if units.startswith(s)), len(_TIME_STEPS))
 
 
 def in_units_of(values: Array, own: Mapping[str, Any], wanted: Mapping[str, Any]) -> Array | None:
     """Times in another file's units; None for other quantities whose units differ."""
     units = [str(attrs.get("units")) for attrs in (own, wanted)]
     calendars = [_calendar(attrs) for attrs in (own, wanted)]
-    if units[0] == units[1] and calendars[0] == calendars[1]:
+    if not values.size or (units[0] == units[1] and calendars[0] == calendars[1]):
         return values
     if not all(" since " in text for text in units):
         return None
     if calendars[0] != calendars[1] and {*calendars} != {"standard", "proleptic_gregorian"}:
-        raise InputError(f"the inputs mix the calendars {calendars[1]} and {calendars[0]}")
+        raise InputError(
+            f"the inputs mix the calendars {calendars[1]} and {calendars[0]}; convert them to one"
+        )
     cftime = require("cftime", "joining times in different units")
-    if units[0].startswith("nanoseconds"):  # finer than cftime knows
-        values, units[0] = values / 1000, units[0].replace("nano", "micro")
-    gain = 1000 if units[1].startswith("nanoseconds") else 1
-    dates = cftime.num2date(values, units[0], calendars[0])
+    # cftime knows nothing finer than microseconds.
+    gains = [1000 if text.startswith("nano") else 1 for text in units]
+    known = [text.replace("nano", "micro") for text in units]
+    try:
+        dates = cftime.num2date(
+            values // gains[0] if gains[0] > 1 else values, known[0], calendars[0]
+        )
+        numbers = cftime.date2num(dates, known[1], calendars[1]) * gains[1]
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"cannot turn times in {units[0]!r} into {units[1]!r}: {error}") from None
     return (
-        np.asarray(cftime.date2num(dates, units[1].replace("nano", "micro"), calendars[1])) * gain
+        np.where(np.ma.getmask(numbers), np.nan, numbers)
+        if np.ma.is_masked(numbers)
+        else np.asarray(numbers)
     )
 
 

@@ -1,6 +1,6 @@
 """Sparse matrices stored as data, indices and indptr."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -25,7 +25,7 @@ class Compressed(Source):
     is_sparse = True
 
     def __init__(
-        self, parts: list[StoredArray], shape: tuple[int, int], major: int, label: str
+        self, parts: Sequence[StoredArray], shape: tuple[int, int], major: int, label: str
     ) -> None:
         self._parts = self._data, self._indices, self._indptr = parts
         self.shape, self.dtype, self._major, self._label = shape, parts[0].dtype, major, label
@@ -59,6 +59,8 @@ class Compressed(Source):
         densest = int(per_window.max())
         # A block need not begin where a window does, so it can hold two windows' worth more.
         spare = (2 * densest + (0 if axis == self._major else 2 * _SCAN)) * entry_bytes
+        if axis != self._major:  # a scan keeps the offsets of every line that it crosses
+            spare += 24 * self.shape[self._major]
         return Layout(
             (Segment(length, 1 if axis == self._major else max(1, length)),),
             8 + ceil_div(densest * entry_bytes, max(1, min(length, _WINDOW))),

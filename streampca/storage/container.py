@@ -24,6 +24,7 @@ class Node:
     dtype: DType | None = None
     dims: tuple[str, ...] | None = None
     chunks: Shape | None = None
+    is_broken: bool = False  # a link that leads nowhere
 
     @property
     def is_numeric(self) -> bool:
@@ -81,10 +82,18 @@ class Container(ABC):
             return plain_text(np.asarray(self._values(parent))[column])
         node = self.node(name)
         if node and node.shape is None and self.node(f"{name}/mask"):  # a nullable pandas column
-            return self.values(f"{name}/values")
+            return _with_gaps(self.values(f"{name}/values"), self.values(f"{name}/mask"))
+        if node and node.shape is None and self.node(f"{name}/codes"):  # a categorical one
+            codes = self.values(f"{name}/codes")
+            return _with_gaps(self.values(f"{name}/categories")[codes], codes < 0)
         if node is None or node.shape is None:
             raise InputError(f"{self.location} has no array {name!r}; see `streampca inspect`")
         return plain_text(np.asarray(self._values(name)))
+
+
+def _with_gaps(values: Array, gaps: Array) -> Array:
+    blank = {"b": False, "O": ""}.get(values.dtype.kind, np.nan)
+    return np.where(gaps, np.array(blank), values) if gaps.any() else values
 
 
 def plain_text(values: Array) -> Array:

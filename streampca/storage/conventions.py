@@ -1,14 +1,24 @@
 """What the files of each field keep where: the data among other arrays, and their labels."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from streampca.errors import InputError
 from streampca.storage import cf
-from streampca.storage.axes import Coordinate
+from streampca.storage.axes import Axes, Coordinate
 from streampca.storage.container import Container, Node
 from streampca.types import COLUMNS, ROWS
 
-_CF_REFERENCES = "bounds", "climatology", "coordinates", "cell_measures", "grid_mapping"
+_CF_REFERENCES = (
+    "bounds",
+    "climatology",
+    "coordinates",
+    "cell_measures",
+    "grid_mapping",
+    "ancillary_variables",
+    "formula_terms",
+)
 _KEPT_ATTRIBUTES = "units", "calendar", "standard_name", "long_name", "axis", "positive"
 _LISTED = 12
 CELL_DIMS = "obs", "var"
@@ -48,9 +58,7 @@ def matrices(container: Container) -> list[Node]:
             data = container.node(f"{node.name}/data")
             found.append(replace(node, shape=form[0], dtype=data and data.dtype))
             groups += (f"{node.name}/",)
-        elif (node.shape is not None or node.attrs.get("broken link")) and not node.name.startswith(
-            groups
-        ):
+        elif not node.name.startswith(groups) and (node.shape is not None or node.is_broken):
             found.append(node)
     return found
 
@@ -91,31 +99,62 @@ def _candidates(container: Container) -> list[Node]:
 
 
 def _listing(nodes: list[Node]) -> str:
-    entries = [f"{node.name or '/'} {node.shape or '(a broken link)'}" for node in nodes[:_LISTED]]
+    entries = [
+        f"{node.name or '/'} {'(a broken link)' if node.is_broken else node.shape}"
+        for node in nodes[:_LISTED]
+    ]
     more = f" and {len(nodes) - _LISTED} more (see `streampca inspect`)" if nodes[_LISTED:] else ""
     return ", ".join(entries) + more
 
 
 def annotation_tables(container: Container, data: Node) -> dict[str, str]:
-    """For a matrix of cells, the AnnData table that describes each dimension."""
-    if not data.name.startswith(("X", "raw/X", "layers/", "obsm/")) or not is_anndata(container):
-        return {}
-    if data.name.startswith("obsm/"):
-        return {"obs": "obs"}
-    return {"obs": "obs", "var": "raw/var" if data.name == "raw/X" else "var"}
+    """For an array in AnnData, the table that describes each of its dimensions."""
+    var = "raw/var" if data.name.startswith("raw/") else "var"
+    tables = {
+        "X": {"obs": "obs", "var": var},
+        "layers": {"obs": "obs", "var": var},
+        "obsm": {"obs": "obs"},
+        "var": {"var": var},
+    }.get(data.name.removeprefix("raw/").partition("/")[0], {})
+    return tables if tables and is_anndata(container) else {}
 
 
 def dimensions(container: Container, data: Node) -> tuple[str, ...] | None:
-    if data.dims is None and (is_10x(container, data) or annotation_tables(container, data)):
-        return CELL_DIMS if len(data.shape or CELL_DIMS) == 2 else None
-    return data.dims
+    if data.dims is not None:
+        return data.dims
+    tables = annotation_tables(container, data)
+    dims = ("var",) if [*tables] == ["var"] else CELL_DIMS
+    is_known = tables or is_10x(container, data)
+    return dims if is_known and len(data.shape or dims) == len(dims) else None
 
 
-def coordinates(container: Container, data: Node, dims: tuple[str, ...]) -> dict[str, Coordinate]:
-    """The coordinates of `data` that lie along `dims` alone."""
+def labelled(container: Container, data: Node, axes: Axes) -> Axes:
+    """Some axes of `data`, with the coordinates that lie along them alone."""
+    sizes = dict(zip(axes.dims or (), axes.shape, strict=False))
+    if not sizes:
+        return axes
     if data.dims is None:
         paths = _name_arrays(container, data)
-        return {d: Coordinate((d,), container.values(paths[d])) for d in dims if d in paths}
+        found = {d: Coordinate((d,), container.values(paths[d])) for d in sizes if d in paths}
+    else:
+        found = _cf_coordinates(container, data, tuple(sizes))
+    for name, coord in found.items():
+        if coord.values.shape != (shape := tuple(sizes[dim] for dim in coord.dims)):
+            raise InputError(
+                f"{container.location} is inconsistent: the labels {name} have the shape "
+                f"{coord.values.shape}, where {data.name} needs {shape}"
+            )
+    return replace(axes, coords=found)
+
+
+def kept_attributes(attrs: Mapping[str, Any]) -> dict[str, str]:
+    """Those of a coordinate that travel with it."""
+    return {key: str(attrs[key]) for key in _KEPT_ATTRIBUTES if key in attrs}
+
+
+def _cf_coordinates(
+    container: Container, data: Node, dims: tuple[str, ...]
+) -> dict[str, Coordinate]:
     found = {}
     for name in [*dims, *str(data.attrs.get("coordinates", "")).split()]:
         node = container.node(data.neighbour(name)) or container.node(name)
@@ -123,8 +162,8 @@ def coordinates(container: Container, data: Node, dims: tuple[str, ...]) -> dict
             continue
         if str(node.attrs.get("NAME", "")).startswith("This is a netCDF dimension"):
             continue  # a placeholder of zeros
-        attrs = {key: str(node.attrs[key]) for key in _KEPT_ATTRIBUTES if key in node.attrs}
-        found[name] = Coordinate(node.dims, cf.decoded(container.values(node.name), node), attrs)
+        values = cf.decoded(container.values(node.name), node)
+        found[name.rpartition("/")[2]] = Coordinate(node.dims, values, kept_attributes(node.attrs))
     return found
 
 

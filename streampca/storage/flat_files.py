@@ -8,9 +8,10 @@ import numpy as np
 
 from streampca.errors import InputError
 from streampca.storage import arrays
-from streampca.storage.arrays import RawArray, StoredArray
+from streampca.storage.arrays import StoredArray
 from streampca.storage.container import Container, Node, plain_attribute
 from streampca.storage.location import Location
+from streampca.storage.raw_array import RawArray
 
 
 def _raw_array(location: Location, node: Node, fortran: bool = False, **where: Any) -> RawArray:
@@ -39,10 +40,8 @@ class NpyContainer(Container):
             read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
             shape, self._fortran, dtype = read_header(file)
             self._offset = file.tell()
-            if (
-                not dtype.hasobject
-                and file.seek(0, 2) < self._offset + math.prod(shape) * dtype.itemsize
-            ):
+            end = self._offset + math.prod(shape) * dtype.itemsize
+            if not dtype.hasobject and file.seek(0, 2) < end:
                 raise InputError(f"{location} is truncated: it ends before its data do")
         self._node = Node("", {}, shape, dtype)
 

@@ -1,7 +1,7 @@
 """HDF5, and so NetCDF-4, MATLAB v7.3, AnnData and 10x files."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import h5py
@@ -9,7 +9,7 @@ import h5py
 from streampca.errors import InputError
 from streampca.storage.arrays import StoredArray
 from streampca.storage.container import Container, Node, plain_attribute
-from streampca.storage.hdf5_array import load_filters, open_file, recipe
+from streampca.storage.hdf5_array import filters_of, load_filters, open_file, recipe
 from streampca.storage.location import Location
 
 _LINK_ATTRIBUTES = "DIMENSION_LIST", "REFERENCE_LIST"
@@ -44,10 +44,10 @@ class Hdf5Container(Container):
         try:
             yield from super().walk(name)
         except InputError:  # a broken link matters only to whoever asks for it by name
-            yield Node(name, {"broken link": True})
+            yield Node(name, is_broken=True)
 
     def _values(self, name: str) -> Any:
-        load_filters(self._item(name), self.location)
+        load_filters(filters_of(self._item(name)), self.location)
         return self._item(name)[()]
 
     def array(self, name: str) -> StoredArray:
@@ -75,7 +75,8 @@ def describe(item: Any, name: str) -> Node:
     keys = list(stored) if len(stored) else []
     for key in keys:
         if key not in _LINK_ATTRIBUTES:
-            attrs[key] = plain_attribute(stored[key])
+            with suppress(OSError, TypeError):  # of a type that NumPy lacks, so none of ours
+                attrs[key] = plain_attribute(stored[key])
     if isinstance(item, h5py.Group):
         return Node(name, attrs)
     dims = None

@@ -13,15 +13,16 @@ import numpy as np
 
 from streampca.errors import InputError, require
 from streampca.storage import arrays, boxes
-from streampca.storage.arrays import RawArray, ReadBox, StoredArray
+from streampca.storage.arrays import ReadBox, StoredArray
 from streampca.storage.boxes import Box, Shape
 from streampca.storage.location import Location
+from streampca.storage.raw_array import RawArray
 from streampca.types import Array, Span, ceil_div
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _OWN_DECODING_FROM = 16 * 2**10  # smaller chunks are faster in the library's own loop
 _LIBRARY_BYTES = 12 * 2**20  # its metadata cache and conversion buffers
-_OPEN_SOURCES = 32
+_OPEN_SOURCES = 8
 
 
 @contextmanager
@@ -40,7 +41,8 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
     filename = os.fsdecode(h5py.h5f.get_name(dataset.id))
     location = Location.of(filename, None) if opened.is_local else opened
     shape, dtype, chunks = dataset.shape, dataset.dtype, dataset.chunks
-    filters = load_filters(dataset, location)
+    filters = filters_of(dataset)
+    load_filters(filters, location)
     common: dict[str, Any] = {
         "shape": shape,
         "dtype": dtype,
@@ -52,11 +54,14 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
     pages = arrays.page_chunks(shape, dtype.itemsize)
     plain_type = dataset.id.get_type() == h5py.h5t.py_create(dtype)
     stored_bytes, size = dataset.id.get_storage_size(), math.prod(shape)
-    offset = None if chunks else dataset.id.get_offset()
+    # If this process also has the file open to write, some values may not have reached the disk.
+    offset = None if chunks or dataset.file.mode != "r" else dataset.id.get_offset()
     if offset and plain_type and stored_bytes == size * dtype.itemsize and not dataset.external:
         return RawArray(**common, chunks=pages, offset=offset)
 
-    array = Hdf5Array(**common, chunks=chunks or pages, name=dataset.name, fill=dataset.fillvalue)
+    array = Hdf5Array(
+        **common, chunks=chunks or pages, name=dataset.name, fill=dataset.fillvalue, filters=filters
+    )
     if dataset.is_virtual or dataset.external:
         array = _with_other_files(array, dataset)
     else:
@@ -70,7 +75,7 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
         array = replace(array, chunks=pages)  # part of an unfiltered chunk can be read alone
     return replace(
         array,
-        own_filters=filters if ours and array.chunk_bytes >= _OWN_DECODING_FROM else (),
+        inflates=ours and array.chunk_bytes >= _OWN_DECODING_FROM,
         scratch_bytes=_LIBRARY_BYTES + 4 * array.chunk_bytes,
     )
 
@@ -80,35 +85,40 @@ class Hdf5Array(StoredArray):
     location: Location
     name: str
     fill: Any
+    filters: tuple[int, ...]  # with those of a virtual dataset's sources
     has_holes: bool = False
-    own_filters: tuple[int, ...] = ()  # undone here, outside h5py's process-wide lock
+    inflates: bool = False  # the filters are undone here, outside h5py's process-wide lock
     reopen_steps: Shape | None = None
 
     @contextmanager
     def open(self) -> Iterator[ReadBox]:
         with open_file(self.location) as file:
             with self.location.reading():
-                size = self._file_size()
+                sizes = self._file_sizes()
                 _limit_metadata_cache(file)
                 dataset = file[self.name]
-                load_filters(dataset, self.location)
+                load_filters(self.filters, self.location)
             by_chunk = arrays.chunk_reader(self, lambda at, out: self._inflate(dataset, at, out))
 
             def read(box: Box, out: Array) -> None:
                 with self.location.reading():
-                    if self.own_filters:
+                    if self.inflates:
                         by_chunk(box, out)
                     else:
                         self._read_by_library(file, dataset, box, out)
-                    if self._file_size() < size:  # the library reads what is gone as zeros
-                        raise OSError("it shrank while it was being read")
+                    for other, size in self._file_sizes().items():
+                        if size < sizes[other]:  # the library reads what is gone as zeros
+                            raise InputError(f"{other} was truncated while it was being read")
 
             if self.reopen_steps:
                 dataset.id.close()
             yield read
 
-    def _file_size(self) -> int:
-        return os.path.getsize(self.location.url) if self.location.is_local else 0
+    def _file_sizes(self) -> dict[Location, int]:
+        try:
+            return {file: os.path.getsize(file.url) for file in self.files if file.is_local}
+        except FileNotFoundError as error:
+            raise InputError(f"{error.filename} has gone since the job began") from None
 
     def _read_by_library(self, file: Any, dataset: Any, box: Box, out: Array) -> None:
         if self.has_holes:  # the library may leave them untouched
@@ -125,7 +135,7 @@ class Hdf5Array(StoredArray):
 
     def _inflate(self, dataset: Any, corner: Shape, out: Array) -> None:
         skipped, data = dataset.id.read_direct_chunk(corner)
-        applied = [f for bit, f in enumerate(self.own_filters) if not skipped >> bit & 1]
+        applied = [f for bit, f in enumerate(self.filters) if not skipped >> bit & 1]
         if _DEFLATE in applied:
             data = deflate.zlib_decompress(data, out.nbytes)
         planes = np.frombuffer(data, np.uint8).reshape(out.itemsize, out.size)
@@ -145,9 +155,12 @@ def _limit_metadata_cache(file: Any) -> None:
     file.id.set_mdc_config(config)
 
 
-def load_filters(dataset: Any, location: Location) -> tuple[int, ...]:
+def filters_of(dataset: Any) -> tuple[int, ...]:
     properties = dataset.id.get_create_plist()
-    filters = tuple(properties.get_filter(i)[0] for i in range(properties.get_nfilters()))
+    return tuple(properties.get_filter(i)[0] for i in range(properties.get_nfilters()))
+
+
+def load_filters(filters: tuple[int, ...], location: Location) -> None:
     for number in filters:
         if not h5py.h5z.filter_avail(number):
             require("hdf5plugin", f"{location} is compressed with filter {number}, and reading it")
@@ -155,7 +168,6 @@ def load_filters(dataset: Any, location: Location) -> tuple[int, ...]:
             raise InputError(
                 f"{location} needs HDF5 filter {number}; point HDF5_PLUGIN_PATH to its plug-in"
             )
-    return filters
 
 
 def _with_other_files(array: Hdf5Array, dataset: Any) -> Hdf5Array:
@@ -173,28 +185,28 @@ def _with_other_files(array: Hdf5Array, dataset: Any) -> Hdf5Array:
     if dataset.is_virtual:
         array, files = _with_virtual_sources(array, dataset.virtual_sources())
     stamp = ",".join([array.stamp, *(file.stamp() for file in files)])
-    return replace(array, files=(*array.files, *files), stamp=stamp)
+    return replace(array, files=tuple(dict.fromkeys([*array.files, *files])), stamp=stamp)
 
 
 def _with_virtual_sources(array: Hdf5Array, sources: list[Any]) -> tuple[Hdf5Array, list[Location]]:
     files: list[Location] = []
     mapped, regions = 0, []
     for source in sources:
-        path = os.path.join(os.path.dirname(array.location.url), source.file_name)
-        file = array.location if source.file_name == "." else Location.of(path, None)
+        file = _source_file(array.location, source.file_name)
         problem = f"{array.location} is a virtual dataset of {source.dset_name} in {file}, which"
         if not file.exists():
             raise InputError(f"{problem} is missing; put it back")
         with open_file(file) as opened:
             if (member := opened.get(source.dset_name)) is None:
                 raise InputError(f"{problem} does not hold that dataset")
-            if member.size < source.vspace.get_select_npoints():
+            if not _covers(member, source):
                 raise InputError(f"{problem} is smaller than it was; make the virtual file anew")
             part = recipe(member, file)
+            filters = {*array.filters, *getattr(part, "filters", ())}
         if not files and len(part.chunks) == len(array.chunks):
             array = replace(array, chunks=part.chunks, rate=part.rate)
         files += part.files
-        array = replace(array, notices=array.notices + part.notices)
+        array = replace(array, notices=array.notices + part.notices, filters=tuple(filters))
         mapped += source.vspace.get_select_npoints()
         regions.append(
             [Span(a, b + 1) for a, b in zip(*source.vspace.get_select_bounds(), strict=True)]
@@ -207,3 +219,19 @@ def _with_virtual_sources(array: Hdf5Array, sources: list[Any]) -> tuple[Hdf5Arr
     smallest = [min(span.size for span in spans) for spans in zip(*regions, strict=True)]
     steps = boxes.grouped(array.shape, tuple(smallest or array.chunks), _OPEN_SOURCES)
     return replace(array, reopen_steps=steps, has_holes=True), files
+
+
+def _source_file(virtual: Location, name: str) -> Location:
+    """Where HDF5 looks: beside the virtual file, also for an absolute path that has gone."""
+    if name == ".":
+        return virtual
+    if os.path.isabs(name) and not os.path.exists(name):
+        name = os.path.basename(name)
+    return Location.of(os.path.join(os.path.dirname(virtual.url), name), None)
+
+
+def _covers(member: Any, mapping: Any) -> bool:
+    if mapping.src_space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
+        return bool(member.size >= mapping.vspace.get_select_npoints())
+    last = mapping.src_space.get_select_bounds()[1]
+    return len(last) == member.ndim and bool(np.less(last, member.shape).all())

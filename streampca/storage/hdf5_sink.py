@@ -27,9 +27,8 @@ def lay_out(staging: Location, table: Table, netcdf: bool) -> None:
         records.write_tree(file, table.attrs)
         dims = {name: table.dims(name) for name in table.arrays}
         for name in table.arrays:
-            allocate(file, name, table.shape(name), table.dtype).attrs.update(
-                table.array_attrs(name)
-            )
+            dataset = allocate(file, name, table.shape(name), table.dtype)
+            dataset.attrs.update(table.array_attrs(name))
         for name, coord in table.coords.items():
             records.write_array(file, name, coord.values).attrs.update(coord.attrs)
             dims[name] = coord.dims
@@ -67,9 +66,8 @@ class Hdf5Sink(Sink):
     def into(cls, staging: Location, target: Location, paths: Mapping[str, str]) -> "Hdf5Sink":
         """`paths` says where in the file each array of the table is."""
         with h5py.File(staging.url, "r") as file:
-            return cls(
-                staging, target, {name: file[p].id.get_offset() for name, p in paths.items()}
-            )
+            offsets = {name: file[path].id.get_offset() for name, path in paths.items()}
+        return cls(staging, target, offsets)
 
     @contextmanager
     def open(self) -> Iterator[WriteRows]:

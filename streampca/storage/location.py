@@ -10,7 +10,12 @@ from typing import IO, Any
 
 from streampca.errors import InputError, MissingExtraError, OutputError, StreamPCAError
 
-_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=[^/\s])\?[^\s'\"]*=[^\s'\"]*")
+_URL_SECRETS = re.compile(
+    r"""(?<=://) (?: [^/\s]* | [^/\s:]* : (?!\d+/) [^\s@]* ) @  # user:password, perhaps with a /
+      | (?<=[^/\s]) \? [^\s'"]* = [^\s'"]*                       # a query, which may be a signature
+    """,
+    re.VERBOSE,
+)
 _SECRET_OPTION = re.compile("key|secret|token|passw|credential|auth", re.IGNORECASE)
 _REMOTE_BLOCK = 2**20
 
@@ -69,6 +74,13 @@ class Location:
     def is_directory(self) -> bool:
         return os.path.isdir(self.url) if self.is_local else bool(self.fs.isdir(self.path))
 
+    def names(self) -> list[str]:
+        """What is in this directory, if it is one."""
+        if not self.is_directory():
+            return []
+        paths = os.listdir(self.url) if self.is_local else self.fs.ls(self.path, detail=False)
+        return [path.rstrip("/").rpartition("/")[2] for path in paths]
+
     def open(self) -> IO[bytes]:
         if self.is_local:
             return open(self.url, "rb", buffering=0)
@@ -91,8 +103,10 @@ class Location:
             if self.is_local:
                 urls = [self.url] if self.exists() else glob.glob(self.url, recursive=True)
             else:
-                paths = [path for path in self.fs.glob(self.path) if "/." not in path]
-                urls = [self.url.removesuffix(self.path) + path for path in paths]
+                # As in a shell, wildcards pass over hidden names, such as unfinished outputs.
+                pattern = self.path
+                paths = [p for p in self.fs.glob(pattern) if p.count("/.") <= pattern.count("/.")]
+                urls = [self.url.removesuffix(pattern) + path for path in paths]
         if not urls:
             raise InputError(f"no file matches {self}")
         return [replace(self, url=url) for url in sorted(urls, key=_natural_order)]

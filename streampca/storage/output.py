@@ -9,10 +9,12 @@ import os
 import shutil
 import tempfile
 import time
+import uuid
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
 from streampca.errors import OutputError
 from streampca.storage.formats import is_zarr_store, root_attributes
@@ -20,6 +22,7 @@ from streampca.storage.location import Location
 from streampca.storage.lock import Lock
 
 _UNFINISHED = ".streampca-unfinished"
+_LARGEST_PUT = 5 * 10**9
 _METADATA = "zarr.json", ".zgroup", ".zarray", ".zmetadata"
 
 
@@ -45,28 +48,31 @@ class Output:
             key = hashlib.sha256(f"{os.getuid()}{target}".encode()).hexdigest()[:16]
             self._folder = Path(tempfile.gettempdir(), f"streampca-{key}")
         self._lock = Lock(self._folder / "lock")
-        self._new, self._old = self._folder / "new", self._folder / "old"
+        # A name for each job, so that workers left running by another cannot write into this one.
+        name = f"new-{(job or uuid.uuid4().hex)[:16]}"
+        self._new, self._old = self._folder / name, self._folder / "old"
         in_bucket = self._is_store and not target.is_local
-        self.staging = target.sibling(hidden) if in_bucket else Location(str(self._new))
+        self._workshop = target.sibling(hidden) if in_bucket else Location(str(self._folder))
+        self.staging = self._workshop / name
         self.refuse_inputs(inputs)
         with target.writing():
             self._refuse_existing()
 
     def __enter__(self) -> "Output":
-        with self.target.writing():
+        with self.target.writing(), ExitStack() as undo:
             while not self._lock.acquire():
                 if self._waiting is None:
                     raise OutputError(f"another run is writing {self.target}; wait for it to end")
                 self._waiting()
                 time.sleep(0.2)
-            if self._old.exists() and not self.target.exists():  # killed between two renames
-                self._old.rename(self.target.canonical)
+            undo.callback(self._release)
+            self._clear_leftovers()
+            self._refuse_existing()
             if not self.target.is_local:  # find out now, not after the work
                 probe = self.target.sibling(f".{self.target.name}.probe")
                 probe.fs.pipe_file(probe.path, b"")
                 probe.fs.rm_file(probe.path)
-            if self.job is None:
-                self.discard()
+            undo.pop_all()
         return self
 
     def __exit__(
@@ -75,16 +81,27 @@ class Output:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if self.job is None or error is None:
-            with suppress(Exception):  # the first error is the one to report
+        with suppress(Exception):  # the first error is the one to report
+            if self.job is None or error is None:
                 self.discard()
-        self._lock.release()
-        with suppress(OSError):
-            self._folder.rmdir()
+            self._clear_leftovers()
+        self._release()
 
     def discard(self) -> None:
-        for leftover in (self.staging, Location(str(self._old))):
-            _remove(leftover)
+        _remove(self.staging)
+
+    def _clear_leftovers(self) -> None:
+        """All but this job's own work."""
+        if self._old.exists() and not self.target.exists():  # stopped between two renames
+            self._old.rename(self.target.canonical)
+        for name in self._workshop.names():
+            if name not in ("lock", self.staging.name):
+                _remove(self._workshop / name)
+
+    def _release(self) -> None:
+        with suppress(OSError):
+            self._lock.release()
+            self._folder.rmdir()
 
     def require_space(self, size: int) -> None:
         if self.staging.is_local and (free := shutil.disk_usage(self._folder).free) < size:
@@ -113,11 +130,13 @@ class Output:
                 self._upload(expected)
 
     def version(self) -> str:
-        """Of a remote target, where no lock reaches: its ETag, or empty if it does not exist."""
-        with self.target.reading():
-            if self.target.is_local or not self.target.exists():
+        """Changes when the target does; empty if it does not exist."""
+        target = self.target
+        with target.reading():
+            if not target.exists():
                 return ""
-            return str(self.target.fs.info(self.target.path).get("ETag") or self.target.stamp())
+            etag = None if target.is_local else target.fs.info(target.path).get("ETag")
+            return str(etag or target.stamp())
 
     def _rename(self) -> None:
         target = Path(self.target.canonical)
@@ -125,24 +144,21 @@ class Output:
             unfinished.unlink()
         self.flush()
         if target.is_dir() or (self._is_store and target.exists()):
-            _remove(Location(str(self._old)))
             target.rename(self._old)
         self._new.rename(target)
         _sync(target.parent)
 
     def _upload(self, expected: str | None) -> None:
-        fs, path = self.target.fs, self.target.path
-        condition = {}
-        if expected is not None and "s3" in fs.protocol:
-            condition = {"IfMatch": expected} if expected else {"mode": "create"}
-        try:
-            if expected is None or self.version() == expected:
-                fs.put_file(str(self._new), path, **condition)
-                return
-        except OSError:
-            if expected is None or self.version() == expected:
-                raise
-        raise Superseded(f"another run replaced {self.target} meanwhile")
+        """No lock reaches another machine, but S3 can check the version as it writes."""
+        fs, condition = self.target.fs, dict[str, Any]()
+        if expected is not None:
+            if self.version() != expected:
+                raise OutputError(f"another run replaced {self.target} meanwhile")
+            if "s3" in fs.protocol:
+                # s3fs passes IfMatch on only if it sends the file in one piece.
+                matching = {"IfMatch": expected, "chunksize": _LARGEST_PUT // 2}
+                condition = matching if expected else {"mode": "create"}
+        fs.put_file(str(self._new), self.target.path, **condition)
 
     def _copy_store(self) -> None:
         """Object stores cannot rename. Readers go by metadata, so it goes first and comes last."""
@@ -155,12 +171,15 @@ class Output:
             top = [key for key in metadata if key.count("/") == 1]
             return [s for s in (chunks, [key for key in metadata if key not in top], top) if s]
 
+        new = stages(staged)
+        if not is_zarr_store(self.staging):  # it has taken this work for leftovers
+            raise OutputError(f"another run is writing {self.target}; wait for it to end")
         mark = self.target / _UNFINISHED
         fs.pipe_file(mark.path, b"")
         for keys in reversed(stages(final)):
             if old := [final + key for key in keys if key != f"/{_UNFINISHED}"]:
                 fs.rm(old)
-        for keys in stages(staged):
+        for keys in new:
             fs.copy([staged + key for key in keys], [final + key for key in keys])
         fs.rm_file(mark.path)
 
@@ -169,7 +188,8 @@ class Output:
         for other in {location.canonical + "/" for location in set(inputs)}:
             if own.startswith(other) or other.startswith(own):
                 raise OutputError(
-                    f"writing {self.target} would change the input {other[:-1]}; choose another name"
+                    f"writing {self.target} would change the input {other[:-1]}; choose "
+                    "another name"
                 )
 
     def _refuse_existing(self) -> None:
@@ -177,7 +197,7 @@ class Output:
         if not target.exists():
             return
         if target.is_directory() and not (self._is_store and is_zarr_store(target)):
-            if (target / _UNFINISHED).exists():
+            if not target.is_local and (target / _UNFINISHED).exists():
                 return
             raise OutputError(
                 f"{target} is a directory, which is never replaced; choose another name"
@@ -189,10 +209,6 @@ class Output:
 
     def _is_own_result(self) -> bool:
         return self.job is not None and root_attributes(self.target).get("job") == self.job
-
-
-class Superseded(OutputError):
-    """A remote file changed between being read and being replaced."""
 
 
 def _sync(path: Path) -> None:

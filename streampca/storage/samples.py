@@ -1,6 +1,5 @@
 """All the inputs of a job as one matrix, with their labels and weights."""
 
-import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,14 +10,13 @@ import numpy as np
 
 from streampca.errors import InputError
 from streampca.options import Reading
-from streampca.storage import cf
 from streampca.storage.axes import Axes, stacked
-from streampca.storage.container import Node
-from streampca.storage.formats import open_container
 from streampca.storage.location import Location
 from streampca.storage.member import Member, open_member
-from streampca.storage.source import Flattened, Source, Stack
-from streampca.types import FLOAT32, FLOAT64, Array, DType
+from streampca.storage.side_arrays import open_weights
+from streampca.storage.side_arrays import read_feature_array as read_feature_array
+from streampca.storage.source import Source, Stack
+from streampca.types import FLOAT32, FLOAT64, DType
 
 MOST_FEATURES = 2**31 - 1  # BLAS counts in 32 bits
 MOST_ROWS = 2**53  # float64 counts exactly
@@ -68,7 +66,12 @@ class Samples:
     def notices(self) -> list[str]:
         found = [text for member in self.members for a in member.arrays for text in a.notices]
         more = [f"{len(found) - 3:,} more arrays have absent chunks"] if found[3:] else []
-        return found[:3] + more
+        mixed = []
+        for what in ("dataset", "units"):
+            kinds = {getattr(member, what): member.label for member in self.members}
+            if len(named := [f"{kind} in {label}" for kind, label in kinds.items() if kind]) > 1:
+                mixed.append(f"the inputs differ in their {what}: {named[0]}, but {named[1]}")
+        return found[:3] + more + mixed
 
     def sample_axes(self) -> Axes:
         return stacked([member.labelled_samples() for member in self.members])
@@ -79,36 +82,6 @@ class Samples:
         return f"{member.label}, row {member.samples.describe(row - self.source.starts[index])}"
 
 
-def _find_dataset(
-    text: str, default: Location | None, options: Mapping[str, Any] | None
-) -> tuple[Location, str]:
-    """The file and the array that NAME, FILE::PATH or FILE.npy stands for."""
-    file, mark, name = text.rpartition("::")
-    if not mark and text.endswith(".npy"):
-        file, name = text, ""
-    location = Location.of(file, options) if file else default
-    if location is None:
-        raise InputError(f"there is no input file to find {text!r} in; give it as FILE::PATH")
-    return location, name.strip("/")
-
-
-def read_feature_array(
-    given: Any, features: Axes, first: Location | None, options: Mapping[str, Any] | None
-) -> Array:
-    """An array, or the one that a DATASET names, spread over the features if its axes say how."""
-    if isinstance(given, str):
-        location, name = _find_dataset(given, first, options)
-        with open_container(location) as container:
-            values, node = container.values(name), container.node(name) or Node(name)
-        values = cf.decoded(values, node)
-    else:
-        values, node = np.asarray(given), Node("", dims=getattr(given, "dims", None))
-    sizes = dict(zip(features.dims or (), features.shape, strict=False))
-    if node.dims and tuple(sizes.get(dim) for dim in node.dims) == values.shape:
-        return features.spread(values, node.dims)
-    return values
-
-
 def open_samples(
     data: Any,
     reading: Reading,
@@ -116,69 +89,33 @@ def open_samples(
     storage_options: Mapping[str, Any] | None = None,
     fallback: Reading | None = None,
 ) -> Samples:
-    members: list[Member] = []
-    features = Axes(())
-    for item in _items(data, storage_options):
-        member, own = open_member(item, reading, fallback or Reading())
-        if not members:
-            features = own
-        elif difference := own.difference(features):
-            raise InputError(
-                f"{member.label} does not match {members[0].label}: it has {difference}"
-            )
+    opened = (open_member(i, reading, fallback or Reading()) for i in _items(data, storage_options))
+    first, features = next(opened)
+    members, standard = [first], first
+    for member, own in opened:
+        if difference := own.difference(features):
+            raise InputError(f"{member.label} does not match {standard.label}: it has {difference}")
+        if own.coords and not features.coords:  # later inputs are held to the first labels seen
+            features, standard = own, member
         members.append(member)
 
-    first = members[0]
-    if (
-        not 0 < features.size <= MOST_FEATURES
-        or sum(m.source.shape[0] for m in members) > MOST_ROWS
-    ):
-        raise InputError(
-            f"{first.label} has {first.source.shape[0]:,} rows and {features.size:,} features; the "
-            f"limits are {MOST_ROWS:,} rows and 1 to {MOST_FEATURES:,} features"
-        )
     # Names outlast numbers when another file stores the same axes in another order.
-    remembered = Reading(
-        first.dataset or None, reading.sample_axes and (first.samples.dims or first.sample_axes)
-    )
-    return with_weights(
-        Samples(members, features, remembered, None, storage_options), sample_weights
-    )
+    axes = reading.sample_axes and (first.samples.dims or first.sample_axes)
+    remembered = Reading(first.dataset or None, axes)
+    samples = Samples(members, features, remembered, None, storage_options)
+    rows, columns = samples.shape
+    if not 0 < columns <= MOST_FEATURES or rows > MOST_ROWS:
+        raise InputError(
+            f"{samples.label} has {rows:,} rows and {columns:,} features; the limits are "
+            f"{MOST_ROWS:,} rows and 1 to {MOST_FEATURES:,} features"
+        )
+    return with_weights(samples, sample_weights)
 
 
 def with_weights(samples: Samples, given: Any) -> Samples:
-    """A plain name is looked up in every input; anything else covers all the rows."""
     if given is None:
         return samples
-    if isinstance(given, str):
-        places = [
-            _find_dataset(given, member.location, samples.storage_options)
-            for member in samples.members
-        ]
-        parts = [_weights(*places[0])]
-        if parts[0].shape[0] < samples.shape[0] and places[0] != places[-1]:
-            parts += [_weights(*place) for place in places[1:]]
-    else:
-        parts = [open_member(np.ravel(given), Reading(), Reading())[0].source]
-    wanted = [m.source.shape[0] for m in samples.members] if parts[1:] else [samples.shape[0]]
-    for index, (part, rows) in enumerate(zip(parts, wanted, strict=True)):
-        if part.shape != (rows, 1):
-            owner = samples.members[index].label if parts[1:] else samples.label
-            raise InputError(
-                f"there are {math.prod(part.shape):,} sample weights for {rows:,} samples in {owner}"
-            )
-    return replace(samples, weights=Stack(parts))
-
-
-def _weights(location: Location, name: str) -> Source:
-    with open_container(location) as container:
-        node = container.node(name)
-        if node is None or not node.shape or not node.is_numeric:
-            values = np.ravel(container.values(name))
-            return open_member(values, Reading(), Reading())[0].source
-        source = Flattened(container.array(name), tuple(range(len(node.shape))))
-    packing = cf.Packing.of(node)
-    return cf.Decoded(source, packing) if packing else source
+    return replace(samples, weights=open_weights(given, samples.members, samples.storage_options))
 
 
 def _items(data: Any, options: Mapping[str, Any] | None) -> list[Any]:

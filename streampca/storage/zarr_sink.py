@@ -34,13 +34,13 @@ def lay_out(staging: Location, table: Table) -> None:
             attributes=dict(table.array_attrs(name)),
         )
     for name, coord in table.coords.items():
-        values = (
-            coord.values.astype(np.dtypes.StringDType())
-            if coord.values.dtype == object
-            else coord.values
-        )
+        is_text = coord.values.dtype == object
+        dtype = np.dtypes.StringDType() if is_text else coord.values.dtype.newbyteorder("=")
         root.create_array(
-            name, data=values, dimension_names=coord.dims, attributes=dict(coord.attrs)
+            name,
+            data=coord.values.astype(dtype),
+            dimension_names=coord.dims,
+            attributes=dict(coord.attrs),
         )
     with warnings.catch_warnings(action="ignore"):  # it is not in the standard, but xarray wants it
         zarr.consolidate_metadata(store)

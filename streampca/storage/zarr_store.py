@@ -124,8 +124,12 @@ def describe(item: Any, name: str) -> Node:
     # How xarray stores _FillValue: as the fill value in version 2, as base64 in version 3.
     if dims is not None and item.fill_value is not None and item.metadata.zarr_format == 2:
         attrs.setdefault("_FillValue", item.fill_value)
-    if isinstance(attrs.get("_FillValue"), str) and item.dtype.kind == "f":
-        (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(attrs["_FillValue"]))
+    if (
+        isinstance(fill := attrs.get("_FillValue"), str)
+        and fill.endswith("=")
+        and item.dtype.kind == "f"
+    ):
+        (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(fill))
     dims = dims or getattr(item.metadata, "dimension_names", None)
     dims = tuple(dims) if dims and all(dims) else None
     return Node(name, attrs, item.shape, item.dtype, dims, item.chunks)
@@ -194,19 +198,17 @@ class ZarrArray(StoredArray):
             return
         with open(path, "rb") as file:
             if self.codec == "none":
-                whole = size == file.readinto(target) == len(target)  # type: ignore[arg-type]
+                whole = size == file.readinto(target.data) == len(target)
             else:
                 data = buffer[:size] if size <= len(buffer) else np.empty(size, np.uint8)
-                whole = file.readinto(data) == size and self._decompress(data, target)  # type: ignore[arg-type]
+                whole = file.readinto(data.data) == size and self._decompress(data, target)
         if not whole:
             raise OSError(f"the chunk {os.path.relpath(path, self.location.url)} has a wrong size")
 
     def _decompress(self, data: Array, target: Array) -> bool:
         """False unless the data exactly fill the target, which the codecs do not check."""
-        if self.codec == "blosc" and struct.unpack_from("<4xI4xI", data) != (
-            len(target),
-            len(data),
-        ):  # type: ignore[arg-type]
+        sizes = len(target), len(data)
+        if self.codec == "blosc" and struct.unpack_from("<4xI4xI", data.data) != sizes:
             return False
         mark = _UNWRITTEN[: len(target)]
         target[-len(mark) :] = mark

@@ -1,0 +1,106 @@
+"""Other libraries' objects as inputs: where their values and their labels are."""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+import scipy.sparse
+
+from streampca.errors import InputError
+from streampca.storage import conventions, hdf5
+from streampca.storage.axes import Coordinate
+from streampca.storage.container import Node, plain_text
+from streampca.storage.formats import is_zarr_store
+from streampca.storage.location import Location
+
+
+class Unwrapped(NamedTuple):
+    values: Any  # can be sliced, or is a SciPy matrix
+    node: Node
+    coords: Mapping[str, Coordinate]
+
+
+def chosen(item: Any, dataset: str | None) -> Any:
+    """The named array of a collection: an xarray Dataset, an h5py or Zarr group, or AnnData."""
+    if _is_anndata(item) and dataset not in (None, "X"):
+        raise InputError(f"only X is read from AnnData in memory; pass {dataset} itself")
+    if hasattr(item, "shape") or not hasattr(item, "keys"):
+        return item
+    names = [str(name) for name in item.keys()]  # noqa: SIM118
+    if dataset in item if dataset else len(names) == 1:
+        return chosen(item[dataset or names[0]], None)
+    raise InputError(f"choose one array with dataset= from: {', '.join(names)}")
+
+
+def stored_twin(item: Any) -> tuple[Location, str] | None:
+    """Where an open h5py or Zarr array lies, if any process could open it from there."""
+    if isinstance(item, h5py.Dataset) and item.file.driver == "sec2" and item.file.mode == "r":
+        path = os.fsdecode(item.file.filename)
+        with suppress(OSError), h5py.File(path, "r") as again:
+            if again.id.fileno == item.id.fileno:  # the name may have passed to another file
+                return Location.of(path, None), item.name
+    zarr = sys.modules.get("zarr")
+    if zarr and isinstance(item, zarr.Array) and isinstance(item.store, zarr.storage.LocalStore):
+        root = Location.of(item.store.root, None)
+        return (root, item.path) if is_zarr_store(root) else (root / item.path, "/")
+    return None
+
+
+def unwrap(item: Any) -> Unwrapped:
+    if isinstance(item, h5py.Dataset):
+        return Unwrapped(item, hdf5.describe(item, ""), {})
+    if hasattr(item, "variable") and hasattr(item, "coords"):  # xarray
+        coords = {str(name): _encoded(c.variable) for name, c in item.coords.items() if c.dims}
+        values = item.data if item.chunks else item.variable  # slicing a variable reads lazily
+        return _described(values, tuple(map(str, item.dims)), coords, item.attrs)
+    if _is_anndata(item):
+        names = _names("obs", item.obs_names) | _names("var", item.var_names)
+        return _described(item.X, conventions.CELL_DIMS, names, {})
+    if hasattr(item, "columns") and hasattr(item, "to_numpy"):  # a data frame
+        values = item.to_numpy()
+        if values.dtype == object and all(getattr(t, "kind", "O") in "biuf" for t in item.dtypes):
+            values = item.to_numpy(np.float64, na_value=np.nan)
+        if all(isinstance(name, str) for name in item.columns):
+            return _described(values, ("sample", "feature"), _names("feature", item.columns), {})
+        item = values
+    return _described(item, None, {}, {})
+
+
+def _is_anndata(item: Any) -> bool:
+    return hasattr(item, "obs_names") and hasattr(item, "var_names")
+
+
+def _names(dim: str, index: Any) -> dict[str, Coordinate]:
+    return {dim: Coordinate((dim,), plain_text(np.array(list(index), object)))}
+
+
+def _encoded(variable: Any) -> Coordinate:
+    """As it would be in a file, with times as numbers."""
+    variable = variable.to_base_variable()
+    if variable.dtype.kind in "mMO":
+        with suppress(ValueError, NotImplementedError):  # objects other than dates become text
+            variable = sys.modules["xarray"].conventions.encode_cf_variable(variable)
+    attrs = conventions.kept_attributes(variable.attrs)
+    return Coordinate(tuple(map(str, variable.dims)), plain_text(variable.values), attrs)
+
+
+def _described(
+    values: Any,
+    dims: tuple[str, ...] | None,
+    coords: Mapping[str, Coordinate],
+    attrs: Mapping[str, Any],
+) -> Unwrapped:
+    is_sliceable = hasattr(values, "shape") and hasattr(values, "__getitem__")
+    is_usable = is_sliceable and isinstance(getattr(values, "dtype", None), np.dtype)
+    if isinstance(values, np.matrix) or not (is_usable or scipy.sparse.issparse(values)):
+        try:
+            values = np.asarray(values)
+        except ValueError:
+            raise InputError("the rows differ in length") from None
+    if not all(isinstance(length, int | np.integer) for length in values.shape):
+        raise InputError("the array's length is unknown; call its compute_chunk_sizes() first")
+    return Unwrapped(values, Node("", attrs, tuple(values.shape), values.dtype, dims), coords)

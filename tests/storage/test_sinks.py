@@ -1,0 +1,134 @@
+"""One contract for every sink: whole chunks, in any order, from any thread, even twice."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import streampca
+from streampca.storage import anndata_sink, hdf5_sink, zarr_sink
+from streampca.storage.axes import Axes
+from streampca.storage.location import Location
+from streampca.storage.sink import MemorySink, Table
+from streampca.types import Span
+from tests.support import planted, read_h5, svd, write_h5
+
+pytestmark = pytest.mark.usefixtures("cli")  # for its working directory
+
+
+def read(path, name):
+    if path.endswith(".zarr"):
+        return zarr.open_group(path, mode="r")[name][...]
+    return read_h5(path, anndata_sink.PATHS[name] if path.endswith(".h5ad") else name)
+
+
+def make_sink(path, table):
+    location, paths = Location.of(path, None), {name: name for name in table.arrays}
+    if path.endswith(".zarr"):
+        zarr_sink.lay_out(location, table)
+        return zarr_sink.ZarrSink(location, location, table.samples.shape)
+    if path.endswith(".h5ad"):
+        samples = streampca.open_source(np.ones((table.samples.size, 2)))
+        annotations = anndata_sink.Annotations.of(samples)
+        anndata_sink.lay_out(location, table, annotations, {"PCs": np.ones((2, 3))})
+        paths = {name: anndata_sink.PATHS[name] for name in paths}
+    else:
+        hdf5_sink.lay_out(location, table, netcdf=path.endswith(".nc"))
+    return hdf5_sink.Hdf5Sink.into(location, location, paths)
+
+
+def chunks_of(table):
+    start = 0
+    for length, step in table.segments:
+        yield from Span(start, start + length).split(step)
+        start += length
+
+
+@pytest.mark.parametrize("path", ["memory", "out.zarr", "out.h5", "out.nc", "out.h5ad"])
+@pytest.mark.parametrize(
+    ("shape", "chunk_rows", "dtype"),
+    [((1,), 1, "f8"), ((64,), 30, "f4"), ((4, 7), 3, "f8"), ((5, 1, 4), 9, "f4"), ((3, 2), 1, "f4")],
+)
+def test_contract(path, shape, chunk_rows, dtype):
+    arrays = {"scores": Axes((3,), ("mode",)), "q": Axes(())}
+    table = Table(Axes(shape), arrays, np.dtype(dtype), chunk_rows)
+    values = {n: planted(table.samples.size, a.size, dtype=dtype) for n, a in arrays.items()}
+    values["q"][:chunk_rows] = np.nan  # a chunk of nothing but the fill value
+    held = {name: np.zeros(table.shape(name), dtype) for name in arrays}
+    sink = MemorySink(held) if path == "memory" else pickle.loads(pickle.dumps(make_sink(path, table)))
+
+    def task(rows):
+        with sink.open() as write:
+            write(rows, {name: array[rows.slice] for name, array in values.items()})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(task, 2 * list(chunks_of(table))[::-1]))
+
+    for name, expected in values.items():
+        found = held[name] if path == "memory" else read(path, name)
+        assert found.dtype == dtype
+        assert path.endswith("h5ad") or found.shape == table.shape(name)
+        assert_array_equal(found.reshape(expected.shape), expected)
+    if path.endswith(".zarr"):
+        assert streampca.open_source(path, dataset="q").notices == []
+
+
+def test_workers_never_share_a_zarr_chunk(monkeypatch):
+    monkeypatch.setattr("streampca.passes.writing._CHUNK_BYTES", 64 * 3 * 8)
+    data = planted(600, 3)
+    inputs = [write_h5(f"{i}.h5", part) for i, part in enumerate(np.split(data, 20))]
+    samples = streampca.open_source(inputs)
+    model = streampca.fit_transform(samples, "serial.zarr", n_jobs=1)
+    assert zarr.open_array("serial.zarr/scores", mode="r").chunks == (64, 3)
+    for _ in range(20):
+        streampca.transform(samples, "many.zarr", model=model, n_jobs=4, overwrite=True)
+        assert_array_equal(read("many.zarr", "scores"), read("serial.zarr", "scores"))
+    assert_allclose(read("many.zarr", "scores"), svd(data).scores, atol=1e-9)
+
+
+@pytest.mark.parametrize("suffix", [".zarr", ".h5", ".nc"])
+def test_there_and_back_with_axes_in_any_order(cli, monkeypatch, suffix):
+    monkeypatch.setattr("streampca.passes.writing._CHUNK_BYTES", 200)
+    cube = planted(35, 6).reshape(5, 7, 2, 3)
+    write_h5("cube.h5", cube.transpose(2, 1, 3, 0), chunks=(1, 3, 2, 2))
+    cli("fit", "cube.h5", "--sample-axes", "3,1", "--whiten", "-o", "model.h5")
+    cli("transform", "cube.h5", "-m", "model.h5", "--diagnostics", "-o", f"scores{suffix}")
+    cli("inverse-transform", f"scores{suffix}", "-m", "model.h5", "-o", f"back{suffix}")
+    scores = read(f"scores{suffix}", "scores")
+    assert_allclose(read(f"scores{suffix}", "t2"), (scores**2).sum(axis=-1), rtol=1e-9)
+    assert_allclose(read(f"back{suffix}", "reconstruction"), cube, atol=1e-9)
+    assert cli("inspect", f"back{suffix}", "--json").summary["kind"] == "reconstruction"
+
+
+def test_plain_scores_are_one_plain_array(cli):
+    cli("fit-transform", write_h5("x.h5", planted(9, 3)), "-o", "scores.h5")
+    with h5py.File("scores.h5") as file:
+        assert list(file) == ["scores"] and file.attrs["format_version"] == 1
+
+
+def test_a_full_disk_keeps_the_old_output(cli, monkeypatch):
+    def full(*arguments):
+        raise OSError(28, "No space left on device")
+
+    Path("scores.h5").write_text("old")
+    write_h5("x.h5", planted(9, 3))
+    monkeypatch.setattr("os.pwrite", full)
+    stderr = cli("fit-transform", "x.h5", "-o", "scores.h5", "--overwrite", status=1).stderr
+    assert "scores.h5: No space left" in stderr
+    assert sorted(path.name for path in Path().iterdir()) == ["scores.h5", "x.h5"]
+    assert Path("scores.h5").read_text() == "old"
+
+
+def test_scores_from_elsewhere_can_be_restored():
+    data = planted(9, 3)
+    model = streampca.fit(data)
+    with h5py.File(write_h5("theirs.h5", model.transform(data), "pcs"), "r+") as file:
+        file.attrs["model"] = "CanESM5"
+    for scores in ("theirs.h5", model.transform(data), model.transform(data).tolist()):
+        streampca.inverse_transform(scores, "back.h5", model=model, overwrite=True)
+        assert_allclose(read("back.h5", "reconstruction"), data, atol=1e-9)
