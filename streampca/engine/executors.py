@@ -1,5 +1,6 @@
 """Where a round's graph runs: on threads here, or on a dask.distributed cluster."""
 
+import json
 import logging
 import os
 import sys
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from streampca.engine import signals
@@ -57,6 +59,7 @@ class Threads(Executor):
         return self._failed.is_set() or signals.pending()
 
     def compute(self, graph: Any, workers: int) -> Any:
+        self._failed.clear()
         # dask raises while other tasks still run; leaving the pool waits for them to let go.
         with ThreadPoolExecutor(workers, "streampca") as pool:
             try:
@@ -103,7 +106,7 @@ class Cluster(Executor):
                     distributed.wait(future, signals.POLL_SECONDS)
                     return future.result()
         except (InputError, OutputError) as error:
-            if "does not exist" not in str(error) and "No such" not in str(error):
+            if isinstance(error, InputError) and "does not exist" not in str(error):
                 raise
             raise type(error)(f"on a worker, {error}. Workers must see the same paths") from None
         except distributed.KilledWorker:
@@ -143,9 +146,14 @@ class Processes(Cluster):
     def compute(self, graph: Any, workers: int) -> Any:
         if self._client is None:
             self._client = self._stack.enter_context(_local_cluster(self._count))
-        return super().compute(graph, workers)
+        try:
+            return super().compute(graph, workers)
+        except BaseException:
+            self.close()  # or tasks that still run would write into an output being cleared away
+            raise
 
     def close(self) -> None:
+        self._client = None
         self._stack.close()
 
 
@@ -170,7 +178,8 @@ def _local_cluster(count: int) -> Iterator[Any]:
         ):
             yield client
     finally:  # it leaves its workers' thread settings behind
-        os.environ.clear()
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
         os.environ.update(environment)
 
 
@@ -203,18 +212,23 @@ def _active_client() -> Any:
 def _connect(running: Running) -> Any:
     from distributed import Client
 
-    path, deadline = running.scheduler_file, time.monotonic() + CONNECT_SECONDS
-    while path and not os.path.exists(path):  # the scheduler may be starting; dask waits for ever
-        if time.monotonic() > deadline:
-            raise StreamPCAError(f"the scheduler file {path} does not exist; start the scheduler")
-        signals.check()
-        time.sleep(signals.POLL_SECONDS)
+    address = running.scheduler or _address_in(Path(running.scheduler_file or ""))
     try:
-        return Client(
-            running.scheduler, scheduler_file=path, timeout=CONNECT_SECONDS, set_as_default=False
-        )
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise StreamPCAError(
-            f"no dask scheduler answers at {running.scheduler or path} ({error}); check the address "
-            "and that it is running"
+            f"no dask scheduler answers at {address} ({error}); check the address, and that it is "
+            "running"
         ) from None
+
+
+def _address_in(file: Path) -> str:
+    """The scheduler may be starting, so wait a little. dask itself would wait for ever."""
+    deadline = time.monotonic() + CONNECT_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return str(json.loads(file.read_bytes())["address"])
+        signals.check()
+        time.sleep(signals.POLL_SECONDS)
+    problem = "holds no address" if file.exists() else "does not exist"
+    raise StreamPCAError(f"the scheduler file {file} {problem}; start the scheduler first")

@@ -1,11 +1,14 @@
 """From a pass's costs, the chunking and the machine to block, task and round sizes. No I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from streampca.engine.grid import Grid
 from streampca.errors import MemoryLimitError
 from streampca.types import Layout, Segment, Span, ceil_div
+
+T = TypeVar("T")
 
 WORKER_OVERHEAD = 4 * 2**20  # a thread's stack and BLAS buffers
 ALLOCATOR_SLACK = 1.1
@@ -70,6 +73,19 @@ class PassPlan(Stage):
             lines -= sum(span.size for span in task)
             tasks.append(task)
         return tasks, todo
+
+
+def together(*planners: Callable[[], T]) -> list[T]:
+    """Plan several things. A refusal is the largest one, so that its figure is enough for all."""
+    plans, refusals = [], []
+    for planner in planners:
+        try:
+            plans.append(planner())
+        except MemoryLimitError as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise max(refusals, key=lambda refusal: refusal.needed)
+    return plans
 
 
 def plan_stage(name: str, size: int, seconds: float, capacity: Capacity) -> Stage:

@@ -16,18 +16,25 @@ _received: list[int] = []
 
 
 @contextmanager
-def deferred() -> Iterator[None]:
-    """Note SIGTERM, SIGUSR1 and SIGINT for `check`, instead of dying of them."""
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT) if in_main else ()
+def deferred(swallow: bool = False) -> Iterator[None]:
+    """Note SIGTERM, SIGUSR1 and SIGINT for `check`, instead of dying of them.
+
+    One that came too late to stop the work is sent again at the end, unless told to `swallow` it.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    numbers = signal.SIGTERM, signal.SIGUSR1, signal.SIGINT
     previous = {n: signal.signal(n, lambda number, _: _received.append(number)) for n in numbers}
     try:
         yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-        if in_main:
-            _received.clear()
+        unanswered = _received[:]
+        _received.clear()
+    if unanswered and not swallow:
+        signal.raise_signal(unanswered[0])
 
 
 def pending() -> bool:
@@ -43,7 +50,7 @@ def check() -> None:
 
 
 def interruptibly(work: Callable[[], T]) -> T:
-    """Run one long library call aside, as Python handles no signal while its main thread is in one."""
+    """Run a long library call aside, as Python handles no signal while the main thread is in it."""
     future: Future[T] = Future()
 
     def run() -> None:

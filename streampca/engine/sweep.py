@@ -112,13 +112,15 @@ def sweep(
     checkpoint: Checkpoint,
     progress: Progress,
 ) -> T:
-    """The merged result over `todo`, which is not empty. It stays in the checkpoint until dropped."""
+    """The merged result over `todo`, which is not empty. The checkpoint keeps it until dropped."""
     lines = sum(span.size for span in todo)
     total = checkpoint.get(f"{job.name}: total", job.result_type)
     if (left := checkpoint.get(f"{job.name}: todo", np.ndarray)) is not None:
         todo = [Span(*pair) for pair in left.tolist()]
 
-    with progress(job.name, lines - sum(span.size for span in todo), lines) as advance:
+    done = lines - sum(span.size for span in todo)
+    # Tasks ask for one BLAS thread too, but threadpoolctl may heed only the first thread to ask.
+    with progress(job.name, done, lines) as advance, resources.blas_threads(1):
         work = _Work(job, plan)
         if executor.is_local:
             work.advance, work.should_stop = advance, executor.should_stop

@@ -32,6 +32,7 @@ class Ritz:
     values: Floats
     vectors: Floats
     residuals: Floats  # rows A v − θ v
+    asymmetry: Floats  # half of uᵀ(Av) − vᵀ(Au) among the vectors, which only rounding makes
 
     @property
     def norms(self) -> Floats:
@@ -80,7 +81,8 @@ class Subspace:
 
         vectors, residuals = rotation[:width] @ basis, rotation[:width] @ products
         residuals -= values[:width, None] * vectors
-        ritz = Ritz(values[:width], vectors, residuals)
+        asymmetry = rotation[:width] @ (projected - projected.T) @ rotation[:width].T / 2
+        ritz = Ritz(values[:width], vectors, residuals, asymmetry)
 
         size = basis.shape[1]
         if len(basis) + width > capacity and capacity < size:

@@ -2,7 +2,7 @@
 
 Their error is a few 1e-9 of the largest variance on ordinary data, but it can be a hundred times
 that where values repeat or a few rows dominate. So the spectrum must leave room for it, and the
-error is measured on a pilot sample as well.
+error is measured as well, in whatever way each route allows.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from streampca.types import Floats
 
 _SMALLEST_SHARE = 1e-2
-_ERROR = 2e-6
+_ERROR, _SAMPLED_ERROR = 2e-6, 3e-7
 _VARIANCE_RANGE = 1e-20, 1e20
 
 
@@ -27,3 +27,8 @@ def leaves_room(variances: Floats) -> bool:
 
 def agree(rough: Floats, exact: Floats) -> bool:
     return bool((np.abs(rough - exact) <= _ERROR * exact).all())
+
+
+def is_negligible(errors: Floats, variances: Floats) -> bool:
+    """For errors that are only a sample: any of them could befall the smallest variance."""
+    return bool(np.abs(errors).max() <= _SAMPLED_ERROR * variances[-1])

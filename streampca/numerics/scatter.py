@@ -28,9 +28,9 @@ class Scatter:
         self._threads = min(threads, len(self._panels))
 
     def add(self, tile: Floats, sign: float = 1.0) -> None:
-        """Add sign·tileᵀtile, multiplying in the precision of the tile."""
+        """Add tileᵀtile, in the tile's own precision; a float64 one may be subtracted."""
         if tile.dtype != FLOAT64 and 4 <= tile.shape[1] <= _NARROW and tile.flags.c_contiguous:
-            tile = self._add_batches(tile, sign)
+            tile = self._add_batches(tile)
         if not tile.size:
             return
         if self._threads > 1:
@@ -56,17 +56,17 @@ class Scatter:
                 self.matrix[panel.slice] += (columns[panel.slice] @ tile).toarray()
 
     def _add_panel(self, tile: Floats, panel: Span, sign: float) -> None:
-        target = self.matrix[panel.slice, : panel.stop]
-        in_place = tile.dtype == FLOAT64
-        product = target if in_place else np.zeros(target.shape, tile.dtype)
-        own = tile[:, panel.slice]
-        blas.syrk(own, product[:, panel.slice], 1.0, sign)
-        if panel.start:
-            blas.gemm(own.T, tile[:, : panel.start], product[:, : panel.start], 1.0, sign)
-        if not in_place:
-            target += product
+        own, earlier = tile[:, panel.slice], tile[:, : panel.start]
+        corner, beside = self.matrix[panel.slice, panel.slice], self.matrix[panel.slice, : panel.start]
+        if tile.dtype == FLOAT64:
+            blas.syrk(own, corner, 1.0, sign)
+            if panel.start:
+                blas.gemm(own.T, earlier, beside, 1.0, sign)
+        else:
+            corner += own.T @ own
+            beside += own.T @ earlier
 
-    def _add_batches(self, tile: Floats, sign: float) -> Floats:
+    def _add_batches(self, tile: Floats) -> Floats:
         """Add whole batches of narrow rows, and return the rows left over.
 
         At this width syrk spends its time packing, which BLAS skips for small general products.
@@ -76,7 +76,7 @@ class Scatter:
         batches = tile[:rows].reshape(-1, _BATCH_ROWS, size)
         for half in Span(0, size).split_evenly(size - 1):
             products = batches[:, :, half.slice].transpose(0, 2, 1) @ batches
-            self.matrix[half.slice] += sign * products.sum(axis=0, dtype=FLOAT64)
+            self.matrix[half.slice] += products.sum(axis=0, dtype=FLOAT64)
         return tile[rows:]
 
 

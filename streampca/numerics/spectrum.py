@@ -47,7 +47,7 @@ class Frame:
 
     @property
     def unit(self) -> float:
-        """Solvers divide the covariance by this, so that no later square overflows or underflows."""
+        """Solvers divide the covariance by this, so that no later square leaves the range."""
         return self.total_variance or 1.0
 
 

@@ -1,1 +1,1 @@
-"""Each pass joins a source, some numerics and perhaps a sink; each solver strings passes together."""
+"""A pass joins a source, some numerics and perhaps a sink; a solver strings passes together."""

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from streampca.engine import signals
-from streampca.engine.plan import Cost, PassPlan, Stage
+from streampca.engine.plan import Cost, PassPlan, Stage, together
 from streampca.engine.sweep import Pass
 from streampca.errors import InputError, MemoryLimitError
 from streampca.numerics import eigensolve, precision
+from streampca.numerics.preparation import Preparation
 from streampca.numerics.tally import Tally
 from streampca.passes.problem import Solution
 from streampca.passes.route import Route
@@ -20,8 +21,9 @@ _PILOT_ROWS = 1024
 _PILOT_PLACES = 3
 
 
-def plan_eigensolve(session: Session, width: int, count: int, n_features: int) -> Stage:
+def plan_eigensolve(session: Session, kept: Preparation, count: int) -> Stage:
     """The scatter matrix, a scaled copy, the solver's work and the model."""
+    width, n_features = len(kept.columns), kept.n_features
     size = 2 * 8 * width**2 + eigensolve.work_bytes(width, count) + 8 * count * n_features
     return session.plan_stage("eigensolve", size, eigensolve.seconds(width, count))
 
@@ -37,11 +39,11 @@ class Covariance(Route):
         return job.at_best_speed(self.session)
 
     def stages(self) -> list[Stage]:
-        problem = self.problem
-        solving = plan_eigensolve(
-            self.session, problem.width, problem.count, problem.samples.shape[1]
+        session, problem = self.session, self.problem
+        return together(
+            lambda: session.plan(self.scatter_pass()),
+            lambda: plan_eigensolve(session, problem.preparation, problem.count),
         )
-        return [self.session.plan(self.scatter_pass()), solving]
 
     def suits_float32(self) -> bool:
         """Only if it saves well more than the pilot costs."""
@@ -88,7 +90,7 @@ class Covariance(Route):
             precision.squares_in_range(moments.squares / moments.count)
             and precision.leaves_room(exact.variances)
             and len(rough.variances) == len(exact.variances)
-            and precision.agree(rough.variances, exact.variances)
+            and precision.is_negligible(rough.variances - exact.variances, exact.variances)
         )
         return frame.total_variance if accurate else 0.0
 

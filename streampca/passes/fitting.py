@@ -2,10 +2,11 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from streampca.engine.plan import Stage, format_size
+from streampca.engine.plan import Stage, format_size, together
 from streampca.errors import MemoryLimitError
 from streampca.passes.covariance import Covariance
 from streampca.passes.gram import Gram
@@ -40,16 +41,22 @@ class Fit:
     precision: str
     clip: float | None
 
-    def plan(self) -> tuple[Choice, list[Stage]]:
+    @cached_property
+    def choice(self) -> Choice:
         """A resumed job keeps its choice, whatever the machine now offers."""
-        choice = self.session.checkpoint.remember("choice", Choice, self._choose)
-        route = self._route(choice.solver, choice.precision)
-        passes = [job for job in (self._census_pass(), self._clip_pass(self.problem)) if job]
-        return choice, [*map(self.session.plan, passes), *route.stages()]
+        return self.session.checkpoint.remember("choice", Choice, self._choose)
 
-    def run(self, choice: Choice) -> tuple[Solution, list[str]]:
+    def stages(self) -> list[Stage]:
+        passes = [job for job in (self._census_pass(), self._clip_pass(self.problem)) if job]
+        preparing, solving = together(
+            lambda: [self.session.plan(job) for job in passes],
+            lambda: self._route(self.choice.solver, self.choice.precision).stages(),
+        )
+        return [*preparing, *solving]
+
+    def run(self) -> tuple[Solution, list[str]]:
         """The solution, and any doubts about it."""
-        checkpoint, doubts = self.session.checkpoint, list[str]()
+        checkpoint, choice, doubts = self.session.checkpoint, self.choice, list[str]()
 
         def solve() -> Solution:
             prepared = replace(self, problem=self._clipped(self._filled()))

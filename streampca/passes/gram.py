@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streampca.engine import signals
-from streampca.engine.plan import Cost, PassPlan, Stage
+from streampca.engine.plan import Cost, PassPlan, Stage, together
 from streampca.engine.sweep import Pass
 from streampca.numerics import eigensolve, precision, scatter, spectrum
 from streampca.numerics.centring import subtract_row
@@ -19,6 +19,8 @@ from streampca.passes.rows import RowPass, blocks_of, flops, tiles_of
 from streampca.storage.samples import Samples
 from streampca.types import COLUMNS, FLOAT64, DType, Floats, Indices, Layout, Matrix, Span
 
+TILE_COLUMNS = 4096, 2**14  # the fewest and the most
+
 
 @dataclass(frozen=True)
 class Gram(Route):
@@ -30,14 +32,15 @@ class Gram(Route):
         solving = 8 * n_rows * (2 * n_rows + count) + eigensolve.work_bytes(n_rows, count)
         if isinstance(problem.goal.options.n_components, float):
             count = 1  # the rest is checked once the eigenvalues say how many there are
-        return [
-            session.plan(self.survey_pass()),
-            *[session.plan(self._rows_pass(problem))] * self._rows_differ,
-            session.plan(_GramPass(problem.samples, problem.preparation, self.dtype)),
-            session.plan_stage("eigensolve", solving, eigensolve.seconds(n_rows, problem.count)),
-            session.plan(self._recovery_pass(problem, count)),
-            self._plan_model(count),
-        ]
+        seconds = eigensolve.seconds(n_rows, problem.count)
+        return together(
+            lambda: session.plan(self.survey_pass()),
+            *[lambda: session.plan(self._rows_pass(problem))] * self._rows_differ,
+            lambda: session.plan(_GramPass(problem.samples, problem.preparation, self.dtype)),
+            lambda: session.plan_stage("eigensolve", solving, seconds),
+            lambda: session.plan(self._recovery_pass(problem, count)),
+            lambda: self._plan_model(count),
+        )
 
     def solve(self) -> Solution:
         session, (problem, tally, frame) = self.session, self.survey()
@@ -154,7 +157,7 @@ class _GramPass(Pass[Floats]):
         threads = scatter.scratch_bytes(n_rows, self.dtype)
         kept_share = len(self.preparation.columns) / n_features
         return Cost(
-            tile_lines=max(2048, min(2**14, 2**19 // n_rows)),
+            tile_lines=int(np.clip(2**19 // n_rows, *TILE_COLUMNS)),
             tile_line_bytes=128 + n_rows * (3 * self.dtype.itemsize + 2),
             line_seconds=n_rows * 1e-9 + kept_share * n_rows**2 / flops(self.dtype),
             partial_bytes=8 * n_rows**2,

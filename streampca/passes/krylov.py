@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streampca.engine.plan import Stage
+from streampca.engine.plan import Stage, together
 from streampca.errors import MemoryLimitError, StreamPCAError
 from streampca.numerics import krylov, precision, spectrum
 from streampca.numerics.krylov import Ritz, Subspace
@@ -42,10 +42,10 @@ class Krylov(Route):
 
     def stages(self) -> list[Stage]:
         count = self._first_count(self.problem.count)
-        job, _, stage = self._sized(self.problem, count)
+        job, _, step = self._sized(self.problem, count)
         # A fraction usually takes several widenings.
         widenings = 6 if count < self.problem.count else 1
-        each = [self.session.plan(job), stage]
+        each = [self.session.plan(job), step]
         return [self.session.plan(self.survey_pass()), *each * _EXPECTED_PASSES * widenings]
 
     def solve(self) -> Solution:
@@ -71,6 +71,8 @@ class Krylov(Route):
             del ritz
             checkpoint.put(key, search)
 
+        errors = ritz.asymmetry[: search.count, : search.count] * frame.unit
+        self.vouch(precision.is_negligible(errors, variances))
         resolved = variances > spectrum.RESOLVED * variances[0]
         residuals = ritz.norms[: search.count] / np.where(
             resolved, ritz.values[: search.count], np.inf
@@ -110,10 +112,13 @@ class Krylov(Route):
                 f"{self.dtype} Krylov pass",
                 held,
             )
-            self.session.plan(job)
             seconds = size * capacity * (capacity + 6 * width) / 3e10 + capacity**3 / 5e9
             step = held + 8 * size * (2 * capacity + 5 * width) + 40 * capacity**2
-            return job, capacity, self.session.plan_stage("Krylov step", step, seconds)
+            _, stage = together(
+                lambda: self.session.plan(job),
+                lambda: self.session.plan_stage("Krylov step", step, seconds),
+            )
+            return job, capacity, stage
 
         for blocks in _BASIS_BLOCKS[:-1]:
             with suppress(MemoryLimitError):

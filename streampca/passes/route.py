@@ -33,7 +33,7 @@ class Route(ABC):
 
     @abstractmethod
     def stages(self) -> list[Stage]:
-        """The plan, with a pass listed as often as it is expected to run. Refuses if it cannot fit."""
+        """The plan, with each pass as often as it is expected to run. Refuses what cannot fit."""
 
     @abstractmethod
     def solve(self) -> Solution: ...

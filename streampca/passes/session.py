@@ -27,6 +27,7 @@ log = logging.getLogger("streampca")
 _LIBRARY_PAGES = 24 * 2**20  # code that becomes resident only when it first runs
 _QUANTUM = 8 * 2**20  # so that small differences between runs do not change the plan
 _LONGEST_ROUND = 15.0
+_FILE = "streampca.checkpoint"  # HDF5, under a name that no glob of inputs is likely to match
 
 
 class Session:
@@ -72,7 +73,7 @@ class Session:
         """Keep a checkpoint for the job with this identity, and remove it on success."""
         assert self.running.checkpoint is not None
         folder = Location.of(self.running.checkpoint, None)
-        file, lock = folder / "checkpoint.h5", Lock(Path(folder.url, "lock"))
+        file, lock = folder / _FILE, Lock(Path(folder.url, f"{_FILE}.lock"))
         with folder.writing():
             if not lock.acquire():
                 raise OutputError(f"another run is using the checkpoint in {folder}")

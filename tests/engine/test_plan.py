@@ -1,0 +1,98 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from streampca.engine.grid import Grid
+from streampca.engine.plan import Capacity, Cost, plan_pass
+from streampca.errors import MemoryLimitError
+from streampca.types import Layout, Segment, Span, union
+
+segments = st.lists(st.builds(Segment, st.integers(0, 3000), st.integers(1, 4000)), min_size=1)
+layouts = st.builds(
+    Layout,
+    segments.map(lambda found: tuple(found[:6])).filter(lambda found: any(s.length for s in found)),
+    line_bytes=st.integers(1, 10**6),
+    read_bytes=st.integers(0, 10**7),
+    line_seconds=st.floats(0, 1e-2),
+)
+costs = st.builds(
+    Cost,
+    tile_lines=st.integers(8, 5000),
+    tile_line_bytes=st.integers(0, 10**6),
+    line_seconds=st.floats(0, 1e-1),
+    partial_bytes=st.integers(0, 10**8),
+    thread_bytes=st.integers(0, 10**7),
+)
+capacities = st.builds(
+    Capacity,
+    slots=st.integers(1, 40),
+    memory=st.integers(10**7, 10**10),
+    worker_memory=st.none() | st.integers(10**7, 10**10),
+)
+
+
+def planned(layout, cost, capacity):
+    try:
+        return plan_pass("pass", layout, cost, capacity)
+    except MemoryLimitError:
+        return assume(False)
+
+
+def steps_in_order(plan, todo):
+    while todo:
+        tasks, todo = plan.next_round(todo)
+        assert 0 < len(tasks) <= plan.round_tasks
+        yield from (step for task in tasks for span in task for step in plan.steps.blocks(span))
+
+
+@settings(max_examples=200)
+@given(layouts, costs, capacities, st.lists(st.floats(0, 1), max_size=6))
+def test_every_row_is_covered_once_within_the_memory(layout, cost, capacity, cuts):
+    plan = planned(layout, cost, capacity)
+    edges = [0, *sorted(int(cut * layout.length) for cut in cuts), layout.length]
+    todo = union(map(Span, edges[::2], edges[1::2]))
+    steps = list(steps_in_order(plan, todo))
+    assert union(steps) == todo
+    assert sum(step.size for step in steps) == sum(span.size for span in todo)
+    assert all(0 < step.size <= plan.blocks.longest for step in steps)
+    assert plan.peak_bytes <= capacity.memory
+
+
+@given(layouts, costs, capacities, st.integers(1, 500))
+def test_tasks_own_whole_output_chunks(layout, cost, capacity, chunk):
+    plan = planned(layout, replace(cost, output=(Segment(layout.length, chunk),)), capacity)
+    steps = list(steps_in_order(plan, [Span(0, layout.length)]))
+    assert all(step.start % chunk == 0 for step in steps)
+    assert sum(step.size for step in steps) == layout.length
+
+
+@given(layouts, costs, capacities, st.integers(1, 1000))
+def test_tiles_do_not_depend_on_the_number_of_workers(layout, cost, capacity, slots):
+    one, other = planned(layout, cost, capacity), planned(layout, cost, replace(capacity, slots=slots))
+    assert (one.tile_lines, one.blocks.longest) == (other.tile_lines, other.blocks.longest)
+
+
+@given(layouts, costs)
+def test_chunks_are_decoded_once_where_memory_allows(layout, cost):
+    plan = plan_pass("pass", layout, cost, Capacity(4, 10**12))
+    chunk_edges, start = set(), 0
+    for length, step in layout.segments:
+        chunk_edges |= set(range(start, start + length, step))
+        start += length
+    assert plan.blocks.decodes == 1
+    assert {block.start for block in plan.blocks.blocks(Span(0, start))} <= chunk_edges
+
+
+@given(layouts, costs)
+def test_a_refusal_gives_a_figure_that_is_enough(layout, cost):
+    with pytest.raises(MemoryLimitError, match=r"needs \d+ MB") as refusal:
+        plan_pass("pass", layout, cost, Capacity(2, 1000))
+    assert plan_pass("pass", layout, cost, Capacity(2, refusal.value.needed)).workers == 1
+
+
+def test_a_grid_of_very_many_rows_is_not_listed():
+    grid = Grid([Segment(2**50 + 8, 1024)], 4096)
+    assert len(grid) == 2**38 + 1
+    assert list(grid.blocks(Span(2**50 - 1, 2**50 + 8))) == [(2**50 - 1, 2**50), (2**50, 2**50 + 8)]

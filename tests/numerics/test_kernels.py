@@ -1,0 +1,85 @@
+"""Each fast path against the plain formula."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from streampca.errors import StreamPCAError
+from streampca.numerics import blas, eigensolve, moments, scatter
+from streampca.numerics.moments import MomentsAccumulator
+from tests.support import planted
+
+
+@given(
+    shape=st.tuples(st.integers(1, 700), st.integers(1, 70)),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    order=st.sampled_from("CF"),
+    threads=st.integers(1, 3),
+)
+def test_dense_scatter(monkeypatch, shape, dtype, order, threads):
+    monkeypatch.setattr(scatter, "PANEL", 25)
+    tile = np.random.default_rng(0).integers(-9, 9, shape).astype(dtype, order=order)
+    total = scatter.Scatter(shape[1], threads)
+    total.add(tile)
+    total.add(tile[:1].astype(np.float64), sign=-1.0)
+    assert_array_equal(scatter.symmetrize(total.matrix), tile[1:].T @ tile[1:])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("density", [0, 0.01, 0.1, 0.5])
+def test_sparse_scatter(compiled, density):
+    tile = scipy.sparse.random_array((600, 300), density=density, format="csr", rng=0)
+    total = scatter.Scatter(300)
+    total.add_sparse(tile, compiled)
+    assert_allclose(scatter.symmetrize(total.matrix), (tile.T @ tile).toarray(), rtol=1e-13)
+
+
+def test_a_size_at_which_threaded_syrk_crashes_is_never_asked_for(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(blas, "_call", lambda name, like, *given: sizes.append((name, given[2])))
+    scatter.Scatter(16_000).add(np.zeros((1, 16_000)))
+    assert max(size for name, size in sizes if name == "syrk") <= 2048
+
+
+def moments_of(tiles):
+    accumulator = MomentsAccumulator(tiles[0].shape[1], diagonal=False)
+    for tile in tiles:
+        accumulator.add(tile.copy())
+    return accumulator.result()
+
+
+@given(st.lists(st.integers(0, 300), max_size=80), st.randoms())
+def test_merging_in_any_order_equals_one_pass(cuts, random):
+    data = planted(300, 5, offset=1e7) + np.arange(300)[:, None]
+    tiles = np.split(data, sorted(cuts))
+    parts = [moments_of([tile]) for tile in tiles]
+    while len(parts) > 1:
+        random.shuffle(parts)
+        parts.append(moments.merge(parts.pop(), parts.pop()))
+    for found in (parts[0], moments_of(tiles)):
+        assert found.count == 300
+        assert_allclose(found.scatter, 299 * np.cov((data - data[0]).T), rtol=1e-13)
+        assert_allclose(found.mean.value, data.mean(axis=0), rtol=1e-14)
+
+
+@pytest.mark.parametrize("iterate_from", [1, 10**6])
+@pytest.mark.parametrize("tied", [False, True])
+def test_eigenpairs_leave_the_matrix_as_it_was(monkeypatch, iterate_from, tied):
+    monkeypatch.setattr(eigensolve, "_ITERATE_FROM", iterate_from)
+    matrix = np.eye(300) - 1 / 300 if tied else scatter.symmetrize(np.cov(planted(900, 300).T))
+    original = matrix.copy()
+    values, vectors = eigensolve.leading_eigenpairs(matrix, 5)
+    assert_array_equal(matrix, original)
+    assert_allclose(values, np.linalg.eigvalsh(matrix)[:-6:-1], rtol=1e-13)
+    assert_allclose(vectors @ matrix, values[:, None] * vectors, atol=1e-13)
+    assert_allclose(vectors @ vectors.T, np.eye(5), atol=1e-13)
+
+
+def test_a_wrong_answer_from_the_library_is_caught(monkeypatch):
+    for method in ("_by_iteration", "_by_subset", "_by_full_solve"):
+        monkeypatch.setattr(eigensolve, method, lambda matrix, count: np.eye(len(matrix))[:count])
+    with pytest.raises(StreamPCAError, match="passed its check"):
+        eigensolve.leading_eigenpairs(np.cov(planted(50, 6).T), 2)

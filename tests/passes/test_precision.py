@@ -1,0 +1,93 @@
+"""float32 products are used where they keep the promise, and only there."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import streampca
+from streampca.passes.covariance import Covariance
+from tests.support import planted, read_h5, svd
+
+N, D = 20_000, 48
+pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
+
+
+@pytest.fixture(autouse=True)
+def as_if_large(monkeypatch):
+    """Small jobs always get float64; these must be treated as large ones are."""
+    monkeypatch.setattr("streampca.passes.fitting._FLOAT32_FROM_SECONDS", 0)
+    monkeypatch.setattr(Covariance, "suits_float32", lambda self: True)
+
+
+def fit_and_check(data, k, **options):
+    model = streampca.fit(data, n_components=k, **options)
+    if options.get("standardize"):
+        data = data / data.std(axis=0, ddof=1, dtype=np.float64)
+    assert_allclose(model.explained_variance, svd(data, k).variances, rtol=1e-5)
+    return model._solution.precision
+
+
+@pytest.mark.parametrize(
+    ("solver", "shape"), [("covariance", (N, D)), ("gram", (200, 3000)), ("krylov", (1500, 500))]
+)
+@pytest.mark.parametrize(("decay", "expected"), [(0.8, "float32"), (0.1, "float64")])
+def test_the_kept_spectrum_decides(solver, shape, decay, expected):
+    data = planted(*shape, variances=decay ** np.arange(40), offset=100, dtype=np.float32)
+    assert fit_and_check(data, 8, solver=solver) == expected
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int32])
+def test_input_that_float32_would_round(dtype):
+    assert fit_and_check((1e8 * planted(N, D)).astype(dtype), 4) == "float64"
+
+
+@pytest.mark.parametrize("solver", ["covariance", "krylov"])
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_squares_out_of_range(solver, scale):
+    data = (scale * planted(N, D)).astype(np.float32)
+    assert fit_and_check(data, 4, solver=solver) == "float64"
+
+
+def test_a_tiny_feature_that_standardising_brings_forward():
+    data = planted(N, D, offset=0, dtype=np.float32)
+    data[:, 3] *= 1e-27
+    assert fit_and_check(data, 4, standardize=True) == "float64"
+
+
+@pytest.mark.parametrize("size", [300, 1e4, 1e25])
+def test_rows_that_the_pilot_missed(size):
+    data = planted(N, D, dtype=np.float32)
+    data[N - 10 :] *= size
+    assert fit_and_check(data, 4) == "float64"
+
+
+@pytest.mark.parametrize(("solver", "n"), [("covariance", N), ("gram", 400), ("krylov", N)])
+@pytest.mark.parametrize("seed", range(12))
+def test_repeated_values_whose_rounding_errors_add_up(solver, n, seed):
+    random = np.random.default_rng(seed)
+    a, b = random.choice([-1, 1], (2, n, 1)) * random.uniform(1, 2, (2, 1, 1))
+    data = np.c_[np.repeat(a, 32, axis=1), np.repeat(a + 0.3 * b, 32, axis=1)].astype(np.float32)
+    fit_and_check(data, 2, solver=solver)
+
+
+def test_insisting_on_float32_brings_a_warning():
+    data = planted(N, D, variances=0.1 ** np.arange(8), dtype=np.float32)
+    with pytest.warns(streampca.StreamPCAWarning, match="float32 products may not"):
+        streampca.fit(data, n_components=8, precision="float32")
+
+
+def test_float64_on_request():
+    data = planted(N, D, dtype=np.float32)
+    model = streampca.fit(data, n_components=4, precision="float64")
+    assert_allclose(model.explained_variance, svd(data, 4).variances, rtol=1e-9)
+
+
+def test_the_number_of_workers_changes_only_float64_rounding(tmp_path):
+    data = planted(100_000, D, dtype=np.float32)
+    one, three = (streampca.fit(data, n_components=4, n_jobs=n) for n in (1, 3))
+    assert one._solution.precision == three._solution.precision == "float32"
+    assert_allclose(one.explained_variance, three.explained_variance, rtol=1e-13)
+    for n in (1, 3):
+        streampca.transform(data, tmp_path / f"{n}.h5", model=one, n_jobs=n)
+    assert_array_equal(read_h5(tmp_path / "1.h5"), read_h5(tmp_path / "3.h5"))
+    assert_allclose(read_h5(tmp_path / "1.h5"), svd(data, 4).scores, atol=2e-5)
