@@ -1,9 +1,9 @@
 """The jobs `accumulate` and `merge`."""
 
-import copy
 import logging
+import pickle
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -11,12 +11,12 @@ from streampca.api import record
 from streampca.api.catch_up import catch_up
 from streampca.api.job import Job, Path, start
 from streampca.api.ledger import Ledger
-from streampca.api.record import Record
+from streampca.api.record import Named, Record
 from streampca.api.schema import Schema
 from streampca.api.statistics import Statistics
 from streampca.engine.grid import Grid
 from streampca.engine.plan import Stage
-from streampca.errors import InputError, OptionError
+from streampca.errors import InputError, OptionError, OutputError
 from streampca.numerics import spectrum
 from streampca.numerics.preparation import Preparation
 from streampca.numerics.tally import Tally
@@ -24,95 +24,94 @@ from streampca.options import Arithmetic, Preparing, Sharing
 from streampca.passes.problem import selection, without_absent
 from streampca.passes.rows import allows_float32
 from streampca.passes.tallying import TallyPass
-from streampca.storage.location import Location
-from streampca.storage.output import Output, Superseded
+from streampca.storage.output import Output
 from streampca.storage.samples import Samples
-from streampca.types import FLOAT32, FLOAT64, ROWS, Span
+from streampca.types import FLOAT32, FLOAT64, ROWS, Span, union
 
+T = TypeVar("T")
 log = logging.getLogger("streampca")
-_UPDATE_TRIES = 8
 
 
 def accumulate(job: Job, data: Any, output: Path | None = None) -> Record | None:
     """None for a dry run."""
     sharing = Sharing.pick(job.options)
     if sharing.update:
-        if output is None:
-            raise OptionError("update needs an output: the statistics file to bring up to date")
         return _update(job, data, output)
     samples = job.open(data)
-    blank = _blank(job, samples)
-    rows = _share(samples, sharing.part)
+    blank, rows = _blank(job, samples), _share(samples, sharing.part)
     job.resume(samples, output and job.locate(output), blank.preparation.columns)
     claimed = None if output is None else job.claim(output)
-    if (tally := _count(job, samples, blank, [rows] if rows.size else [])) is None:
+    if (counted := _count(job, samples, blank, union([rows]))) is None:
         return None
-    counted = replace(blank, tally=tally, ledger=Ledger.of(samples, rows, sharing.part))
+    counted = replace(counted, ledger=Ledger.of(samples, rows, sharing.part))
     if claimed:
         record.write(counted, claimed)
-    return _summarized(job, counted, output, n_rows_added=rows.size)
+    job.summary |= _summary(counted, claimed) | {"n_rows_added": rows.size}
+    return counted
 
 
-def _update(job: Job, data: Any, output: Path) -> Record | None:
-    """A lock orders local runs. A remote file is replaced only if it is still the one that was read."""
+def _update(job: Job, data: Any, output: Path | None) -> Record | None:
+    """A lock orders local runs. A remote file is replaced only if it is the one that was read."""
+    if output is None:
+        raise OptionError("update needs an output: the statistics file to bring up to date")
     claimed = job.claim(output, update=True)
-    for _ in range(_UPDATE_TRIES - 1):
+    while True:
+        version, samples = claimed.version(), job.open(data)
+        claimed.refuse_inputs(job.inputs)
         try:
-            return _update_once(job, data, claimed)
-        except Superseded as conflict:
-            log.info("%s; starting again from its result", conflict)
-    return _update_once(job, data, claimed)
+            return _add_missing_rows(job, samples, claimed, version)
+        except (InputError, OutputError):
+            if claimed.version() == version:
+                raise
+            log.info("another run replaced %s; starting again from its result", claimed.target)
 
 
-def _update_once(job: Job, data: Any, claimed: Output) -> Record | None:
-    target, version = claimed.target, claimed.version()
-    samples = job.open(data)
-    claimed.refuse_inputs(job.inputs)
-    blank = _blank(job, samples)
-    with target.reading():
-        exists = target.exists()
-    old = record.read(target, with_scatter=False) if exists else blank
-    record.check_alike(str(target), old, "the new input", blank)
-    check_complete(old, str(target))
+def _add_missing_rows(job: Job, samples: Samples, claimed: Output, version: str) -> Record | None:
+    name, blank = str(claimed.target), _blank(job, samples)
+    old = record.read(claimed.target, with_scatter=False) if version else blank
+    record.check_alike(name, old, "the new input", blank)
+    check_complete(old, name)
     catchup = catch_up(old.ledger, samples)
     job.warn(catchup.notices)
 
-    # The checkpoint goes before the file changes, as it would not suit a rerun after that.
-    with job.resuming(samples, target, old.ledger.to_json()):
-        tally = _count(job, samples, blank, catchup.todo)
-    if tally is None:
-        return None
-    both = record.read(target) if exists else blank
-    if catchup.todo or not exists:
-        parts = [(str(target), both), ("the new input", replace(blank, tally=tally))]
-        both = replace(record.merged(parts, lambda held: held.tally), ledger=catchup.ledger)
-        record.write(both, claimed, version)
-    return _summarized(job, both, str(target), n_rows_added=sum(span.size for span in catchup.todo))
+    with job.resuming(samples, claimed.target, blank.preparation.columns):
+        checkpoint, todo = job.session.checkpoint, str(catchup.todo)
+        if checkpoint.get("rows", str) != todo:  # the file has had some of them added since
+            checkpoint.drop("")
+        checkpoint.put("rows", todo)
+        if (new := _count(job, samples, blank, catchup.todo)) is None:
+            return None
+        both = record.merged([(name, old), ("the new input", new)], consume=True)
+        del new
+        if catchup.todo or not version:
+            both = replace(both, ledger=catchup.ledger)
+            record.write(both, claimed, version)
+    added = sum(span.size for span in catchup.todo)
+    job.summary |= _summary(both, claimed) | {"n_rows_added": added}
+    return both
 
 
 def extended(old: Record | None, data: Any, sample_weights: Any) -> Record:
+    """`old` and more samples, which are read and prepared as its own were."""
     with start("accumulate", {"sample_weights": sample_weights}) as job:
         samples = job.open(data, old.schema.reading if old else None)
-        new = _blank(job, samples)
+        blank, rows = _blank(job, samples), Span(0, samples.shape[0])
         if old:
-            new = replace(new, preparation=old.preparation)
-            record.check_alike("the earlier samples", old, "the new input", new)
-        rows = Span(0, samples.shape[0])
-        tally = _count(job, samples, new, [rows] if rows.size else [])
-        assert tally is not None
-        new = replace(new, tally=tally, ledger=Ledger.of(samples, rows, None))
-        parts = [("the new input", new), *([("the earlier samples", old)] if old else [])]
-        return record.merged(
-            parts, lambda held: held.tally if held is new else copy.deepcopy(held.tally)
-        )
+            blank = replace(blank, preparation=old.preparation)
+            record.check_alike("the earlier samples", old, "the new input", blank)
+        new = _count(job, samples, blank, union([rows]))
+        assert new is not None
+        new = replace(new, ledger=Ledger.of(samples, rows))
+    return record.merged([("the earlier samples", old), ("the new input", new)]) if old else new
 
 
 def _blank(job: Job, samples: Samples) -> Record:
     preparing = Preparing.pick(job.options)
     preparation = selection(samples, preparing)
     if preparing.clip or preparation.needs_census:
-        culprit = "--clip" if preparing.clip else f"--missing {preparing.missing}"
-        culprit += " with --normalize-total" * culprit.endswith("features")
+        culprit = "--missing drop-features with --normalize-total"
+        if preparing.clip or preparing.missing == "mean":
+            culprit = "--clip" if preparing.clip else "--missing mean"
         raise OptionError(
             f"{culprit} depends on all the rows at once, so its statistics could not be merged; "
             "use fit for it"
@@ -134,61 +133,69 @@ def _share(samples: Samples, part: tuple[int, int] | None) -> Span:
     return Span(start, stop)
 
 
-def _count(job: Job, samples: Samples, blank: Record, todo: list[Span]) -> Tally | None:
+def _count(job: Job, samples: Samples, blank: Record, todo: list[Span]) -> Record | None:
+    """`blank` with the tally of these rows. None for a dry run."""
     session = job.session
     preparation, absent = without_absent(session, samples, blank.preparation, todo)
-    scatter = TallyPass(samples, preparation, np.dtype(blank.precision), absent).at_best_speed(
-        session
-    )
-    size = 8 * scatter.width**2
+    scatter = TallyPass(samples, preparation, np.dtype(blank.precision), absent)
+    scatter = scatter.at_best_speed(session)
     stages = [session.plan(scatter), _plan_merge(job, scatter.width, preparation)]
-    if not job.should_run(stages, size, precision=blank.precision):
+    if not job.should_run(stages, 8 * scatter.width**2, precision=blank.precision):
         return None
     tally = session.sweep(scatter, todo) if todo else blank.tally
     spectrum.check_range(tally.moments)
-    return tally
+    return replace(blank, tally=tally)
 
 
 def merge(job: Job, statistics: Any, output: Path | None = None) -> Record | None:
-    parts, files = gather(job, statistics)
+    """None for a dry run."""
+    parts = open_statistics(job, statistics)
     claimed = None if output is None else job.claim(output)
     width = max(len(held.tally.columns) for _, held in parts)
     if not job.should_run([_plan_merge(job, width, parts[0][1].preparation)], 8 * width**2):
         return None
-    both = join(parts, files)
+    both = record.merged(parts)
     if claimed:
         record.write(both, claimed)
-    return _summarized(job, both, output)
+    job.summary |= _summary(both, claimed)
+    return both
 
 
-def gather(job: Job, statistics: Any) -> tuple[list[tuple[str, Record]], dict[int, Location]]:
-    """Named records, and where the scatter matrices of those from files are, by the record's id."""
-    parts, files = [], {}
-    for number, item in enumerate(
-        statistics if isinstance(statistics, list | tuple) else [statistics]
-    ):
+def open_statistics(job: Job, statistics: Any) -> list[Named]:
+    """Ready for `record.merged`: the matrices in files are not read yet."""
+    seen: dict[bytes, Any] = {}
+
+    def shared(value: T) -> T:
+        """So that a thousand files do not cost a thousand copies of the features' names."""
+        return cast(T, seen.setdefault(pickle.dumps(value), value))
+
+    parts: list[Named] = []
+    items = statistics if isinstance(statistics, list | tuple) else [statistics]
+    for number, item in enumerate(items):
         if isinstance(item, Statistics):
             parts.append((f"statistics {number}", item._filled))
             continue
-        for location in job.input(item).matches():
+        for location in job.locate(item).matches():
             job.inputs.append(location)
-            parts.append((str(location), record.read(location, with_scatter=False)))
-            files[id(parts[-1][1])] = location
+            held = record.read(location, with_scatter=False)
+            held = replace(
+                held,
+                tally=replace(held.tally, columns=shared(held.tally.columns)),
+                preparation=shared(held.preparation),
+                schema=shared(held.schema),
+            )
+            parts.append((str(location), held))
     if not parts:
         raise InputError("no statistics were given")
-    return parts, files
+    return parts
 
 
-def join(parts: list[tuple[str, Record]], files: dict[int, Location]) -> Record:
-    def tally_of(held: Record) -> Tally:
-        if id(held) not in files:
-            return copy.deepcopy(held.tally)
-        whole = record.read(files[id(held)])
-        if whole.ledger != held.ledger:
-            raise InputError(f"{files[id(held)]} changed while it was being read; try again")
-        return whole.tally
+def gather(job: Job, statistics: Any) -> tuple[list[Named], None]:
+    return open_statistics(job, statistics), None
 
-    return record.merged(parts, tally_of)
+
+def join(parts: list[Named], files: None) -> Record:
+    return record.merged(parts)
 
 
 def check_complete(held: Record, name: str) -> None:
@@ -215,6 +222,5 @@ def describe(held: Record) -> dict[str, Any]:
     }
 
 
-def _summarized(job: Job, held: Record, output: Path | None, **more: int) -> Record:
-    job.summary |= {**describe(held), **more, "output": output and str(job.locate(output))}
-    return held
+def _summary(held: Record, claimed: Output | None) -> dict[str, Any]:
+    return {**describe(held), "output": claimed and str(claimed.target)}

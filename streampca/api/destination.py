@@ -75,19 +75,18 @@ class Destination:
 
             return ZarrSink(staging, target, table.samples.shape)
         paths = anndata_sink.PATHS if self._suffix == ".h5ad" else {}
-        return Hdf5Sink.into(
-            staging, target, {name: paths.get(name, name) for name in table.arrays}
-        )
+        return Hdf5Sink.into(staging, target, {n: paths.get(n, n) for n in table.arrays})
 
 
 def _as_scanpy_has_it(model: Model) -> dict[str, Any]:
     options = model._provenance["options"]
-    mask = str(options.get("features", "")).removeprefix("var/") or None
-    params = {"zero_center": options["center"], "use_highly_variable": mask == "highly_variable"}
+    table, _, column = str(options.get("features", "")).partition("/")
+    params = {"zero_center": options["center"], "use_highly_variable": column == "highly_variable"}
+    if table == "var":
+        params["mask_var"] = column
     return {
         "PCs": np.array(model.components.T),
         "variance": np.array(model.explained_variance),
         "variance_ratio": model.explained_variance_ratio,
-        "params": params
-        | ({"mask_var": mask} if options.get("features", "").startswith("var/") else {}),
+        "params": params,
     }

@@ -18,14 +18,10 @@ def inspect(job: Job, path: Path) -> None:
         kind = attrs.get("streampca_kind", "data")
         found: dict[str, Any] = {"path": str(location), "format": container.format, "kind": kind}
         if kind != "data":
-            found |= {
-                "format_version": int(attrs["format_version"]),
-                "created_by": attrs["created_by"],
-            }
+            found["format_version"] = int(attrs["format_version"])
+            found["created_by"] = attrs["created_by"]
         if kind not in ("model", "statistics", "checkpoint"):
-            found["arrays"] = [
-                _describe(container, node) for node in conventions.matrices(container)
-            ]
+            found["arrays"] = [_describe(container, n) for n in conventions.matrices(container)]
     if kind == "model":
         model = Model(*model_file.read(location))
         found |= {key: model._provenance[key] for key in ("inputs", "options", "warnings")}

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from streampca.api.fingerprint import digest_rows
+from streampca.api.fingerprint import Fingerprint
 from streampca.engine import signals
 from streampca.engine.plan import PassPlan, Stage
 from streampca.engine.progress import Progress, silent
@@ -31,6 +31,7 @@ from streampca.storage.location import Location
 from streampca.storage.output import Output
 from streampca.storage.samples import Samples, open_samples, with_weights
 from streampca.types import Span
+from streampca.version import __version__
 
 Path: TypeAlias = str | os.PathLike[str]
 HDF5_SUFFIXES = ".h5", ".hdf5"
@@ -124,14 +125,13 @@ class Job:
     def resuming(self, samples: Samples, *more: Any) -> AbstractContextManager[None]:
         if self.session.running.checkpoint is None or self.caller.dry_run:
             return nullcontext()
-        digest = hashlib.sha256(json.dumps([self.verb, self.settings()]).encode())
+        digest = hashlib.sha256(json.dumps([__version__, self.verb, self.settings()]).encode())
         for member in samples.members:
             stamps = [array.stamp for array in member.arrays]
             if member.location is None:
-                stamps.append(digest_rows(member.source, member.source.shape[0]).digest)
-            digest.update(
-                repr((member.label, member.dataset, member.source.shape, stamps)).encode()
-            )
+                stamps.append(Fingerprint.of(member.source).digest)
+            reading = member.label, member.dataset, member.sample_axes, member.source.shape
+            digest.update(repr((reading, stamps)).encode())
         if samples.weights is not None:
             for rows in Span(0, samples.shape[0]).split(2**20):
                 digest.update(samples.weights.read_rows(rows).tobytes())

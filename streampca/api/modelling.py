@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from streampca.api import accumulating, model_file
+from streampca.api import accumulating, model_file, record
 from streampca.api.job import Job, Path
 from streampca.api.model import Model
 from streampca.api.schema import Schema
 from streampca.api.scoring import ScoreWriter
 from streampca.engine import signals
+from streampca.engine.plan import together
 from streampca.errors import OptionError
 from streampca.numerics import precision, spectrum
 from streampca.options import Arithmetic, Modelling, Preparing, Solving
@@ -31,41 +32,36 @@ def fit(
     preparing, modelling = Preparing.pick(job.options), Modelling.pick(job.options)
     if preparing.clip and not modelling.standardize:
         raise OptionError("clip limits standardised values, so it needs standardize as well")
-    if output is not None and scores is not None and job.locate(output) == job.locate(scores):
+    targets = [job.locate(path).canonical for path in (output, scores) if path is not None]
+    if len(set(targets)) < len(targets):
         raise OptionError("the model and the scores need different files")
     session, samples = job.session, job.open(data)
     wanted = selection(samples, preparing)
     goal = _goal(job, Schema.of(samples), samples.members[0].location)
     n_rows = samples.shape[0]
     goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.columns))
-    job.resume(
-        samples,
-        *(path and job.locate(path) for path in (output, scores)),
-        wanted.columns,
-        goal.weights,
-    )
+    job.resume(samples, *targets, wanted.columns, goal.weights)
     claimed = None if output is None else job.claim(output)
     writer = None if scores is None else ScoreWriter(job, samples, scores)
 
     problem = Problem(samples, *without_absent(session, samples, wanted, [Span(0, n_rows)]), goal)
     solver, exactness = Solving.pick(job.options).solver, Arithmetic.pick(job.options).precision
     fitting = Fit(session, problem, solver, exactness, preparing.clip)
-    choice, stages = fitting.plan()
     # How many components a fraction takes is known only later, and checked then.
     count = 1 if isinstance(modelling.n_components, float) else problem.count
     size = 8 * count * samples.shape[1] * (claimed is not None)
-    if writer:
-        stages.append(writer.plan(problem.preparation, count))
-        size += writer.table(count).nbytes()
-    choices = {
-        "solver": choice.solver,
-        "solver_reason": choice.reason,
-        "precision": choice.precision,
-    }
-    if not job.should_run(stages, size, **choices):
+    size += writer.table(count).nbytes() if writer else 0
+    fitting_stages, writing_stages = together(
+        fitting.stages, lambda: [writer.plan(problem.preparation, count)] if writer else []
+    )
+    choice = fitting.choice
+    choices = {"solver": choice.solver, "solver_reason": choice.reason}
+    if not job.should_run(
+        [*fitting_stages, *writing_stages], size, **choices, precision=choice.precision
+    ):
         return None
 
-    solution, doubts = fitting.run(choice)
+    solution, doubts = fitting.run()
     job.warn([*doubts, *_notices(solution, wanted.columns, goal)])
     labels = [member.label for member in samples.members]
     model = _model(job, solution, Schema.of(samples), labels, choice.solver, choice.reason)
@@ -83,19 +79,19 @@ def fit(
 
 
 def solve(job: Job, statistics: Any, output: Path | None = None) -> Model | None:
-    parts, files = accumulating.gather(job, statistics)
+    parts = accumulating.open_statistics(job, statistics)
     claimed = None if output is None else job.claim(output)
     first = max((held for _, held in parts), key=lambda held: len(held.tally.columns))
     inputs = [entry.path for _, held in parts for entry in held.ledger.entries]
     goal = _goal(job, first.schema, job.locate(inputs[0]) if inputs else None)
     width, n_features = len(first.tally.columns), first.preparation.n_features
     count = min(width, goal.count(sum(held.tally.n_rows for _, held in parts), width))
-    stages = [plan_eigensolve(job.session, width, count, n_features)]
+    stages = [plan_eigensolve(job.session, first.kept, count)]
     choices = {"solver": "covariance", "solver_reason": "the statistics hold the scatter matrix"}
     if not job.should_run(stages, 8 * count * n_features, **choices):
         return None
 
-    held = accumulating.join(parts, files)
+    held = record.merged(parts)
     accumulating.check_complete(held, "the set of statistics" if parts[1:] else parts[0][0])
     frame, found = signals.interruptibly(lambda: goal.solve(held.tally))
     solution = Solution.of(held.preparation, held.tally, frame, found, held.precision)

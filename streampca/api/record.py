@@ -1,8 +1,10 @@
 """What statistics consist of, how they combine, and their file (see docs/formats.md)."""
 
+import copy
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -28,34 +30,50 @@ class Record:
     ledger: Ledger
     precision: str
     notices: tuple[str, ...] = ()
+    unread: Location | None = None  # the file that has the moments, if only their count is here
 
     @property
     def kept(self) -> Preparation:
         return replace(self.preparation, columns=self.tally.columns)
 
 
-def merged(parts: Sequence[tuple[str, Record]], tally_of: Callable[[Record], Tally]) -> Record:
-    """Join named records. `tally_of` gives each one's tally to use up, so two are held at a time."""
-    every = [held for _, held in parts]
-    for name, held in parts[1:]:
-        check_alike(*parts[0], name, held)
+Named: TypeAlias = tuple[str, Record]
+
+
+def merged(parts: Sequence[Named], consume: bool = False) -> Record:
+    """Check that they can be joined, then add them up, with two matrices in memory at a time.
+
+    With `consume`, the parts may be overwritten.
+    """
+    best_labelled = max(parts, key=lambda part: len(part[1].schema.features.coords))
     filled = [(name, held) for name, held in parts if not held.tally.is_blank]
-    for name, held in filled[1:]:
-        _check_gaps(*filled[0], name, held)
+    for part in parts:
+        check_alike(*best_labelled, *part)
+    for part in filled:
+        _check_gaps(*filled[0], *part)
     ledger = combine([(name, held.ledger) for name, held in parts])
 
     total = Tally.empty(diagonal=False)
     for _, held in filled:
-        total = tallies.merge(total, tally_of(held), held.preparation.missing)
-    schema = max((held.schema for held in every), key=lambda schema: len(schema.features.coords))
+        total = tallies.merge(total, _spare_tally(held, consume), held.preparation.missing)
+    every, (_, model) = [held for _, held in parts], best_labelled
     return Record(
         total,
-        every[0].preparation,
-        replace(schema, dtype=max(held.schema.dtype for held in every)),
+        model.preparation,
+        replace(model.schema, dtype=max(held.schema.dtype for held in every)),
         ledger,
         min(held.precision for held in every),
         tuple(dict.fromkeys(notice for held in every for notice in held.notices)),
     )
+
+
+def _spare_tally(held: Record, consume: bool) -> Tally:
+    if held.unread is None:
+        return held.tally if consume else copy.deepcopy(held.tally)
+    whole = read(held.unread)
+    if (whole.ledger, whole.tally.n_rows) != (held.ledger, held.tally.n_rows):
+        raise InputError(f"{held.unread} changed while it was being read; try again")
+    return whole.tally
 
 
 def check_alike(first_name: str, first: Record, name: str, other: Record) -> None:
@@ -100,11 +118,12 @@ def write(held: Record, output: Output, expected: str | None = None) -> None:
 
 
 def read(location: Location, with_scatter: bool = True) -> Record:
-    """Without the scatter matrix, a record is good only for checking and planning."""
+    """Without the scatter matrix, a record is good for checking, planning and `merged`."""
+    bulk = "mean_shift", "mean_residual", "scatter"
     with records.open_record(location, "statistics") as root:
-        tree = records.read_tree(root, skip=() if with_scatter else ("scatter",))
-        mean = Mean(tree["mean_shift"], tree["mean_residual"])
-        moments = Moments(tree["n_samples"], mean, tree.get("scatter", np.empty((0, 0))))
+        tree = records.read_tree(root, skip=() if with_scatter else bulk)
+        shift, residual, scatter = (tree[name] if with_scatter else np.empty(0) for name in bulk)
+        moments = Moments(tree["n_samples"], Mean(shift, residual), scatter)
         return Record(
             Tally(tree["columns"], moments, tree["n_rows"], tree["n_samples_dropped"]),
             preparation_from_tree(tree["preparation"]),
@@ -112,4 +131,5 @@ def read(location: Location, with_scatter: bool = True) -> Record:
             Ledger.from_json(tree["ledger"]),
             tree["precision"],
             tuple(json.loads(tree["warnings"])),
+            None if with_scatter else location,
         )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from streampca.api import model_file
 from streampca.api.destination import Destination
@@ -15,7 +16,7 @@ from streampca.errors import InputError
 from streampca.numerics.preparation import Preparation
 from streampca.options import Reading, Scoring
 from streampca.passes.rows import allows_float32
-from streampca.passes.writing import RestorePass, ScorePass, chunk_rows
+from streampca.passes.writing import RestorePass, ScorePass, Written, chunk_rows
 from streampca.storage import conventions, records
 from streampca.storage.axes import Axes, Coordinate, stacked
 from streampca.storage.formats import open_container
@@ -24,54 +25,42 @@ from streampca.storage.sink import MemorySink, Table
 from streampca.types import FLOAT32, FLOAT64, DType, Floats
 
 
+_SUFFIXES = ".zarr", ".h5", ".hdf5", ".nc"
+
+
 class ScoreWriter:
     """Made before the fit, so that a bad output is refused before any work."""
 
     def __init__(self, job: Job, samples: Samples, path: Path) -> None:
         self._job, self._samples = job, replace(samples, weights=None)
-        self._destination = Destination(
-            job, samples, path, (".zarr", ".h5", ".hdf5", ".nc", ".h5ad")
-        )
+        self._destination = Destination(job, samples, path, (*_SUFFIXES, ".h5ad"))
 
     def table(self, count: int) -> Table:
-        destination = self._destination
-        modes = (
-            {"mode": Coordinate(("mode",), np.arange(1, count + 1))}
-            if destination.is_labelled
-            else {}
-        )
-        arrays = {"scores": Axes((count,), ("mode",), modes)}
+        modes = Axes((count,), ("mode",))
+        if self._destination.is_labelled:
+            modes = modes.labelled({"mode": Coordinate(("mode",), np.arange(1, count + 1))})
+        arrays = {"scores": modes}
         if Scoring.pick(self._job.options).diagnostics:
-            arrays |= {"t2": Axes((), ()), "q": Axes((), ())}
-        return _table(self._samples, destination.sample_axes, arrays, self._samples.score_dtype)
+            arrays |= {"t2": Axes(()), "q": Axes(())}
+        samples = self._samples
+        return _table(samples, self._destination.sample_axes, arrays, samples.score_dtype)
 
     def plan(self, preparation: Preparation, count: int) -> PassPlan:
-        table = self.table(count)
+        table, returns_rows = self.table(count), self._destination.returns_rows
         self._destination.require_space(table)
-        job = ScorePass(
-            self._samples, preparation, FLOAT64, table, count, self._destination.returns_rows
-        )
-        return self._job.session.plan(job)
+        scoring = ScorePass(self._samples, preparation, FLOAT64, table, count, returns_rows)
+        return self._job.session.plan(scoring)
 
-    def write(self, model: Model) -> None:
-        table = replace(self.table(model.n_components), attrs=_attrs("scores", model))
-        job = _score_pass(model, self._samples, table, self._destination.returns_rows)
-        written = self._destination.write(job, model)
-        if self._job.verb == "transform":
-            self._job.summary |= {
-                "n_samples": self._samples.shape[0] - written.n_dropped,
-                "n_samples_dropped": written.n_dropped,
-                "n_components": model.n_components,
-            }
-            self._job.warn(
-                [f"{written.n_dropped:,} samples have gaps and score NaN"] * bool(written.n_dropped)
-            )
+    def write(self, model: Model) -> Written:
+        table = _marked(self.table(model.n_components), "scores", model)
+        scoring = _score_pass(model, self._samples, table, self._destination.returns_rows)
+        written = self._destination.write(scoring, model)
+        explained = min(1.0, written.explained / written.total) if written.total > 0 else None
         self._job.summary |= {
-            "variance_explained": min(1.0, written.explained / written.total)
-            if written.total > 0
-            else None,
+            "variance_explained": explained,
             "variance_explained_at_fit": min(1.0, float(model.explained_variance_ratio.sum())),
         }
+        return written
 
     def publish(self) -> None:
         self._destination.publish()
@@ -80,39 +69,39 @@ class ScoreWriter:
 def transform(job: Job, data: Any, output: Path, model: Model | Path) -> None:
     model = _load(job, model)
     samples = _open_for(job, data, model)
-    _require_rows(samples)
-    job.resume(samples, job.locate(output), model._identity)
+    _begin(job, samples, output, model)
     writer = ScoreWriter(job, samples, output)
     stage = writer.plan(model._solution.preparation, model.n_components)
-    if job.should_run([stage], writer.table(model.n_components).nbytes()):
-        writer.write(model)
-        writer.publish()
+    if not job.should_run([stage], writer.table(model.n_components).nbytes()):
+        return
+    n_dropped = writer.write(model).n_dropped
+    writer.publish()
+    if n_dropped:
+        job.warn([f"{n_dropped:,} samples have gaps and score NaN"])
+    job.summary |= {
+        "n_samples": samples.shape[0] - n_dropped,
+        "n_samples_dropped": n_dropped,
+        "n_components": model.n_components,
+    }
 
 
 def inverse_transform(job: Job, scores: Any, output: Path, model: Model | Path) -> None:
     model = _load(job, model)
     samples = job.open(open_scores(job, scores, model))
-    _require_rows(samples)
-    job.resume(samples, job.locate(output), model._identity)
-    destination = Destination(job, samples, output, (".zarr", ".h5", ".hdf5", ".nc"))
-    table = _table(
-        samples,
-        destination.sample_axes,
-        {"reconstruction": model._schema.features},
-        model._schema.dtype,
-    )
-    table = replace(table, attrs=_attrs("reconstruction", model))
+    _begin(job, samples, output, model)
+    destination = Destination(job, samples, output, _SUFFIXES)
+    schema, solution = model._schema, model._solution
+    arrays = {"reconstruction": schema.features}
+    table = _table(samples, destination.sample_axes, arrays, schema.dtype)
     destination.require_space(table)
     restoring = RestorePass(
-        *(
-            samples,
-            model._solution.preparation,
-            FLOAT64,
-            table,
-            model.n_components,
-            destination.returns_rows,
-        ),
-        projection=model._solution.projection(model._whiten),
+        samples,
+        solution.preparation,
+        FLOAT64,
+        _marked(table, "reconstruction", model),
+        model.n_components,
+        destination.returns_rows,
+        projection=solution.projection(model._whiten),
     )
     if job.should_run([job.session.plan(restoring)], table.nbytes()):
         destination.write(restoring, model)
@@ -122,17 +111,16 @@ def inverse_transform(job: Job, scores: Any, output: Path, model: Model | Path) 
 
 def open_scores(job: Job, scores: Any, model: Model) -> Samples:
     """Scores as samples × k, after checking that this model made them."""
-    name, ndim = None, len(np.shape(scores))
+    name, ndim = None, len(getattr(scores, "shape", (0, 0)))
     if isinstance(scores, str | os.PathLike):
         location = job.locate(scores)
         with open_container(location) as container:
-            attrs = container.attrs
-            if "streampca_kind" in attrs:
+            if "streampca_kind" in (attrs := container.attrs):
                 records.check_kind(attrs, "scores", location)
-            if attrs.get("model", model._identity) != model._identity:
-                raise InputError(
-                    f"{location} holds the scores of another model; give the one that made them"
-                )
+                if attrs["model"] != model._identity:
+                    raise InputError(
+                        f"{location} holds the scores of another model; give the one that made them"
+                    )
             name = next(filter(container.node, ("scores", "obsm/X_pca")), None)
             ndim = len(conventions.find_data(container, name).shape or (0, 0))
     reading = Reading(name, tuple(range(max(1, ndim - 1))))
@@ -145,7 +133,8 @@ def open_scores(job: Job, scores: Any, model: Model) -> Samples:
 
 def scores_in_memory(model: Model, data: Any) -> Floats:
     if getattr(data, "shape", None) == (model.n_features,) != (1,):  # one sample
-        return scores_in_memory(model, np.asarray(data)[None]).reshape(-1)
+        row = data.toarray() if scipy.sparse.issparse(data) else np.asarray(data)
+        return scores_in_memory(model, row[None]).reshape(-1)
     with start("transform", {"scheduler": "threads"}) as job:
         samples = _open_for(job, data, model)
         axes = stacked([replace(member.samples, coords={}) for member in samples.members])
@@ -160,10 +149,9 @@ def scores_in_memory(model: Model, data: Any) -> Floats:
 def reconstruction_in_memory(model: Model, scores: Any) -> Floats:
     scores = np.atleast_1d(scores)
     _check_count(scores.shape[-1], model, "the array")
-    rows = model._solution.projection(model._whiten).reconstruct(
-        scores.reshape(-1, model.n_components)
-    )
-    rows = model._solution.preparation.widened(rows, np.nan)
+    solution = model._solution
+    rows = solution.projection(model._whiten).reconstruct(scores.reshape(-1, model.n_components))
+    rows = solution.preparation.widened(rows, np.nan)
     rows = rows.astype(np.promote_types(scores.dtype, FLOAT32), copy=False)
     return rows.reshape(*scores.shape[:-1], *model._schema.features.shape)
 
@@ -173,9 +161,9 @@ def _score_pass(model: Model, samples: Samples, table: Table, returns_rows: bool
     solution = model._solution
     rough = solution.precision == "float32" and "q" not in table.arrays
     dtype = FLOAT32 if rough and allows_float32(samples, solution.preparation) else FLOAT64
+    count, projection = model.n_components, solution.projection(model._whiten)
     return ScorePass(
-        *(samples, solution.preparation, dtype, table, model.n_components, returns_rows),
-        projection=solution.projection(model._whiten),
+        samples, solution.preparation, dtype, table, count, returns_rows, projection=projection
     )
 
 
@@ -184,8 +172,8 @@ def _table(samples: Samples, axes: Axes, arrays: dict[str, Axes], dtype: DType) 
     return replace(table, chunk_rows=chunk_rows(samples, table.row_bytes))
 
 
-def _attrs(kind: str, model: Model) -> dict[str, Any]:
-    return {**records.header(kind), "model": model._identity}
+def _marked(table: Table, kind: str, model: Model) -> Table:
+    return replace(table, attrs={**records.header(kind), "model": model._identity})
 
 
 def _load(job: Job, model: Model | Path) -> Model:
@@ -200,16 +188,21 @@ def _open_for(job: Job, data: Any, model: Model) -> Samples:
         samples = job.open(data, Reading(schema.reading.dataset))
         if samples.features.difference(schema.features):
             raise InputError(f"the model is for other data: {samples.label} has {difference}")
+    first, fitted = samples.members[0], schema.reading.dataset
+    if fitted and first.dataset not in ("", fitted) and not job.options.get("dataset"):
+        job.warn([f"{first.label} has no {fitted}, as the model's data had; reading {first.dataset}"])
     return samples
 
 
-def _require_rows(samples: Samples) -> None:
+def _begin(job: Job, samples: Samples, output: Path, model: Model) -> None:
     if not samples.shape[0]:
         raise InputError(f"{samples.label} holds no samples")
+    job.resume(samples, job.locate(output), model._identity)
 
 
 def _check_count(count: int, model: Model, label: str) -> None:
     if count != model.n_components:
         raise InputError(
-            f"{label} has {count:,} scores a sample, and the model {model.n_components:,} components"
+            f"{label} has {count:,} scores a sample, but the model has {model.n_components:,} "
+            "components"
         )

@@ -1,6 +1,5 @@
 """The result of pass one, as a value that can be stored, added to and solved later."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -68,7 +67,7 @@ class Statistics:
         return self.scatter() / (self.n_samples - ddof)
 
     def update(self, data: Any, *, sample_weights: Any = None) -> "Statistics":
-        """Add samples, read and prepared as the earlier ones were. Changes and returns this object."""
+        """Add samples, read and prepared as the earlier ones were, in place. Returns `self`."""
         from streampca.api.accumulating import extended
 
         self._record = extended(self._record, data, sample_weights)
@@ -79,9 +78,7 @@ class Statistics:
             return NotImplemented
         named = {"the first statistics": self._record, "the second": other._record}
         parts = [(name, held) for name, held in named.items() if held is not None]
-        return self._of(
-            record.merged(parts, lambda held: copy.deepcopy(held.tally)) if parts else None
-        )
+        return self._of(record.merged(parts) if parts else None)
 
     def save(
         self,

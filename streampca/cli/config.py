@@ -1,6 +1,7 @@
 """A job described in TOML, in the command line's vocabulary."""
 
 import glob
+import json
 import os
 import tomllib
 from pathlib import Path
@@ -16,64 +17,65 @@ _DATASETS = "sample_weights", "features", "feature_weights"
 def read_config(path: str) -> tuple[str, Any, dict[str, Any]]:
     """The verb, its inputs and its settings, with paths made relative to the file."""
     try:
-        return _interpret(
-            tomllib.loads(Path(path).read_text("utf-8-sig")), Path(path).absolute().parent
-        )
+        data = Path(path).read_bytes()
+        table = tomllib.loads(data.decode(json.detect_encoding(data)))  # by its byte order mark
     except OSError as error:
         raise OptionError(f"cannot read the config {path}: {error.strerror}") from None
     except UnicodeError:
         raise OptionError(f"{path} is not UTF-8 text; save it with that encoding") from None
     except tomllib.TOMLDecodeError as error:
-        hint = "; write paths with / between folders" * any(
-            w in str(error) for w in ("'\\'", "hex")
-        )
+        is_escape = "'\\'" in str(error) or "hex" in str(error)
+        hint = "; write paths with / between folders" if is_escape else ""
         raise OptionError(f"{path} is not valid TOML: {error}{hint}") from None
+    try:
+        name, settings = _checked(table)
+        return name, *_located(name, settings, os.path.dirname(os.path.abspath(path)))
     except OptionError as error:
         raise OptionError(f"in {path}: {error}") from None
 
 
-def _interpret(table: dict[str, Any], folder: Path) -> tuple[str, Any, dict[str, Any]]:
+def _checked(table: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The verb, and all other keys as Python spells them."""
     settings = {key.replace("-", "_"): value for key, value in table.items()}
     if len(settings) < len(table):
         raise OptionError("a key is given twice, once with - and once with _")
-    name = str(settings.get("command")).replace("-", "_")
-    if name not in VERBS:
+    command = settings.pop("command", None)
+    if (name := str(command).replace("-", "_")) not in VERBS:
         commands = ", ".join(known.replace("_", "-") for known in VERBS)
-        raise OptionError(
-            f"the key command must be one of {commands}, not {settings.get('command')!r}"
-        )
+        found = "is missing" if command is None else f"is {command!r}"
+        raise OptionError(f"the key 'command' {found}; it must be one of {commands}")
     verb = VERBS[name]
-    reject_unknown(
-        settings, ["command", "inputs", *verb.paths, *option_names(name)], table["command"]
-    )
-    for key in ("inputs", *verb.paths):
+    paths = ["inputs", *verb.paths]
+    reject_unknown(settings, [*paths, *option_names(name)], command)
+    for key in paths:
         if key not in settings and key not in verb.optional:
-            raise OptionError(f"{table['command']} needs the key {key}")
-    del settings["command"]
-    inputs = settings.pop("inputs")
-    inputs = inputs if isinstance(inputs, list) else [inputs]
-    if not inputs or (inputs[1:] and not verb.takes_many):
-        raise OptionError(
-            f"inputs must name {'at least' if verb.takes_many else 'exactly'} one path"
-        )
-    validate(name, {key: value for key, value in settings.items() if key not in verb.paths})
+            raise OptionError(f"{command} needs the key {key!r}")
+    validate(name, {key: value for key, value in settings.items() if key not in paths})
+    return name, settings
 
-    for key in settings.keys() & {*verb.paths, "checkpoint", "scheduler_file"}:
-        settings[key] = _resolve(key, settings[key], str(folder))
-    for key in settings.keys() & _DATASETS:
-        if isinstance(text := settings[key], str) and ("::" in text or text.endswith(".npy")):
-            settings[key] = _resolve(key, text, str(folder))
+
+def _located(name: str, settings: dict[str, Any], folder: str) -> tuple[Any, dict[str, Any]]:
+    """The inputs and the other settings, with every path joined to `folder`."""
+    verb, settings = VERBS[name], dict(settings)
+    given = settings.pop("inputs")
+    inputs = given if isinstance(given, list) else [given]
+    if not inputs or (inputs[1:] and not verb.takes_many):
+        amount = "at least" if verb.takes_many else "exactly"
+        raise OptionError(f"inputs must name {amount} one path")
     # Brackets in the folder's own name are not part of a pattern.
-    inputs = [
-        _resolve(
-            "inputs", item, glob.escape(str(folder)) if glob.has_magic(str(item)) else str(folder)
-        )
-        for item in inputs
-    ]
-    return name, inputs if verb.takes_many else inputs[0], settings
+    bases = [glob.escape(folder) if glob.has_magic(str(item)) else folder for item in inputs]
+    inputs = [_resolve("inputs", item, base) for item, base in zip(inputs, bases, strict=True)]
+
+    for key, value in settings.items():
+        names_file = isinstance(value, str) and ("::" in value or value.endswith(".npy"))
+        if key in (*verb.paths, "checkpoint", "scheduler_file") or (
+            key in _DATASETS and names_file
+        ):
+            settings[key] = _resolve(key, value, folder)
+    return inputs if verb.takes_many else inputs[0], settings
 
 
 def _resolve(key: str, path: Any, folder: str) -> str:
-    if not isinstance(path, str) or not path.isprintable():
+    if not isinstance(path, str) or not path or not path.isprintable():
         raise OptionError(f"{key} must be a path in quotes, with / between folders, not {path!r}")
     return path if "://" in path else os.path.join(folder, os.path.expanduser(path))

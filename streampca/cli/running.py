@@ -21,7 +21,10 @@ FAILED, USAGE, STOPPED, INTERRUPTED = 1, 2, 75, 130
 def console(as_json: bool, quiet: bool, verbose: bool, dry_run: bool) -> Iterator[Console]:
     """Turn every expected failure into one line and an exit status."""
     # Unwinding clears away unfinished outputs, which dying on the spot would leave.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    previous = {
+        number: signal.signal(number, lambda number, _: sys.exit(128 + number))
+        for number in (signal.SIGTERM, signal.SIGUSR1)
+    }
     with Console(as_json, quiet, verbose, dry_run) as opened:
         try:
             yield opened
@@ -34,7 +37,8 @@ def console(as_json: bool, quiet: bool, verbose: bool, dry_run: bool) -> Iterato
         except MemoryError:
             _exit(FAILED, "error: the system ran out of memory; set a lower --memory-limit")
         finally:
-            signal.signal(signal.SIGTERM, previous)
+            for number, handler in previous.items():
+                signal.signal(number, handler)
 
 
 def run(console: Console, name: str, inputs: Any, settings: Mapping[str, Any]) -> None:
@@ -49,7 +53,7 @@ def summary_of(
     validate(name, options)
     with ExitStack() as stack:
         if options.get("checkpoint"):  # from now on, as the imports below take a while
-            stack.enter_context(signals.deferred())
+            stack.enter_context(signals.deferred(swallow=True))
         from streampca.api.job import Caller, start
 
         function = verb.function()
