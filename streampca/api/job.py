@@ -31,7 +31,6 @@ from streampca.storage.location import Location
 from streampca.storage.output import Output
 from streampca.storage.samples import Samples, open_samples, with_weights
 from streampca.types import Span
-from streampca.version import __version__
 
 Path: TypeAlias = str | os.PathLike[str]
 HDF5_SUFFIXES = ".h5", ".hdf5"
@@ -125,7 +124,7 @@ class Job:
     def resuming(self, samples: Samples, *more: Any) -> AbstractContextManager[None]:
         if self.session.running.checkpoint is None or self.caller.dry_run:
             return nullcontext()
-        digest = hashlib.sha256(json.dumps([__version__, self.verb, self.settings()]).encode())
+        digest = hashlib.sha256(json.dumps([self.verb, self.settings()]).encode())
         for member in samples.members:
             stamps = [array.stamp for array in member.arrays]
             if member.location is None:
