@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
 from streampca.cli.console import Console
+from streampca.cli.tables import printable
 from streampca.cli.verbs import VERBS
 from streampca.engine import signals
 from streampca.errors import OptionError, Stopped, StreamPCAError
@@ -64,7 +65,7 @@ def summary_of(
 
 
 def _exit(status: int, message: str) -> NoReturn:
-    print(f"streampca: {message}", file=sys.stderr, flush=True)
+    print(f"streampca: {printable(message)}", file=sys.stderr, flush=True)
     if any(thread.name == signals.ASIDE for thread in threading.enumerate()):
         os._exit(status)  # BLAS would make a normal exit wait for the abandoned eigensolve
     sys.exit(status)
