@@ -162,7 +162,8 @@ def without_absent(
     if not can_tell or samples.source.is_sparse or (row := _first_row(samples, todo)) is None:
         return preparation, nothing
     layout = samples.source.layout(ROWS)
-    session.plan_stage("reading of one row", layout.read_bytes + 2 * layout.line_bytes)
+    if layout.read_bytes + layout.line_bytes > session.capacity.memory:
+        return preparation, nothing  # no pass fits either, and its refusal has the full figure
     present = np.isfinite(samples.source.read_rows(Span(row, row + 1))[0, preparation.columns])
     absent = Absent(row, preparation.columns[~present])
     if not present.any():
