@@ -56,7 +56,8 @@ class Model:
     @property
     def singular_values(self) -> Floats:
         """(k,): of the prepared, centred data."""
-        return np.sqrt(self.explained_variance * self._solution.frame.divisor)
+        squares: Floats = self.explained_variance * self._solution.frame.divisor
+        return np.sqrt(squares)
 
     @property
     def total_variance(self) -> float:

@@ -51,14 +51,12 @@ def fit(
     count = 1 if isinstance(modelling.n_components, float) else problem.count
     size = 8 * count * samples.shape[1] * (claimed is not None)
     size += writer.table(count).nbytes() if writer else 0
-    fitting_stages, writing_stages = together(
+    stages = together(
         fitting.stages, lambda: [writer.plan(problem.preparation, count)] if writer else []
     )
     choice = fitting.choice
     choices = {"solver": choice.solver, "solver_reason": choice.reason}
-    if not job.should_run(
-        [*fitting_stages, *writing_stages], size, **choices, precision=choice.precision
-    ):
+    if not job.should_run(stages, size, **choices, precision=choice.precision):
         return None
 
     solution, doubts = fitting.run()
@@ -132,10 +130,8 @@ def _notices(solution: Solution, wanted: Indices, goal: Goal) -> list[str]:
             *notices,
             "the data have no variance: every sample is the same, so all scores are zero",
         ]
-    promised, resolved = (
-        int(np.sum(variances >= spectrum.PROMISED * variances[0])),
-        np.count_nonzero(variances),
-    )
+    promised = int(np.sum(variances >= spectrum.PROMISED * variances[0]))
+    resolved = int(np.sum(variances > 0))
     if promised < resolved:
         notices.append(
             f"{_components(promised, resolved)} below 1e-10 of the largest variance, and may be "

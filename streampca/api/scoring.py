@@ -24,7 +24,6 @@ from streampca.storage.samples import Samples, open_samples
 from streampca.storage.sink import MemorySink, Table
 from streampca.types import FLOAT32, FLOAT64, DType, Floats
 
-
 _SUFFIXES = ".zarr", ".h5", ".hdf5", ".nc"
 
 
@@ -190,7 +189,9 @@ def _open_for(job: Job, data: Any, model: Model) -> Samples:
             raise InputError(f"the model is for other data: {samples.label} has {difference}")
     first, fitted = samples.members[0], schema.reading.dataset
     if fitted and first.dataset not in ("", fitted) and not job.options.get("dataset"):
-        job.warn([f"{first.label} has no {fitted}, as the model's data had; reading {first.dataset}"])
+        job.warn(
+            [f"{first.label} has no {fitted}, as the model's data had; reading {first.dataset}"]
+        )
     return samples
 
 

@@ -21,8 +21,8 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield from _variances(summary["explained_variance"], summary["explained_variance_ratio"])
     if summary["command"] == "transform" and summary["variance_explained"] is not None:
         yield (
-            f"The model explains {summary['variance_explained']:.2%} of their variance; at fit time "
-            f"it explained {summary['variance_explained_at_fit']:.2%}."
+            f"The model explains {summary['variance_explained']:.2%} of their variance; at fit "
+            f"time it explained {summary['variance_explained_at_fit']:.2%}."
         )
     if summary.get("missing_parts"):
         yield f"Parts not in it: {_some(summary['missing_parts'])}"

@@ -16,7 +16,7 @@ class _Run(NamedTuple):
     pieces: int
 
     @property
-    def count(self) -> int:
+    def n_blocks(self) -> int:
         return ceil_div(self.span.size * self.pieces, self.period)
 
 
@@ -34,7 +34,7 @@ class Grid:
             if length:
                 self._append(Span(self.length, self.length + length), min(step, length))
                 self.length += length
-        self._firsts = [0, *itertools.accumulate(run.count for run in self._runs)]
+        self._firsts = [0, *itertools.accumulate(run.n_blocks for run in self._runs)]
 
     def _append(self, span: Span, step: int) -> None:
         if self._runs and span.stop - self._runs[-1].span.start <= self.longest:

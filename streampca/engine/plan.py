@@ -1,14 +1,11 @@
 """From a pass's costs, the chunking and the machine to block, task and round sizes. No I/O."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from streampca.engine.grid import Grid
 from streampca.errors import MemoryLimitError
 from streampca.types import Layout, Segment, Span, ceil_div
-
-T = TypeVar("T")
 
 WORKER_OVERHEAD = 4 * 2**20  # a thread's stack and BLAS buffers
 ALLOCATOR_SLACK = 1.1
@@ -75,12 +72,13 @@ class PassPlan(Stage):
         return tasks, todo
 
 
-def together(*planners: Callable[[], T]) -> list[T]:
+def together(*planners: Callable[[], Stage | Sequence[Stage]]) -> list[Stage]:
     """Plan several things. A refusal is the largest one, so that its figure is enough for all."""
-    plans, refusals = [], []
+    plans, refusals = list[Stage](), []
     for planner in planners:
         try:
-            plans.append(planner())
+            planned = planner()
+            plans += [planned] if isinstance(planned, Stage) else planned
         except MemoryLimitError as refusal:
             refusals.append(refusal)
     if refusals:

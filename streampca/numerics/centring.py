@@ -66,7 +66,7 @@ def centre(tile: Matrix, weights: Floats | None) -> tuple[Matrix, Mean]:
     total = tile.shape[0] if weights is None else weights.sum()
 
     def average(rows: Matrix) -> Floats:
-        return np.asarray(shares @ rows, FLOAT64) / total
+        return np.asarray(shares @ rows, FLOAT64) / float(total)
 
     if isinstance(tile, np.ndarray):
         shift, spread = _sample_moments(tile)

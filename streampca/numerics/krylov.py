@@ -36,7 +36,8 @@ class Ritz:
 
     @property
     def norms(self) -> Floats:
-        return np.sqrt(np.einsum("ij,ij->i", self.residuals, self.residuals))
+        squares: Floats = np.einsum("ij,ij->i", self.residuals, self.residuals)
+        return np.sqrt(squares)
 
     def shortfall(self, count: int) -> float:
         """The worst ratio of a leading residual to what the accuracy promise allows it."""

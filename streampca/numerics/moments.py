@@ -7,7 +7,7 @@ import numpy as np
 from streampca.numerics import blas, sparse
 from streampca.numerics.centring import Mean, centre
 from streampca.numerics.scatter import Scatter, symmetrize
-from streampca.types import FLOAT64, Floats, Indices, Matrix
+from streampca.types import FLOAT64, Csr, Floats, Indices, Matrix
 
 FOLD_TILES = 32
 
@@ -73,7 +73,7 @@ class _Squares:
     def add(self, tile: Floats, sign: float = 1.0) -> None:
         self.matrix += sign * np.einsum("ij,ij->j", tile, tile)
 
-    def add_sparse(self, tile: Matrix, compiled: bool) -> None:
+    def add_sparse(self, tile: Csr, compiled: bool) -> None:
         self.matrix += np.bincount(tile.indices, tile.data**2, tile.shape[1])
 
 

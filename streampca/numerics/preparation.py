@@ -59,13 +59,18 @@ class Preparation:
     def window(self, features: Span) -> "Preparation":
         """The preparation of a block that holds only these input features."""
         first, last = np.searchsorted(self.columns, features)
-        vectors = {"fill": self.fill, "lower": self.lower, "upper": self.upper}
+        fill, lower, upper = (
+            None if vector is None else vector[features.slice]
+            for vector in (self.fill, self.lower, self.upper)
+        )
         return replace(
             self,
             n_features=features.size,
             columns=self.columns[first:last] - features.start,
             uncounted=None,
-            **{name: v[features.slice] for name, v in vectors.items() if v is not None},
+            fill=fill,
+            lower=lower,
+            upper=upper,
         )
 
     def apply(

@@ -57,7 +57,10 @@ class Scatter:
 
     def _add_panel(self, tile: Floats, panel: Span, sign: float) -> None:
         own, earlier = tile[:, panel.slice], tile[:, : panel.start]
-        corner, beside = self.matrix[panel.slice, panel.slice], self.matrix[panel.slice, : panel.start]
+        corner, beside = (
+            self.matrix[panel.slice, panel.slice],
+            self.matrix[panel.slice, : panel.start],
+        )
         if tile.dtype == FLOAT64:
             blas.syrk(own, corner, 1.0, sign)
             if panel.start:

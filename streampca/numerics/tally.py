@@ -101,7 +101,7 @@ class TallyAccumulator:
     def _columns_to_keep(self, gaps: Matrix | None) -> Indices:
         wanted, current = self._wanted.columns, self._current.columns
         if self._wanted.missing == "drop-features" and gaps is not None:
-            return current[gaps.sum(axis=0)[current] == 0]
+            return np.extract(gaps.sum(axis=0)[current] == 0, current)
         if self._wanted.missing == "drop-samples":
             if gaps is None:
                 return wanted

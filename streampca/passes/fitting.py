@@ -48,11 +48,10 @@ class Fit:
 
     def stages(self) -> list[Stage]:
         passes = [job for job in (self._census_pass(), self._clip_pass(self.problem)) if job]
-        preparing, solving = together(
+        return together(
             lambda: [self.session.plan(job) for job in passes],
             lambda: self._route(self.choice.solver, self.choice.precision).stages(),
         )
-        return [*preparing, *solving]
 
     def run(self) -> tuple[Solution, list[str]]:
         """The solution, and any doubts about it."""

@@ -138,9 +138,8 @@ class Krylov(Route):
             for _ in range(_SAMPLE_STEPS):
                 ritz, search = self._step(problem, frame, search, sample)
             # The noise gives a foothold to any direction that the sample lacks altogether.
-            guess = ritz.vectors + krylov.random_rows(*guess.shape, 1) * 0.1 / math.sqrt(
-                problem.width
-            )
+            noise = krylov.random_rows(len(guess), problem.width, 1) / math.sqrt(problem.width)
+            guess = ritz.vectors + 0.1 * noise
         return _Search(Subspace.starting_from(guess), count)
 
     def _step(

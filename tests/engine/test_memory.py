@@ -47,7 +47,9 @@ def test_the_plan_bounds_the_peak(tmp_path, shape, layout, options):
 
 
 def test_zarr_in_and_a_wide_reconstruction_out(tmp_path):
-    store = zarr.create_array(tmp_path / "x.zarr", shape=(60_000, 512), chunks=(10_000, 512), dtype="f4")
+    store = zarr.create_array(
+        tmp_path / "x.zarr", shape=(60_000, 512), chunks=(10_000, 512), dtype="f4"
+    )
     store[...] = np.tile(planted(2000, 512, dtype=np.float32), (30, 1))
     files = "-o", tmp_path / "s.h5", "--save-model", tmp_path / "m.h5"
     check("fit-transform", tmp_path / "x.zarr", "-k", 4, *files, limit=250)

@@ -70,7 +70,10 @@ def test_tasks_own_whole_output_chunks(layout, cost, capacity, chunk):
 
 @given(layouts, costs, capacities, st.integers(1, 1000))
 def test_tiles_do_not_depend_on_the_number_of_workers(layout, cost, capacity, slots):
-    one, other = planned(layout, cost, capacity), planned(layout, cost, replace(capacity, slots=slots))
+    one, other = (
+        planned(layout, cost, capacity),
+        planned(layout, cost, replace(capacity, slots=slots)),
+    )
     assert (one.tile_lines, one.blocks.longest) == (other.tile_lines, other.blocks.longest)
 
 

@@ -31,14 +31,19 @@ def cgroups(tmp_path, monkeypatch):
 
 def test_an_ancestor_limits_a_version_2_group(cgroups):
     files = {"job/memory.max": str(GB // 4), "job/cpu.max": "50000 100000"}
-    where = cgroups("0::/job/step\n", files | {"job/step/memory.max": "max", "job/step/cpu.max": "max 100000"})
+    where = cgroups(
+        "0::/job/step\n", files | {"job/step/memory.max": "max", "job/step/cpu.max": "max 100000"}
+    )
     assert resources.cores({}, *where) == 1
     assert resources.free_memory({}, *where) == 0.9 * GB / 4
 
 
 def test_a_version_1_group(cgroups):
     files = {"memory/job/memory.limit_in_bytes": str(GB // 4)}
-    files |= {"cpu,cpuacct/job/cpu.cfs_quota_us": "100000", "cpu,cpuacct/job/cpu.cfs_period_us": "100000"}
+    files |= {
+        "cpu,cpuacct/job/cpu.cfs_quota_us": "100000",
+        "cpu,cpuacct/job/cpu.cfs_period_us": "100000",
+    }
     where = cgroups("4:memory:/job\n2:cpu,cpuacct:/job\n", files)
     assert resources.cores({}, *where) == 1
     assert resources.free_memory({}, *where) == 0.9 * GB / 4
@@ -58,7 +63,9 @@ def test_a_slurm_allocation(cgroups, allocation):
 
 
 def blas_settings():
-    return [lib["num_threads"] for lib in threadpoolctl.threadpool_info() if lib["user_api"] == "blas"]
+    return [
+        lib["num_threads"] for lib in threadpoolctl.threadpool_info() if lib["user_api"] == "blas"
+    ]
 
 
 def test_tasks_see_one_blas_thread_and_the_setting_is_restored(monkeypatch):

@@ -197,7 +197,9 @@ def test_every_combination_of_preparing_options(solver, small_tiles, job):
     if "sample_weights" not in options:
         scores = model.transform(parts)
         scores = scores[~np.isnan(scores).all(axis=1)]
-        assert_allclose(scores, expected.scores, atol=1e3 * tolerance(solver) * np.abs(scores).max())
+        assert_allclose(
+            scores, expected.scores, atol=1e3 * tolerance(solver) * np.abs(scores).max()
+        )
 
 
 @settings(max_examples=25)
@@ -228,7 +230,9 @@ def test_krylov_stores_its_residuals(tmp_path):
     data = planted(500, 400)
     streampca.fit(data, tmp_path / "m.h5", n_components=5, solver="krylov")
     model = streampca.Model.load(tmp_path / "m.h5")
-    errors = model.components @ np.cov(data.T) - model.explained_variance[:, None] * model.components
+    errors = (
+        model.components @ np.cov(data.T) - model.explained_variance[:, None] * model.components
+    )
     actual = np.linalg.norm(errors, axis=1) / model.explained_variance
     assert_allclose(model.residuals, actual, atol=1e-12)
     assert actual.max() < 1e-4
