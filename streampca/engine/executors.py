@@ -102,7 +102,7 @@ class Cluster(Executor):
         try:
             while True:
                 signals.check()
-                with suppress(TimeoutError):
+                with suppress(TimeoutError), self._client.as_current():
                     distributed.wait(future, signals.POLL_SECONDS)
                     return future.result()
         except (InputError, OutputError) as error:
