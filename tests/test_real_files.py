@@ -136,7 +136,9 @@ def test_cells_keep_their_names(cli, real_data, path):
         assert list(ours.columns) == list(theirs.columns)
 
 
-@pytest.mark.parametrize("case", [(SST, "sqrt_coslat"), (SEA_ICE, "sqrt_area"), (SATELLITE, "mean_imputed")])
+@pytest.mark.parametrize(
+    "case", [(SST, "sqrt_coslat"), (SEA_ICE, "sqrt_area"), (SATELLITE, "mean_imputed")]
+)
 def test_fields_keep_their_times_and_grids(cli, real_data, entries, case):
     import xarray
 
@@ -158,7 +160,9 @@ def test_every_file_can_be_inspected(cli, real_data, entries):
         assert sorted(shapes[entry["dataset"]]) == sorted(entry["shape"])
 
 
-@pytest.mark.parametrize("case", [(SEA_ICE, "sqrt_area"), (SATELLITE, "mean_imputed"), (DETECTOR, "zeros")])
+@pytest.mark.parametrize(
+    "case", [(SEA_ICE, "sqrt_area"), (SATELLITE, "mean_imputed"), (DETECTOR, "zeros")]
+)
 def test_wide_files_take_little_memory(real_data, tmp_path, case):
     options = *OPTIONS[case].split(), "-k", 4, "-o", tmp_path / "scores.zarr"
     summary, peak = run_measured("fit-transform", real_data / case[0], *options)

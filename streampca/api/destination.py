@@ -11,6 +11,7 @@ from streampca.api.job import Job, Path
 from streampca.api.model import Model
 from streampca.passes.writing import WritingPass, Written
 from streampca.storage import anndata_sink, hdf5_sink
+from streampca.storage.axes import shared_times_notice
 from streampca.storage.formats import root_attributes
 from streampca.storage.hdf5_sink import Hdf5Sink
 from streampca.storage.samples import Samples
@@ -24,6 +25,8 @@ class Destination:
         self._job, self._output = job, job.claim(path, suffixes)
         self._suffix = self._output.target.suffix
         self.sample_axes = samples.sample_axes()
+        if len(samples.members) > 1:
+            job.warn(shared_times_notice(self.sample_axes))
         self.is_labelled = self._suffix in (".zarr", ".nc") or self.sample_axes.dims is not None
         self.returns_rows = self._suffix != ".zarr" and not job.session.executor.is_local
         if self._suffix == ".zarr":
@@ -80,7 +83,7 @@ class Destination:
 
 def _as_scanpy_has_it(model: Model) -> dict[str, Any]:
     options = model._provenance["options"]
-    table, _, column = str(options.get("features", "")).partition("/")
+    table, _, column = str(options.get("features", "")).removeprefix("raw/").partition("/")
     params = {"zero_center": options["center"], "use_highly_variable": column == "highly_variable"}
     if table == "var":
         params["mask_var"] = column

@@ -62,6 +62,7 @@ class Job:
         self.summary: dict[str, Any] = {"command": verb.replace("_", "-"), "warnings": []}
         self.inputs: list[Location] = []
         self.identity: str | None = None
+        self._is_sparse = False
         running = Running.pick(
             options if Running in VERB_OPTIONS[verb] else {**options, "scheduler": "threads"}
         )
@@ -93,6 +94,9 @@ class Job:
             if isinstance(given := self.options.get(name), str) and "::" in given:
                 self.input(given.rpartition("::")[0])
         self.warn(samples.notices)
+        if self.options.get("log1p"):
+            self.warn(samples.log1p_notices)
+        self._is_sparse = samples.source.is_sparse
         return samples
 
     def warn(self, texts: Iterable[str]) -> None:
@@ -158,6 +162,9 @@ class Job:
         """Record the plan. False for a dry run."""
         passes = [stage for stage in stages if isinstance(stage, PassPlan)]
         distinct = {stage.name: stage for stage in stages}.values()
+        if self._is_sparse and (scans := max((p.blocks.decodes for p in passes), default=1)) > 1:
+            advice = "raise --memory-limit, or store them as CSR (as CSC for the Gram route)"
+            self.warn([f"the sparse data are scanned up to {scans:,} times in each pass; {advice}"])
         self.summary["dry_run"] = self.caller.dry_run
         self.summary["plan"] = {
             **choices,

@@ -18,10 +18,11 @@ class Schema:
     features: Axes
     reading: Reading
     dtype: DType  # of scores and reconstructions
+    units: str = ""
 
     @classmethod
     def of(cls, samples: Samples) -> "Schema":
-        return cls(samples.features, samples.reading, samples.score_dtype)
+        return cls(samples.features, samples.reading, samples.score_dtype, samples.members[0].units)
 
     def to_tree(self) -> records.Tree:
         return {
@@ -29,9 +30,11 @@ class Schema:
             "dataset": self.reading.dataset,
             "sample_axes": json.dumps(self.reading.sample_axes),
             "dtype": self.dtype.name,
+            "units": self.units or None,
         }
 
     @classmethod
     def from_tree(cls, tree: Any) -> "Schema":
         reading = Reading(tree.get("dataset"), json.loads(tree["sample_axes"]))
-        return cls(records.axes_from_tree(tree["features"]), reading, np.dtype(tree["dtype"]))
+        features = records.axes_from_tree(tree["features"])
+        return cls(features, reading, np.dtype(tree["dtype"]), tree.get("units", ""))

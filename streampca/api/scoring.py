@@ -192,6 +192,10 @@ def _open_for(job: Job, data: Any, model: Model) -> Samples:
         job.warn(
             [f"{first.label} has no {fitted}, as the model's data had; reading {first.dataset}"]
         )
+    if schema.units and first.units not in ("", schema.units):
+        job.warn([f"{first.label} is in {first.units}, but the model is in {schema.units}"])
+    if model._solution.preparation.log1p:
+        job.warn(samples.log1p_notices)
     return samples
 
 

@@ -159,12 +159,16 @@ def without_absent(
     """Leave out what the first row lacks: under these rules it is either absent or an error."""
     nothing = Absent(0, np.arange(0))
     can_tell = preparation.missing in ("error", "drop-features") and samples.dtype.kind == "f"
-    if not can_tell or samples.source.is_sparse or (row := _first_row(samples, todo)) is None:
+    if not can_tell or (row := _first_row(samples, todo)) is None:
         return preparation, nothing
     layout = samples.source.layout(ROWS)
+    if samples.source.is_sparse and any(step > 1 for _, step in layout.segments):
+        return preparation, nothing  # one row of CSC costs a whole pass
     if layout.read_bytes + layout.line_bytes > session.capacity.memory:
         return preparation, nothing  # no pass fits either, and its refusal has the full figure
-    present = np.isfinite(samples.source.read_rows(Span(row, row + 1))[0, preparation.columns])
+    values = samples.source.read_rows(Span(row, row + 1))
+    values = values if isinstance(values, np.ndarray) else values.toarray()
+    present = np.isfinite(values[0, preparation.columns])
     absent = Absent(row, preparation.columns[~present])
     if not present.any():
         raise bad_value(samples, "error", row, int(absent.columns[0]), GAP)
@@ -183,7 +187,9 @@ def _first_row(samples: Samples, todo: list[Span]) -> int | None:
 
 def _selected(given: Array, features: Axes) -> Indices:
     size = features.size
-    # HDF5 and NetCDF have no booleans, so a mask may come as zeros and ones.
+    # HDF5 and NetCDF have no booleans, so a mask may come as ones among zeros or fill values.
+    if given.dtype.kind == "f":
+        given = np.nan_to_num(given)
     if given.dtype.kind == "b" or (given.size == size > 2 and np.isin(given, (0, 1)).all()):
         columns = np.flatnonzero(_one_each(given, features, "entries in the feature mask"))
     elif given.size and (given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= size):

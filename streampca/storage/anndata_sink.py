@@ -37,11 +37,14 @@ class Annotations:
         require("anndata", "writing .h5ad")
         import pandas as pd
 
-        frames = [_frame(member, member.labelled_samples()) for member in samples.members]
-        obs = pd.concat(frames) if frames[1:] else frames[0]
-        if all(isinstance(frame.index, pd.RangeIndex) for frame in frames):
-            obs = obs.reset_index(drop=True)
-        var = _frame(samples.members[0], samples.features)
+        members = samples.members
+        if any(_is_cells_or_genes(member.samples) for member in members):
+            obs = pd.concat([_frame(member, member.labelled_samples()) for member in members])
+        else:  # joined first, which brings times into one unit
+            obs = _frame(members[0], samples.sample_axes())
+        for name in obs.select_dtypes(object):
+            obs = obs.assign(**{name: _storable(obs[name])})
+        var = _frame(members[0], samples.features)
         return cls(obs.rename(index=str), var.rename(index=str))
 
 
@@ -55,10 +58,6 @@ def lay_out(
     uns = {"pca": {key: value for key, value in pca.items() if key != "PCs"}}
     with warnings.catch_warnings(action="ignore"):  # repeated names are the input's own affair
         data = anndata.AnnData(obs=obs, var=annotations.var, varm={"PCs": pca["PCs"]}, uns=uns)
-        for frame in (data.obs, data.var):
-            for name in frame.select_dtypes(object):  # joined files can leave gaps in a column
-                if frame[name].isna().any():
-                    frame[name] = frame[name].astype("category")
         data.write_h5ad(staging.url)
     with records.create_file(staging.url, "r+") as file:
         records.write_tree(file, table.attrs)
@@ -70,6 +69,22 @@ def lay_out(
             file["obs"].attrs["column-order"] = order
 
 
+def _storable(column: Any) -> Any:
+    """Joining files can leave a column with gaps, or with numbers among its text."""
+    import pandas as pd
+
+    kind = pd.api.types.infer_dtype(column)
+    if kind == "boolean":
+        return column.astype("boolean")
+    if kind == "string" and not column.hasnans:
+        return column
+    return column.map(str, na_action="ignore").astype("category")
+
+
+def _is_cells_or_genes(axes: Axes) -> bool:
+    return axes.dims is not None and len(axes.dims) == 1 and axes.dims[0] in conventions.CELL_DIMS
+
+
 def _frame(member: Member, axes: Axes) -> Any:
     """The table of an AnnData file for these axes; else one made of whatever labels there are."""
     import anndata
@@ -77,7 +92,9 @@ def _frame(member: Member, axes: Axes) -> Any:
 
     columns = {name: np.ravel(axes.spread(c.values, c.dims)) for name, c in axes.coords.items()}
     dim = axes.dims[0] if axes.dims else ""
-    if member.location is not None and dim in conventions.CELL_DIMS:
+    if dim in member.tables:
+        return member.tables[dim]
+    if member.location is not None and _is_cells_or_genes(axes):
         with open_container(member.location) as container:
             data = conventions.find_data(container, member.dataset)
             if table := conventions.annotation_tables(container, data).get(dim):

@@ -1,6 +1,7 @@
 """Labels: the shapes, names and coordinates of the sample axes and of the feature axes."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -38,6 +39,10 @@ class Axes:
         index = self._index(0) if len(self.shape) == 1 else None
         return index.values if index and index.values.dtype == object else None
 
+    @property
+    def squeezed(self) -> "Axes":
+        return self.only([axis for axis, length in enumerate(self.shape) if length != 1])
+
     def dims_or(self, stem: str) -> tuple[str, ...]:
         numbered = tuple(f"{stem}_{axis}" for axis in range(len(self.shape)))
         return self.dims or ((stem,) if len(self.shape) == 1 else numbered)
@@ -54,7 +59,7 @@ class Axes:
 
     def has_shape_of(self, other: "Axes") -> bool:
         """For equal sizes. Axes of length 1 do not count, and a flat shape fits any other."""
-        shapes = [[length for length in axes.shape if length != 1] for axes in (self, other)]
+        shapes = self.squeezed.shape, other.squeezed.shape
         return shapes[0] == shapes[1] or min(map(len, shapes)) <= 1
 
     def spread(self, values: Array, dims: tuple[str, ...]) -> Array:
@@ -92,13 +97,14 @@ class Axes:
             return f"{self.size:,} features, not {other.size:,}"
         if not self.has_shape_of(other):
             return f"features of shape {self.shape}, not {other.shape}"
-        if self.dims and other.dims and self.dims != other.dims and {*self.dims} == {*other.dims}:
-            return f"feature axes {', '.join(self.dims)}, not {', '.join(other.dims)}"
+        a, b = self.squeezed, other.squeezed
+        if a.dims and b.dims and a.dims != b.dims and {*a.dims} == {*b.dims}:
+            return f"feature axes {', '.join(a.dims)}, not {', '.join(b.dims)}"
         pairs = {name: (coord, other.coords.get(name)) for name, coord in self.coords.items()}
-        if self.shape == other.shape:
-            for axis, dim in enumerate(self.dims or ()):
-                if (index := self._index(axis)) is not None:
-                    pairs[dim] = index, other._index(axis)
+        if a.shape == b.shape:  # then the axes correspond, whatever they are called
+            for axis, dim in enumerate(a.dims or ()):
+                if (index := a._index(axis)) is not None:
+                    pairs[dim] = index, b._index(axis)
         for name, (own, theirs) in pairs.items():
             if theirs is None:
                 continue
@@ -121,12 +127,33 @@ def _first_difference(own: Array, theirs: Array) -> str | None:
         # One grid may be stored as float32 in one file and as float64 in another.
         margin = 2e-7 * np.abs(own[np.isfinite(own)]).max(initial=0)
         same = np.isclose(own, theirs, rtol=0, atol=margin, equal_nan=True)
-    else:
-        same = own == theirs
+    elif not (same := own == theirs).all() and own.dtype == theirs.dtype == object:
+        same |= _made_unique(own) == _made_unique(theirs)
     if same.all():
         return None
     at = np.unravel_index(np.argmin(same), same.shape)
     return f"[{', '.join(map(str, at))}] = {own.item(at)!r}, not {theirs.item(at)!r}"
+
+
+def _made_unique(names: Array) -> Array:
+    """Gene symbols repeat in 10x files, and anndata numbers the repeats: TBCE, TBCE-1."""
+    seen, unique = Counter[str](), []
+    for name in names.flat:
+        unique.append(f"{name}-{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return np.array(unique, object).reshape(names.shape)
+
+
+def shared_times_notice(samples: Axes) -> list[str]:
+    """For stacked inputs, where it often means that files overlap."""
+    index = samples._index(0)
+    if index is None or " since " not in index.attrs.get("units", ""):
+        return []
+    repeats = index.values.size - np.unique(index.values).size
+    return [
+        f"{repeats:,} of {index.values.size:,} values of {index.dims[0]} repeat an earlier one; "
+        "if the inputs overlap, those samples count twice"
+    ] * bool(repeats)
 
 
 def stacked(parts: Sequence[Axes]) -> Axes:

@@ -1,7 +1,7 @@
 """The CF conventions: packed values, fill values and times."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,7 +38,7 @@ class Packing:
         if "_Unsigned" in attrs and dtype.kind != "f":
             kind = "u" if str(attrs["_Unsigned"]).lower() == "true" else "i"
             stored = np.dtype(f"{dtype.byteorder}{kind}{dtype.itemsize}")
-        fills = tuple(fill for mark in marks for fill in _as_stored(mark, dtype, stored))
+        fills = tuple({fill for mark in marks for fill in _as_stored(mark, dtype, stored)})
         scale, offset = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
         if stored == dtype and not fills and (scale, offset) == (1, 0):
             return None
@@ -62,10 +62,19 @@ class Packing:
         return out
 
 
+def _numbers(mark: Any) -> Iterator[Any]:
+    """A mark may be text such as -9999.f, or a float32 that only rounds what the data hold."""
+    for value in np.ravel([] if mark is None else mark):
+        if value.dtype.kind in "iuf":
+            yield value.item()
+        if value.dtype.kind == "U" or value.dtype.char == "f":
+            with suppress(ValueError):
+                yield float(str(value).removesuffix("f"))
+
+
 def _as_stored(mark: Any, written: DType, stored: DType) -> Iterator[Any]:
     """Fill values as they appear among the stored ones. Some cannot appear, and are passed over."""
-    for value in np.ravel(mark).tolist():
-        value = float(value) if isinstance(value, str) else value
+    for value in _numbers(mark):
         if written.kind == "f":
             if np.isfinite(value) and abs(value) <= float(np.finfo(written).max):
                 yield written.type(value)

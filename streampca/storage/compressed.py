@@ -110,7 +110,9 @@ class Compressed(Source):
     def _offsets(self, read: ReadBox, lines: Span) -> Array:
         offsets = _read(read, self._indptr, Span(lines.start, lines.stop + 1)).astype(np.int64)
         starts_wrong = offsets[0] < 0 or (lines.start == 0 and offsets[0] != 0)
-        if starts_wrong or offsets[-1] > self._data.shape[0] or (np.diff(offsets) < 0).any():
+        left = self._data.shape[0] - offsets[-1]
+        ends_wrong = left < 0 or (lines.stop == self.shape[self._major] and left)
+        if starts_wrong or ends_wrong or (np.diff(offsets) < 0).any():
             raise self._damaged("indptr does not rise from 0 to the number of entries")
         return offsets
 

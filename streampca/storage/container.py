@@ -31,6 +31,11 @@ class Node:
         is_text = self.attrs.get("MATLAB_class") == "char"
         return self.dtype is not None and self.dtype.kind in "biuf" and not is_text
 
+    @property
+    def value_dims(self) -> tuple[str, ...] | None:
+        """Classic NetCDF has no strings: it spells them out along a last axis."""
+        return self.dims[:-1] if self.dims and self.dtype == "S1" and self.dims[1:] else self.dims
+
     def neighbour(self, name: str) -> str:
         return f"{self.name.rpartition('/')[0]}/{name}".lstrip("/")
 
@@ -88,7 +93,10 @@ class Container(ABC):
             return _with_gaps(self.values(f"{name}/categories")[codes], codes < 0)
         if node is None or node.shape is None:
             raise InputError(f"{self.location} has no array {name!r}; see `streampca inspect`")
-        return plain_text(np.asarray(self._values(name)))
+        values = np.asarray(self._values(name))
+        if node.value_dims != node.dims:
+            values = np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0]
+        return plain_text(values)
 
 
 def _with_gaps(values: Array, gaps: Array) -> Array:

@@ -19,7 +19,9 @@ _CF_REFERENCES = (
     "ancillary_variables",
     "formula_terms",
 )
-_KEPT_ATTRIBUTES = "units", "calendar", "standard_name", "long_name", "axis", "positive"
+# xarray marks booleans and durations with `dtype`.
+_KEPT_ATTRIBUTES = "units", "calendar", "standard_name", "long_name", "axis", "positive", "dtype"
+_TIME_DIMS = "time", "valid_time", "time_counter"
 _LISTED = 12
 CELL_DIMS = "obs", "var"
 
@@ -36,7 +38,7 @@ def is_10x(container: Container, matrix: Node) -> bool:
 
 def sparse_form(container: Container, node: Node) -> tuple[tuple[int, int], int] | None:
     """The shape and major axis of a group that holds a sparse matrix, with cells as rows."""
-    if node.shape is not None:
+    if node.shape is not None or node.is_broken:
         return None
     if kind := node.attrs.get("encoding-type") or node.attrs.get("h5sparse_format"):
         if kind[:3] not in ("csr", "csc"):
@@ -147,6 +149,37 @@ def labelled(container: Container, data: Node, axes: Axes) -> Axes:
     return replace(axes, coords=found)
 
 
+def is_logarithmic(container: Container, data: Node) -> bool:
+    """Whether scanpy has left its mark of `pp.log1p`."""
+    return data.name == "X" and container.node("uns/log1p") is not None
+
+
+def other_assays_notice(container: Container, data: Node) -> tuple[str, ...]:
+    """Cell Ranger counts antibodies and guides with the genes; scanpy reads only the genes."""
+    name = f"{data.name}/features/feature_type"
+    if not is_10x(container, data) or not container.node(name):
+        return ()
+    kinds = container.values(name)
+    others = kinds[kinds != "Gene Expression"]
+    if len(others) in (0, len(kinds)):
+        return ()
+    return (
+        f"{len(others):,} of {len(kinds):,} features of {container.location} are not genes but "
+        f"{', '.join(dict.fromkeys(others))}; they count in totals, and in the PCA unless "
+        "--features leaves them out",
+    )
+
+
+def time_axis_notice(features: Axes, label: str) -> tuple[str, ...]:
+    """For an array whose first axis became the samples by default."""
+    return tuple(
+        f"{dim} is among the features of {label}, as it is not the first axis; to make it the "
+        f"samples, use --sample-axes {dim}"
+        for dim, length in zip(features.dims or (), features.shape, strict=False)
+        if dim.lower() in _TIME_DIMS and length > 1
+    )
+
+
 def kept_attributes(attrs: Mapping[str, Any]) -> dict[str, str]:
     """Those of a coordinate that travel with it."""
     return {key: str(attrs[key]) for key in _KEPT_ATTRIBUTES if key in attrs}
@@ -158,12 +191,13 @@ def _cf_coordinates(
     found = {}
     for name in [*dims, *str(data.attrs.get("coordinates", "")).split()]:
         node = container.node(data.neighbour(name)) or container.node(name)
-        if not node or not node.dims or not set(node.dims) <= set(dims):
+        if not node or not node.value_dims or not set(node.value_dims) <= set(dims):
             continue
         if str(node.attrs.get("NAME", "")).startswith("This is a netCDF dimension"):
             continue  # a placeholder of zeros
         values = cf.decoded(container.values(node.name), node)
-        found[name.rpartition("/")[2]] = Coordinate(node.dims, values, kept_attributes(node.attrs))
+        attrs = kept_attributes(node.attrs)
+        found[name.rpartition("/")[2]] = Coordinate(node.value_dims, values, attrs)
     return found
 
 

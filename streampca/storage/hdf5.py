@@ -83,6 +83,6 @@ def describe(item: Any, name: str) -> Node:
     if "DIMENSION_LIST" in keys or "DIMENSION_LABELS" in keys:
         names = [axis[0].name.rpartition("/")[2] if len(axis) else axis.label for axis in item.dims]
         dims = tuple(names) if all(names) else None
-    elif attrs.get("CLASS") == "DIMENSION_SCALE" and item.ndim == 1:
-        dims = (name.rpartition("/")[2],)
+    elif attrs.get("CLASS") == "DIMENSION_SCALE" and item.ndim in (1, 1 + (item.dtype == "S1")):
+        dims = (name.rpartition("/")[2], "character")[: item.ndim]
     return Node(name, attrs, item.shape or (), item.dtype, dims, item.chunks)

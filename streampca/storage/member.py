@@ -1,7 +1,7 @@
 """One input, a file or an object in memory, as a source with its labels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import scipy.sparse
@@ -34,6 +34,9 @@ class Member:
     units: str = ""
     location: Location | None = None
     dataset: str = ""
+    notices: tuple[str, ...] = ()  # about what the values are; the arrays have their own
+    is_logarithmic: bool = False
+    tables: Mapping[str, Any] = field(default_factory=dict)  # obs and var of AnnData in memory
 
     @property
     def label(self) -> str:
@@ -57,7 +60,8 @@ def open_member(item: Any, reading: Reading, fallback: Reading) -> tuple[Member,
     if twin := objects.stored_twin(item):
         item, reading = twin[0], replace(reading, dataset=twin[1])
     if not isinstance(item, Location):
-        return _from_object(objects.unwrap(item), reading, fallback)
+        member, features = _from_object(objects.unwrap(item), reading, fallback)
+        return replace(member, tables=objects.tables(item)), features
     with open_container(item) as container:
         return _from_file(container, reading, fallback)
 
@@ -83,10 +87,14 @@ def _from_file(container: Container, reading: Reading, fallback: Reading) -> tup
             raise InputError(f"the samples of {label} are its cells; leave out --sample-axes")
         wanted = None
     member, features = _split([container.array(n) for n in names], node, major, wanted, label)
-    return (
-        replace(member, location=location, dataset=data.name),
-        conventions.labelled(container, data, features),
+    member = replace(
+        member,
+        location=location,
+        dataset=data.name,
+        notices=member.notices + conventions.other_assays_notice(container, data),
+        is_logarithmic=conventions.is_logarithmic(container, data),
     )
+    return member, conventions.labelled(container, data, features)
 
 
 def _from_object(
@@ -120,7 +128,8 @@ def _split(
         major = ROWS if major == sample_axes[0] else COLUMNS
         source = Compressed(arrays, (samples.size, features.size), major, label)
     units = str(node.attrs.get("units", ""))
-    return Member(source, tuple(arrays), samples, sample_axes, units), features
+    notices = () if wanted else conventions.time_axis_notice(features, label)
+    return Member(source, tuple(arrays), samples, sample_axes, units, notices=notices), features
 
 
 def _applicable(remembered: Wanted, node: Node) -> Wanted:

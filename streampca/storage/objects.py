@@ -67,7 +67,15 @@ def unwrap(item: Any) -> Unwrapped:
         if all(isinstance(name, str) for name in item.columns):
             return _described(values, ("sample", "feature"), _names("feature", item.columns), {})
         item = values
+    elif hasattr(item, "index") and hasattr(item, "to_numpy"):  # a column of one
+        if item.index.inferred_type == "string":
+            return _described(item.to_numpy(), ("index",), _names("index", item.index), {})
+        item = item.to_numpy()
     return _described(item, None, {}, {})
+
+
+def tables(item: Any) -> dict[str, Any]:
+    return {dim: getattr(item, dim) for dim in conventions.CELL_DIMS if _is_anndata(item)}
 
 
 def _is_anndata(item: Any) -> bool:
@@ -81,7 +89,7 @@ def _names(dim: str, index: Any) -> dict[str, Coordinate]:
 def _encoded(variable: Any) -> Coordinate:
     """As it would be in a file, with times as numbers."""
     variable = variable.to_base_variable()
-    if variable.dtype.kind in "mMO":
+    if variable.dtype.kind in "mMOb":
         with suppress(ValueError, NotImplementedError):  # objects other than dates become text
             variable = sys.modules["xarray"].conventions.encode_cf_variable(variable)
     attrs = conventions.kept_attributes(variable.attrs)

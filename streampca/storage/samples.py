@@ -71,7 +71,18 @@ class Samples:
             kinds = {getattr(member, what): member.label for member in self.members}
             if len(named := [f"{kind} in {label}" for kind, label in kinds.items() if kind]) > 1:
                 mixed.append(f"the inputs differ in their {what}: {named[0]}, but {named[1]}")
-        return found[:3] + more + mixed
+        about_values = next((member.notices for member in self.members if member.notices), ())
+        return [*found[:3], *more, *mixed, *about_values]
+
+    @property
+    def log1p_notices(self) -> list[str]:
+        """For a job that takes logarithms."""
+        return [
+            f"X in {member.label} seems to hold logarithms already, as uns/log1p is set; leave "
+            "out --log1p, or choose the counts with --dataset"
+            for member in self.members
+            if member.is_logarithmic
+        ][:1]
 
     def sample_axes(self) -> Axes:
         return stacked([member.labelled_samples() for member in self.members])

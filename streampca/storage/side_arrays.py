@@ -39,11 +39,20 @@ def read_feature_array(
         own = Axes(values.shape, node.dims, coords)
 
     dims = features.dims or ()
-    if not own.dims or not {*own.dims} <= {*dims}:
-        return values
-    if difference := own.difference(features.only([dims.index(dim) for dim in own.dims])):
+    if own.dims and not {*own.dims} <= {*dims}:  # a fixed field may have one time step
+        own = own.squeezed
+        values = values.reshape(own.shape)
+    if own.dims and {*own.dims} <= {*dims}:
+        _check_labels(own, features.only([dims.index(dim) for dim in own.dims]), label)
+        return features.spread(values, own.dims)
+    if own.shape == features.squeezed.shape:
+        _check_labels(own, features, label)
+    return values
+
+
+def _check_labels(own: Axes, features: Axes, label: str) -> None:
+    if difference := own.difference(features):
         raise InputError(f"{label} does not match the data: it has {difference}")
-    return features.spread(values, own.dims)
 
 
 def open_weights(given: Any, members: Sequence[Member], options: Options) -> Source:

@@ -61,10 +61,10 @@ class Flattened(Source):
         )
         line_bytes = self.shape[1 - axis] * self.dtype.itemsize
         # Anything but whole rows, stored as they are wanted, is read first and then rearranged.
-        direct = axis == ROWS and self._is_in_order and array.reads_in_place
+        copies = 1 + (axis != ROWS or not self._is_in_order) + (not array.reads_in_place)
         return Layout(
             (Segment(self.shape[axis], step),),
-            line_bytes if direct else 2 * line_bytes,
+            copies * line_bytes,
             array.scratch_bytes,
             line_bytes / array.rate,
         )

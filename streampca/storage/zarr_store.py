@@ -160,6 +160,20 @@ def _direct_codec(array: Any) -> str | None:
     return names[0] if plain and len(names) == 1 and names[0] in _DIRECT_CODECS else None
 
 
+def _gone(chunk: str) -> InputError:
+    return InputError(f"the chunk {chunk} has gone since the job began")
+
+
+class _CompleteStore(zarr.storage.WrapperStore[Any]):
+    """Of an array that had all its chunks. Zarr would read one that goes as the fill value."""
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        data = await self._store.get(key, prototype, byte_range)
+        if data is None and not key.endswith(_NOT_CHUNKS):
+            raise _gone(key)
+        return data
+
+
 @dataclass(frozen=True, kw_only=True)
 class ZarrArray(StoredArray):
     location: Location
@@ -170,6 +184,7 @@ class ZarrArray(StoredArray):
     def open(self) -> Iterator[ReadBox]:
         with self.location.reading():
             store = open_store(self.location)
+            store = store if self.notices else _CompleteStore(store)
             array = zarr.open_array(store, path=self.path, mode="r")
         buffer = np.empty(self.chunk_bytes + 4096, np.uint8)
         by_chunk = arrays.chunk_reader(self, lambda at, out: self._decode(array, at, buffer, out))
@@ -193,7 +208,7 @@ class ZarrArray(StoredArray):
             size = os.path.getsize(path)
         except FileNotFoundError:
             if not self.notices:
-                raise InputError(f"the chunk {path} has gone since the job began") from None
+                raise _gone(path) from None
             out[...] = array.fill_value or 0
             return
         with open(path, "rb") as file:

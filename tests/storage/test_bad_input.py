@@ -163,7 +163,9 @@ def test_bad_choices(cli, arguments, message):
     ],
 )
 def test_a_model_for_other_data(cli, arguments, message):
-    streampca.fit_transform(write_h5("a.h5", DATA), "scores.h5", save_model="model.h5", n_components=2)
+    streampca.fit_transform(
+        write_h5("a.h5", DATA), "scores.h5", save_model="model.h5", n_components=2
+    )
     streampca.fit(DATA[:99], "other.h5", n_components=2)
     write_h5("narrow.h5", DATA[:, :5])
     write_h5("none.h5", DATA[:0])

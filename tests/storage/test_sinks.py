@@ -52,7 +52,13 @@ def chunks_of(table):
 @pytest.mark.parametrize("path", ["memory", "out.zarr", "out.h5", "out.nc", "out.h5ad"])
 @pytest.mark.parametrize(
     ("shape", "chunk_rows", "dtype"),
-    [((1,), 1, "f8"), ((64,), 30, "f4"), ((4, 7), 3, "f8"), ((5, 1, 4), 9, "f4"), ((3, 2), 1, "f4")],
+    [
+        ((1,), 1, "f8"),
+        ((64,), 30, "f4"),
+        ((4, 7), 3, "f8"),
+        ((5, 1, 4), 9, "f4"),
+        ((3, 2), 1, "f4"),
+    ],
 )
 def test_contract(path, shape, chunk_rows, dtype):
     arrays = {"scores": Axes((3,), ("mode",)), "q": Axes(())}
@@ -60,7 +66,9 @@ def test_contract(path, shape, chunk_rows, dtype):
     values = {n: planted(table.samples.size, a.size, dtype=dtype) for n, a in arrays.items()}
     values["q"][:chunk_rows] = np.nan  # a chunk of nothing but the fill value
     held = {name: np.zeros(table.shape(name), dtype) for name in arrays}
-    sink = MemorySink(held) if path == "memory" else pickle.loads(pickle.dumps(make_sink(path, table)))
+    sink = (
+        MemorySink(held) if path == "memory" else pickle.loads(pickle.dumps(make_sink(path, table)))
+    )
 
     def task(rows):
         with sink.open() as write:

@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import scipy.io
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -108,6 +109,17 @@ def test_more_entries_than_32_bits_can_count():
     assert last.toarray().tolist() == [[0, 9, 0, 0, 7]]
 
 
+def test_a_netcdf3_file_cut_short_gets_one_line():
+    with scipy.io.netcdf_file("x.nc", "w") as file:
+        file.createDimension("time", None)
+        file.createDimension("x", 6)
+        file.createVariable("x", "f8", ("x",))[:] = 0
+        file.createVariable("X", "f8", ("time", "x"))[:] = DATA
+    os.truncate("x.nc", 999)
+    (line,) = run("fit", "x.nc", status=1).stderr.splitlines()
+    assert "x.nc" in line and "truncated" in line
+
+
 def test_thousands_of_files_with_few_handles():
     data = planted(4000, 3)
     edges = np.sort(np.random.default_rng(0).integers(0, len(data), 1999))
@@ -196,6 +208,7 @@ def test_external_storage_that_is_too_short():
 def test_a_file_truncated_while_it_is_read(layout):
     source = streampca.open_source(write_h5("x.h5", np.ones((2000, 8)), **layout)).source
     with source.open() as read:
+        read(Span(0, 1), Span(0, 8), None)
         os.truncate("x.h5", 50_000)
         with pytest.raises(InputError, match=r"x\.h5 (is|was) truncated"):
             read(Span(0, 2000), Span(0, 8), None)

@@ -1,0 +1,88 @@
+"""Small synthetic files, each written by its own field's library."""
+
+import h5py
+import numpy as np
+import scipy.sparse
+
+from tests.support import planted
+
+
+def cells(n=240, genes=60, seed=0, form=scipy.sparse.csr_matrix):
+    """Counts from three cell types. Cell 7 and gene 4 are all zero, and gene 6 has an outlier."""
+    import anndata
+    import pandas as pd
+
+    random = np.random.default_rng(seed)
+    kinds, depths = random.integers(3, size=n), random.uniform(0.5, 2, (n, 1))
+    profiles = np.random.default_rng(0).gamma(0.3, 2, (3, genes))
+    counts = random.poisson(depths * profiles[kinds]).astype(np.float32)
+    counts[7], counts[:, [4, 6]] = 0, 0
+    counts[3, 6] = 40
+    obs = pd.DataFrame(
+        {"kind": pd.Categorical.from_codes(kinds, ["B", "NK", "T"]), "copies": 1 + kinds},
+        index=[f"cell-{seed}-{i}" for i in range(n)],
+    )
+    var = pd.DataFrame(
+        {"highly_variable": np.arange(genes) % 3 != 2}, index=[f"gene{j}" for j in range(genes)]
+    )
+    return anndata.AnnData(form(counts), obs, var)
+
+
+def write_10x(path, data, feature_types="Gene Expression"):
+    """As Cell Ranger 3 and later do: genes × cells, by columns."""
+    matrix = scipy.sparse.csc_array(data.X.T)
+    features = {
+        "name": data.var_names,
+        "id": "ENSG-" + data.var_names,
+        "feature_type": np.broadcast_to(feature_types, data.n_vars),
+        "genome": ["GRCh38"] * data.n_vars,
+    }
+    with h5py.File(path, "w") as file:
+        group = file.create_group("matrix")
+        group["data"], group["shape"] = matrix.data.astype("i4"), np.array(matrix.shape, "i4")
+        group["indices"], group["indptr"] = matrix.indices.astype("i8"), matrix.indptr.astype("i8")
+        group["barcodes"] = np.array(data.obs_names, "S")
+        group.update({f"features/{key}": np.array(names, "S") for key, names in features.items()})
+    return path
+
+
+def ocean(start="2000-01-01", months=24, seed=0, calendar="standard"):
+    """Monthly `sst(time, lat, lon)` with land, among bounds and cell areas."""
+    import xarray
+
+    lat, lon = np.linspace(-75, 75, 6), np.arange(0.0, 360, 45)
+    time = xarray.date_range(start, periods=months, freq="MS", calendar=calendar)
+    values = 15 + 4 * planted(months, 48, seed, offset=0).reshape(months, 6, 8)
+    values[:, 2:4, 1:3] = np.nan
+    area = np.random.default_rng(0).uniform(1e9, 9e9, (6, 8))
+    area[2:4, 1:3] = np.nan
+    measured = {"units": "degC", "cell_measures": "area: area"}
+    return xarray.Dataset(
+        {
+            "sst": (("time", "lat", "lon"), values, measured),
+            "area": (("lat", "lon"), area, {"units": "m2"}),
+            "lat_edges": (("lat", "edge"), lat[:, None] + [-15, 15]),
+        },
+        {
+            "time": time,
+            "lat": ("lat", lat, {"units": "degrees_north", "bounds": "lat_edges"}),
+            "lon": ("lon", lon, {"units": "degrees_east"}),
+        },
+    )
+
+
+def write_field_files(directory):
+    """The inputs that docs/inputs.md and docs/recipes.md name."""
+    cells(300, 90).write_h5ad(directory / "cells.h5ad")
+    cells(100, 90, seed=1).write_h5ad(directory / "new_cells.h5ad")
+    for year in (2001, 2002, 2003):
+        packing = {"dtype": "i2", "scale_factor": 0.001, "add_offset": 15.0, "_FillValue": -32768}
+        field = ocean(f"{year}-01-01", 12, seed=year)
+        field.to_netcdf(directory / f"sst_{year}.nc", encoding={"sst": packing})
+    for index, part in enumerate(np.split(planted(900, 96, dtype=np.float16), 3)):
+        np.save(directory / f"embeddings_{index}.npy", part)
+    rates = planted(120, 64, variances=[900, 400, 100], offset=60).clip(0)
+    spectra = np.random.default_rng(0).poisson(rates).astype(np.uint16)
+    with h5py.File(directory / "scan.h5", "w") as file:
+        file.create_dataset("entry/spectra", data=spectra.reshape(10, 12, 64), compression="gzip")
+        file["entry/preview"] = spectra.sum(axis=1).reshape(10, 12)
