@@ -1,5 +1,6 @@
 """The scikit-learn estimator: an adapter over the verbs."""
 
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from streampca.api import model_views, verbs
@@ -23,6 +25,17 @@ from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Span
 
 _RESUMABLE_FEATURES = 100  # up to here the scatter matrix costs next to nothing to make and keep
 _BLOCK_VALUES = 2**20
+
+
+def _fitted(name: str) -> property:
+    """An array of the model's, read-only, since changing it would not change the scores."""
+
+    def get(pca: "PCA") -> Floats:
+        values = pca._typed(getattr(pca.model_, name)).view()
+        values.flags.writeable = False
+        return values
+
+    return property(get)
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -99,12 +112,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
                     "covariance solver; give the first batch to partial_fit as well"
                 )
             fit = replace(self._fit, options=fit.options, by_mle=fit.by_mle, model=None)
-        if is_first or not isinstance(data, np.ndarray) or data.size >= _BLOCK_VALUES:
+        if is_first or _is_streamed(data) or math.prod(data.shape) >= _BLOCK_VALUES:
             samples = self._opened(data)
             fit.add(samples, weights)
             fit.dtype = _float_for(samples.dtype) if is_first else fit.dtype
         else:
-            fit.hold(data, weights)
+            fit.hold(data.toarray() if scipy.sparse.issparse(data) else data, weights)
         self._fit = fit
         return self
 
@@ -151,14 +164,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     @property
     def model_(self) -> Model:
         check_is_fitted(self)
-        return self._fit.solved()
+        try:
+            return self._fit.solved()
+        except InputError as error:  # an AttributeError too, as `hasattr` and notebooks expect
+            raise NotFittedError(f"the batches so far give no model: {error}") from error
 
     # Properties, so that `partial_fit` need not solve.
-    components_ = property(lambda self: self._typed(self.model_.components))
-    mean_ = property(lambda self: self._typed(self.model_.mean))
-    explained_variance_ = property(lambda self: self._typed(self.model_.explained_variance))
-    explained_variance_ratio_ = property(lambda s: s._typed(s.model_.explained_variance_ratio))
-    singular_values_ = property(lambda self: self._typed(self.model_.singular_values))
+    components_ = _fitted("components")
+    mean_ = _fitted("mean")
+    explained_variance_ = _fitted("explained_variance")
+    explained_variance_ratio_ = _fitted("explained_variance_ratio")
+    singular_values_ = _fitted("singular_values")
     noise_variance_ = property(lambda self: model_views.noise_variance(self.model_))
     n_samples_ = n_samples_seen_ = property(lambda self: self.model_.n_samples)
     n_components_ = _n_features_out = property(lambda self: self.model_.n_components)
@@ -180,7 +196,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return _Fit(options, by_mle, self.precision)
 
     def _checked(self, X: Any, reset: bool = False, **rules: Any) -> Any:
-        """Data in memory go through scikit-learn's checks, which would load any other kind."""
+        """Matrices in memory go through scikit-learn's checks, which would load any other kind."""
         if not _is_streamed(X):
             return validate_data(self, X, reset=reset, accept_sparse=("csr", "csc"), **rules)
         if reset:
@@ -278,7 +294,7 @@ class _Fit:
 def _is_streamed(X: Any) -> bool:
     if isinstance(X, list | tuple):
         return bool(X) and (isinstance(X[0], str | os.PathLike) or _ndim(X[0]) > 1)
-    is_plain = isinstance(X, np.ndarray) and not isinstance(X, np.memmap)
+    is_plain = isinstance(X, np.ndarray) and X.ndim <= 2 and not isinstance(X, np.memmap)
     in_memory = is_plain or scipy.sparse.issparse(X) or hasattr(X, "columns")
     return isinstance(X, str | os.PathLike) or (not in_memory and _ndim(X) > 1)
 

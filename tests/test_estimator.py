@@ -34,7 +34,8 @@ def assert_same_fit(ours, theirs):
 
 @pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
 @estimator_checks.parametrize_with_checks([PCA()])
-def test_scikit_learns_own_checks(estimator, check):
+def test_scikit_learns_own_checks(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # or one check skips itself
     check(estimator)
 
 
@@ -166,7 +167,8 @@ def test_partial_fit_is_exact_for_any_batch_size(size):
     assert_same_fit(pca, decomposition.PCA(3, svd_solver="full").fit(data))
 
 
-def test_partial_fit_shares_passes_and_solves_only_when_asked(monkeypatch):
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_partial_fit_shares_passes_and_solves_only_when_asked(monkeypatch, form):
     calls = []
 
     def count(name):
@@ -177,7 +179,7 @@ def test_partial_fit_shares_passes_and_solves_only_when_asked(monkeypatch):
     count("solve")
     data, pca = planted(3000, 400), PCA(2)
     for batch in np.split(data, 300):
-        pca.partial_fit(batch)
+        pca.partial_fit(form(batch))
     assert calls == ["accumulate"] * 2
     pca = pickle.loads(pickle.dumps(pca))
     assert_allclose(pca.explained_variance_, svd(data, 2).variances)
@@ -196,6 +198,42 @@ def test_partial_fit_mixes_kinds_and_survives_a_bad_batch(tmp_path):
     pca.partial_fit(data[60:90]).partial_fit(scipy.sparse.csr_array(data[90:]))
     assert_same_fit(pca, PCA(2).fit(data))
     assert pca.fit(data[:30]).n_samples_ == 30
+
+
+def test_a_bad_memory_mapped_batch_is_refused_at_once(tmp_path):
+    data = planted(40, 5)
+    pca = PCA(2).partial_fit(data[:20])
+    bad = {"4 features": data[:, :4], "missing": np.where(data > 1.5, np.nan, data)}
+    for number, (problem, batch) in enumerate(bad.items()):
+        np.save(path := tmp_path / f"{number}.npy", batch)
+        with pytest.raises(InputError, match=problem):
+            pca.partial_fit(np.load(path, mmap_mode="r"))
+    assert_same_fit(pca.partial_fit(data[20:]), PCA(2).fit(data))
+
+
+def test_too_few_batches_count_as_not_fitted():
+    data = planted(40, 5)
+    pca = PCA(4).partial_fit(data[:2])
+    assert not hasattr(pca, "components_")
+    assert "n_components" in pca._repr_html_()
+    with pytest.raises(NotFittedError, match="2 usable samples"):
+        pca.transform(data)
+    assert pca.partial_fit(data[2:]).components_.shape == (4, 5)
+
+
+def test_images_in_memory_go_there_and_back():
+    images = planted(40, 6).reshape(40, 2, 3)
+    for pca in (PCA().fit(images), PCA().partial_fit(images[:9]).partial_fit(images[9:])):
+        assert_allclose(pca.transform(images), svd(images).scores, atol=1e-10)
+        assert_allclose(pca.inverse_transform(pca.transform(images)), images, atol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_changing_an_attribute_is_refused_rather_than_ignored(dtype):
+    pca = PCA(2).fit(planted(20, 3, dtype=dtype))
+    assert pca.components_.dtype == dtype
+    with pytest.raises(ValueError, match="read-only"):
+        pca.components_[0] *= -1
 
 
 def test_partial_fit_after_a_wide_fit_is_refused():

@@ -190,14 +190,6 @@ def open_statistics(job: Job, statistics: Any) -> list[Named]:
     return parts
 
 
-def gather(job: Job, statistics: Any) -> tuple[list[Named], None]:
-    return open_statistics(job, statistics), None
-
-
-def join(parts: list[Named], files: None) -> Record:
-    return record.merged(parts)
-
-
 def check_complete(held: Record, name: str) -> None:
     if missing := held.ledger.missing_parts():
         raise InputError(

@@ -88,9 +88,16 @@ def to_html(model: "Model") -> str:
     ]
     if more := model.n_components - len(rows):
         rows.append(f'<tr><td colspan="4">and {more:,} more</td></tr>')
-    notes = "".join(f"<p>Warning: {escape(text)}</p>" for text in model._provenance["warnings"])
-    return (
-        f"<div><p><b>{escape(repr(model)[1:-1])}</b></p><table><thead><tr><th>Component</th>"
+    made = model._provenance
+    origin = f"Made by {made['command']} with the {model.solver} solver"
+    if made["inputs"]:
+        origin += f", from {made['inputs'][0]}"
+        origin += f" and {made['n_inputs'] - 1:,} more" * (made["n_inputs"] > 1)
+    texts = [origin, *(f"Warning: {text}" for text in made["warnings"])]
+    notes = "".join(f"<p>{escape(text)}</p>" for text in texts)
+    return (  # the classes keep a notebook from typesetting a name that has two dollar signs
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<p><b>{escape(repr(model)[1:-1])}</b></p><table><thead><tr><th>Component</th>"
         "<th>Variance</th><th>Share</th><th>Cumulative</th></tr></thead>"
         f"<tbody>{''.join(rows)}</tbody></table>{notes}</div>"
     )

@@ -41,7 +41,7 @@ def run_demo(console: Console, directory: str, overwrite: bool) -> None:
             "memory_limit": MEMORY_LIMIT,
             "overwrite": overwrite,
         }
-        settings |= {"output": scores, "save_model": model}
+        settings |= {"output": scores, "save_model": model, "diagnostics": True}
         summary = running.summary_of(
             console, "fit_transform", [f"{scratch.name}/{_NAME}"], settings
         )

@@ -8,7 +8,7 @@ from streampca.api.job import Job, Path, start
 from streampca.api.model import Model
 from streampca.api.verbs import with_options
 from streampca.errors import require
-from streampca.reporting.survey import Scores, survey
+from streampca.reporting.survey import Scores, gather
 
 
 @with_options
@@ -35,9 +35,8 @@ def write_report(job: Job, model: Model | Path, output: Path, scores: Any = None
         model, title = Model(*model_file.read(location)), f"{title} of {location.name}"
     opened = None if scores is None else Scores.open(job, scores, model)
     claimed = job.claim(output, (".html",))
-    text = page.render(title, model, None if opened is None else survey(opened, model))
+    text = page.render(title, model, None if opened is None else gather(opened, model))
     with claimed.target.writing():
-        # A file's name need not be valid Unicode.
-        LocalPath(claimed.staging.url).write_text(text, "utf-8", errors="replace")
+        LocalPath(claimed.staging.url).write_text(text, "utf-8")
     claimed.publish()
     job.summary["output"] = str(claimed.target)

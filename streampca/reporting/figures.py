@@ -1,4 +1,4 @@
-"""The plots, as inline SVG or PNG. No text from a user's file is drawn here; it goes in the HTML."""
+"""The plots, as inline SVG or PNG. Text from a user's file is never drawn: it goes in the HTML."""
 
 import base64
 import io
@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from streampca.reporting.survey import Density
-from streampca.types import Array, Floats
+from streampca.types import Array, Floats, ceil_div
 
 BLUE, RED = "#2166ac", "#b2182b"
 _MOST_MARKERS, _CURVE_POINTS = 50, 600
@@ -68,13 +68,14 @@ def cumulative(ratios: Floats) -> str:
 
 def curve(positions: Array, loadings: Floats) -> str:
     axes = _axes(4.8, 1.7)
-    axes.axhline(0, color="#c5cbd3", linewidth=0.8)
-    if len(loadings) > _CURVE_POINTS:  # an envelope keeps narrow peaks, which thinning would lose
-        starts = np.linspace(0, len(loadings), _CURVE_POINTS, endpoint=False).astype(int)
-        low, high = np.fmin.reduceat(loadings, starts), np.fmax.reduceat(loadings, starts)
-        axes.fill_between(positions[starts], low, high, color=BLUE, linewidth=0.9)
-    else:
-        axes.plot(positions, loadings, ".-", color=BLUE, linewidth=0.9, markersize=1)
+    axes.axhline(0, color="#c5cbd3", linewidth=0.8, zorder=0)
+    # An envelope keeps narrow peaks, which thinning would lose.
+    starts = np.arange(0, len(loadings), ceil_div(len(loadings), _CURVE_POINTS))
+    low, high = np.fmin.reduceat(loadings, starts), np.fmax.reduceat(loadings, starts)
+    axes.fill_between(positions[starts], low, high, color=BLUE, linewidth=0.9, joinstyle="round")
+    is_gap = np.pad(np.isnan(low), 1, constant_values=True)
+    alone = is_gap[:-2] & is_gap[2:]  # no line reaches a feature whose neighbours were left out
+    axes.plot(positions[starts][alone], high[alone], ".", color=BLUE, markersize=3)
     axes.locator_params(nbins=5)
     return _svg(axes)
 
@@ -124,7 +125,7 @@ def _by_component(axes: Axes, count: int, label: str) -> str:
 def _of_scores(axes: Axes, components: tuple[int, ...]) -> str:
     labels = [f"PC {index + 1}" for index in components] + ["Samples"]
     axes.set(xlabel=labels[0], ylabel=labels[1])
-    axes.locator_params(nbins=4)
+    axes.locator_params(nbins=4, min_n_ticks=3)
     return _svg(axes)
 
 

@@ -11,9 +11,12 @@ from streampca.types import Array, Floats, ceil_div
 
 _IMAGES, _OTHERS, _TOP_NAMES = 12, 6, 10
 _SHORTEST_CURVE, _LONGEST_SIDE = 25, 400
+_WIDEST_THUMBNAIL = 100  # pixels
 
 
 def section(model: Model) -> str:
+    if not model.explained_variance.any():
+        return markup.section("Loadings", "No component has any variance.", "")
     features = model._schema.features
     long_axes = [axis for axis, length in enumerate(features.shape) if length > 1]
     if len(long_axes) > 1:
@@ -24,10 +27,13 @@ def section(model: Model) -> str:
 
 
 def _leading(model: Model, most: int) -> Iterator[tuple[str, Floats]]:
-    """Captions, and loadings with NaN for the features that were left out."""
-    solution, ratios = model._solution, model.explained_variance_ratio
-    for index, row in enumerate(solution.spectrum.components[:most]):
-        caption = f"PC {index + 1} <span>{ratios[index]:.1%}</span>"
+    """Captions, and loadings with NaN for the features that were left out.
+
+    An unresolved component points in an arbitrary direction, so it is not shown.
+    """
+    solution, ratios = model._solution, model.explained_variance_ratio[:most]
+    for index, row in enumerate(solution.spectrum.components[: np.count_nonzero(ratios)]):
+        caption = f"PC {index + 1} <span>{ratios[index]:.2%}</span>"
         yield caption, solution.preparation.widened(row, np.nan)
 
 
@@ -57,7 +63,7 @@ def _images(model: Model, features: Axes, long_axes: list[int]) -> str:
         down, across = (markup.name(dims[axis]) for axis in plane)
         note += f" {'Up' if is_upward else 'Down'}: {down}; across: {across}."
     note += " Each image is its component's strongest slice." * bool(others)
-    kind = "three" if width > 1.3 * height else "six"
+    kind = "three" if width > min(1.3 * height, _WIDEST_THUMBNAIL) else "six"
     return markup.section("Loadings", note, markup.grid(kind, cells))
 
 
@@ -102,9 +108,8 @@ def _names(model: Model, features: Axes) -> str:
 
 
 def _bar(share: float) -> str:
-    colour, start = (figures.RED, 50) if share > 0 else (figures.BLUE, 50 + 50 * share)
-    style = f"margin-left:{start:.1f}%;width:{50 * abs(share):.1f}%;background:{colour}"
-    return f'<div style="{style}"></div>'
+    colour = figures.RED if share > 0 else figures.BLUE
+    return markup.bar((1 + min(share, 0)) / 2, abs(share) / 2, colour)
 
 
 def _numbers(features: Axes, axis: int) -> Coordinate | None:

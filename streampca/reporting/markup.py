@@ -1,20 +1,35 @@
-"""Small pieces of HTML. Text from a user's file enters the page only through `text`."""
+"""Small pieces of HTML. Text from a user's file enters the page only through `escaped`."""
 
+import re
 from collections.abc import Iterable
 from html import escape
 
-_LONGEST_NAME = 80
+_LONGEST_NAME = 48
+# Control codes, the codes that override the direction of writing, and bytes that are not Unicode.
+_UNSHOWABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def escaped(value: object) -> str:
+    return escape(_UNSHOWABLE.sub(lambda found: repr(found[0])[1:-1], str(value)))
 
 
 def text(value: object) -> str:
     """Escaped, and isolated so that a right-to-left name leaves its neighbours in order."""
-    shown = "".join(c if c >= " " else repr(c)[1:-1] for c in str(value))
-    return f"<bdi>{escape(shown)}</bdi>"
+    return f"<bdi>{escaped(value)}</bdi>"
 
 
 def name(value: object) -> str:
+    """A long name is cut short, and shown whole when the pointer rests on it."""
     whole = str(value)
-    return text(whole if len(whole) <= _LONGEST_NAME else whole[: _LONGEST_NAME - 1] + "…")
+    if len(whole) <= _LONGEST_NAME:
+        return text(whole)
+    return f'<bdi title="{escaped(whole)}">{escaped(whole[: _LONGEST_NAME - 1])}…</bdi>'
+
+
+def bar(start: float, length: float, colour: str) -> str:
+    """Both as shares of the cell's width."""
+    style = f"margin-left:{start:.1%};width:{length:.1%};background:{colour}"
+    return f'<div class="bar" style="{style}"></div>'
 
 
 def section(heading: str, note: str, body: str) -> str:

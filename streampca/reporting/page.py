@@ -1,7 +1,6 @@
 """The page, section by section."""
 
 import itertools
-from html import escape
 from importlib.resources import files
 
 import numpy as np
@@ -22,13 +21,13 @@ def render(title: str, model: Model, survey: Survey | None) -> str:
     with figures.styled():
         sections = [_header(title, model), _variance(model), loadings.section(model)]
         if survey is not None:
-            sections += [_scores(survey), _outliers(survey) if survey.n_samples else ""]
+            sections += [_scores(survey), _outliers(survey)]
     style = files(__package__).joinpath("page.css").read_text("utf-8")
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(title)}</title><style>{style}</style></head>"
+        f"<title>{markup.escaped(title)}</title><style>{style}</style></head>"
         f"<body>{''.join(sections)}{_origin(model)}</body></html>\n"
     )
 
@@ -53,10 +52,10 @@ def _header(title: str, model: Model) -> str:
 def _variance(model: Model) -> str:
     ratios = model.explained_variance_ratio
     needed = {share: np.searchsorted(np.cumsum(ratios), share) + 1 for share in (0.5, 0.9, 0.99)}
-    reached = [f"{share:.0%} at {k:,}" for share, k in needed.items() if k <= len(ratios)]
+    reached = [f"{share:.0%} at PC {k:,}" for share, k in needed.items() if k <= len(ratios)]
     note = f"The total variance is {model.total_variance:,.6g}."
     if reached:
-        note += f" The cumulative share reaches {', '.join(reached)}.".replace(" at ", " at PC ")
+        note += f" The cumulative share reaches {', '.join(reached)}."
     plots = map(markup.figure, (figures.scree(ratios), figures.cumulative(ratios)))
     return markup.section("Variance", note, markup.grid("two", plots))
 
@@ -70,24 +69,34 @@ def _scores(survey: Survey) -> str:
         if survey.densities[0].counts.ndim > 1:
             note += " Darker cells hold more, on a log scale."
         if outside := survey.n_samples - min(int(d.counts.sum()) for d in survey.densities):
-            note += f" Outside a plot: at most {outside:,}."
+            note += f" Each plot leaves out at most {outside:,} that lie far from the rest."
     if survey.n_skipped:
         note += f" Skipped for having no scores: {survey.n_skipped:,}."
     return markup.section("Scores", note, markup.grid("three", map(markup.figure, plots)))
 
 
 def _outliers(survey: Survey) -> str:
+    if not any(survey.outliers.values()):
+        return ""
     note = "The samples that fit the model least. Rows count from 0."
     if "q" not in survey.outliers:
         note += " Write the scores with <code>--diagnostics</code> to rank the residual Q too."
-    tables = [_ranking(name, worst) for name, worst in survey.outliers.items()]
+    tables = [_ranking(name, worst) for name, worst in survey.outliers.items() if worst]
     return markup.section("Outliers", note, markup.grid("two", tables))
 
 
 def _ranking(measure: str, worst: list[Outlier]) -> str:
     symbol, meaning = _MEASURES[measure]
-    rows = [(f"{each.row:,}", markup.name(each.label), f"{each.value:,.5g}") for each in worst]
-    head = "Row", "Sample" if any(each.label for each in worst) else "", symbol
+    rows = [
+        (
+            str(each.row),
+            markup.name(each.label),
+            f"{each.value:#,.5g}".rstrip("."),
+            markup.bar(0, each.value / worst[0].value, figures.BLUE),
+        )
+        for each in worst
+    ]
+    head = "Row", "Sample" if any(each.label for each in worst) else "", symbol, ""
     ranking = markup.table(f"ranking {measure}", rows, head)
     return markup.figure(ranking, f"{symbol} <span>{meaning}</span>")
 

@@ -13,6 +13,7 @@ import numpy as np
 from streampca.api.job import Job
 from streampca.api.model import Model
 from streampca.api.scoring import open_scores
+from streampca.engine.progress import Progress
 from streampca.storage.axes import Axes, Coordinate
 from streampca.storage.formats import open_container
 from streampca.storage.samples import Samples
@@ -30,6 +31,7 @@ _FAR_SHARE = 5e-4  # of the samples at each end, which may fall outside a plot
 class Scores:
     samples: Samples
     diagnostics: Mapping[str, Source]  # t2 and q, if they were stored
+    progress: Progress
 
     @classmethod
     def open(cls, job: Job, scores: Any, model: Model) -> "Scores":
@@ -42,7 +44,15 @@ class Scores:
                         axes = tuple(range(len(node.shape)))
                         diagnostics[name] = Flattened(container.array(folder + name), axes)
         whole = {name: s for name, s in diagnostics.items() if s.shape[0] == samples.shape[0]}
-        return cls(samples, whole)
+        return cls(samples, whole, job.caller.progress)
+
+    def blocks(self, purpose: str, source: Source, width: int) -> Iterator[tuple[Span, Floats]]:
+        """The first `width` columns of the scores or of a diagnostic."""
+        n_rows, n_columns = source.shape
+        with source.open() as read, self.progress(purpose, 0, n_rows) as advance:
+            for rows in Span(0, n_rows).split(max(1, _BLOCK_VALUES // max(n_columns, 4))):
+                yield rows, np.asarray(read(rows, Span(0, width), None), FLOAT64)
+                advance(rows.size)
 
 
 @dataclass(frozen=True)
@@ -70,21 +80,21 @@ class Survey:
     outliers: Mapping[str, list[Outlier]]  # by t2, and by q if it was stored
 
 
-def survey(scores: Scores, model: Model) -> Survey:
+def gather(scores: Scores, model: Model) -> Survey:
     source, projection = scores.samples.source, model._solution.projection(model._whiten)
     leading, random = min(_LEADING, model.n_components), np.random.default_rng(0)
     worst = {"t2": _Largest(_OUTLIERS)}
     pilot, count = _Largest(8 * _MOST_POINTS, leading), 0
-    for rows, block in _blocks(source, model.n_components):
+    for rows, block in scores.blocks("survey", source, model.n_components):
         is_scored = np.isfinite(block).all(axis=1)
         count += int(is_scored.sum())
         # The rows with the largest random keys are a uniform sample.
-        pilot.offer(np.where(is_scored, random.random(rows.size), np.nan), block[:, :leading])
+        pilot.offer(is_scored * (1 - random.random(rows.size)), block[:, :leading])
         if "t2" not in scores.diagnostics:
             worst["t2"].offer(projection.hotelling(block), _numbers(rows))
     for name, stored in scores.diagnostics.items():
         worst[name] = _Largest(_OUTLIERS)
-        for rows, block in _blocks(stored, 1):
+        for rows, block in scores.blocks(f"rank {name}", stored, 1):
             worst[name].offer(block[:, 0], _numbers(rows))
 
     axes = scores.samples.sample_axes()
@@ -96,19 +106,19 @@ def survey(scores: Scores, model: Model) -> Survey:
         for name, found in worst.items()
     }
     is_few = count <= _MOST_POINTS and leading > 1
-    densities = _densities(source, pilot.items) if count and not is_few else []
+    densities = _densities(scores, pilot.items) if count and not is_few else []
     points = pilot.items if is_few else None
     return Survey(count, source.shape[0] - count, points, densities, outliers)
 
 
 class _Largest:
-    """The items with the largest keys so far, descending. A key that is not finite is passed over."""
+    """The items with the largest keys so far, descending. A key must be finite and above zero."""
 
     def __init__(self, count: int, width: int = 1) -> None:
         self._count, self.keys, self.items = count, np.empty(0), np.empty((0, width))
 
     def offer(self, keys: Floats, items: Array) -> None:
-        floor = self.keys[-1] if len(self.keys) == self._count else -np.inf
+        floor = self.keys[-1] if len(self.keys) == self._count else 0.0
         wanted = np.isfinite(keys) & (keys > floor)
         keys = np.concatenate([self.keys, keys[wanted]])
         order = np.argsort(-keys, kind="stable")[: self._count]
@@ -119,15 +129,7 @@ def _numbers(rows: Span) -> Array:
     return np.arange(rows.start, rows.stop)[:, None]
 
 
-def _blocks(source: Source, width: int) -> Iterator[tuple[Span, Floats]]:
-    with source.open() as read:
-        for rows in Span(0, source.shape[0]).split(
-            max(1, _BLOCK_VALUES // max(source.shape[1], 4))
-        ):
-            yield rows, np.asarray(read(rows, Span(0, width), None), FLOAT64)
-
-
-def _densities(source: Source, pilot: Floats) -> list[Density]:
+def _densities(scores: Scores, pilot: Floats) -> list[Density]:
     """The pilot sets the range, so that a few wild samples do not squeeze the rest into one bin."""
     width = pilot.shape[1]
     low, high = np.quantile(pilot, [_FAR_SHARE, 1 - _FAR_SHARE], axis=0)
@@ -137,7 +139,7 @@ def _densities(source: Source, pilot: Floats) -> list[Density]:
     edges = np.linspace(low - margin, high + margin, bins + 1, axis=1)
     views: list[tuple[int, ...]] = [*itertools.combinations(range(width), 2)] or [(0,)]
     counts = {view: np.zeros((bins,) * len(view), np.int64) for view in views}
-    for _, block in _blocks(source, width):
+    for _, block in scores.blocks("bin", scores.samples.source, width):
         cells = np.floor((block - edges[:, 0]) / (edges[:, 1] - edges[:, 0]))
         is_inside = (cells >= 0) & (cells < bins)
         for view, total in counts.items():

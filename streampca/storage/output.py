@@ -5,6 +5,7 @@ runs apart, and tells a later run that what it finds there was left by a dead on
 """
 
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
@@ -20,6 +21,8 @@ from streampca.errors import OutputError
 from streampca.storage.formats import is_zarr_store, root_attributes
 from streampca.storage.location import Location
 from streampca.storage.lock import Lock
+
+log = logging.getLogger("streampca")
 
 _UNFINISHED = ".streampca-unfinished"
 _LARGEST_PUT = 5 * 10**9
@@ -60,11 +63,7 @@ class Output:
 
     def __enter__(self) -> "Output":
         with self.target.writing(), ExitStack() as undo:
-            while not self._lock.acquire():
-                if self._waiting is None:
-                    raise OutputError(f"another run is writing {self.target}; wait for it to end")
-                self._waiting()
-                time.sleep(0.2)
+            self._acquire()
             undo.callback(self._release)
             self._clear_leftovers()
             self._refuse_existing()
@@ -86,6 +85,16 @@ class Output:
                 self.discard()
             self._clear_leftovers()
         self._release()
+
+    def _acquire(self) -> None:
+        if self._lock.acquire():
+            return
+        if self._waiting is None:
+            raise OutputError(f"another run is writing {self.target}; wait for it to end")
+        log.info("waiting for another run to finish with %s", self.target)
+        while not self._lock.acquire():
+            self._waiting()
+            time.sleep(0.2)
 
     def discard(self) -> None:
         _remove(self.staging)

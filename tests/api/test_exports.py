@@ -78,5 +78,6 @@ def test_the_notebook_summary_is_short_and_escaped():
         html = streampca.fit(frame)._repr_html_()
     assert "13 components of 14 features" in html
     assert "and 3 more" in html
+    assert "Made by fit with the covariance solver" in html
     assert "&lt;i&gt;0" in html
     assert "<i>" not in html

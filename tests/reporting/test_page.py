@@ -1,0 +1,199 @@
+import base64
+import html
+import io
+import re
+import sys
+
+import fsspec
+import matplotlib
+import matplotlib.image
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose
+
+import streampca
+from streampca.reporting import figures, markup
+from tests.reporting import cases
+from tests.support import planted, svd, walsh, write_h5
+
+pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
+
+
+@pytest.fixture
+def page_of(tmp_path):
+    def render(data, scores=None, **options):
+        path = tmp_path / "page.html"
+        streampca.report(streampca.fit(data, **options), path, scores=scores, overwrite=True)
+        return path.read_text("utf-8")
+
+    return render
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub("</?bdi[^>]*>", "", page)).replace("<", " <").split())
+
+
+def cells(page):
+    return [html.unescape(re.sub("<[^>]*>", "", c)) for c in re.findall("<td>(.*?)</td>", page)]
+
+
+def pictures(page):
+    """The loadings' images, as rows × columns × (red, green, blue)."""
+    found = re.findall('<img [^>]*base64,([^"]*)"', page)
+    return [matplotlib.image.imread(io.BytesIO(base64.b64decode(x)))[..., :3] for x in found]
+
+
+def reddest(picture):
+    return np.unravel_index(np.argmax(picture[..., 0] - picture[..., 2]), picture.shape[:2])
+
+
+def one_pixel_varies(shape, pixel):
+    data = np.zeros((4, *shape), np.float32)
+    data[:, *pixel] = range(4)
+    return data
+
+
+def test_the_command_says_what_the_model_is_and_how_it_was_made(cli, tmp_path):
+    data = np.c_[walsh(8, 3, 2, 1), np.full(8, np.nan)]
+    fitting = "fit-transform", write_h5("run.h5", data, "frames"), "-k", 2, "--whiten"
+    cli(*fitting, "-o", "scores.h5", "--save-model", "model.h5")
+    done = cli("report", "model.h5", "--scores", "scores.h5", "-o", "report.html", "--json")
+    assert done.summary["output"].endswith("report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    for fact in (
+        "<b>3</b> of 4 features",
+        "<b>92.9%</b> of the variance",
+        "The total variance is 16. The cumulative share reaches 50% at PC 1, 90% at PC 2.",
+        "1 of 4 features",
+        "--diagnostics",
+    ):
+        assert fact in page
+    assert {"fit-transform", "frames", str(tmp_path / "run.h5")} <= set(cells(page))
+    assert "whiten = True" in words(page)
+    assert not re.findall(r'(?:src|href)="(?!data:|#)', page)
+
+
+def test_names_are_ranked_by_their_loadings(page_of):
+    frame = pd.DataFrame(planted(60, 30)).add_prefix("gene")
+    loadings = svd(frame.iloc[:, 5:], 1).components[0]
+    top = np.argsort(-np.abs(loadings))[:10]
+    shown = cells(page_of(frame, n_components=1, features=np.arange(5, 30)))[:30]
+    assert shown[::3] == [f"gene{at + 5}" for at in top]
+    assert_allclose([float(c.replace("−", "-")) for c in shown[2::3]], loadings[top], atol=5e-4)
+
+
+@pytest.mark.parametrize("latitudes", [[-30, 0, 30], [30, 0, -30]])
+def test_a_map_has_north_at_the_top_and_grey_land(page_of, latitudes):
+    field = one_pixel_varies((3, 5), (latitudes.index(30), 1))
+    field[:, latitudes.index(-30), 4] = np.nan
+    (picture,) = pictures(page_of(xr.DataArray(field, {"lat": latitudes}, ("t", "lat", "lon"))))
+    assert reddest(picture) == (0, 1)
+    assert picture[2, 4].max() < 0.8 and picture[1].min() > 0.9
+
+
+def test_a_large_image_is_shrunk_and_keeps_its_hot_pixel(page_of):
+    (picture,) = pictures(page_of(one_pixel_varies((900, 30), (451, 7)), n_components=1))
+    assert (picture.shape[:2], reddest(picture)) == ((300, 30), (150, 7))
+
+
+def test_a_volume_shows_its_strongest_slice(page_of):
+    page = page_of(one_pixel_varies((5, 3, 6), (4, 2, 1)))
+    assert [reddest(picture) for picture in pictures(page)] == [(4, 1)]
+    assert "axis_1 #2" in words(page)
+
+
+def test_a_long_curve_is_small_and_keeps_a_narrow_peak():
+    loadings = np.zeros(10**6)
+    loadings[123_457] = 8
+    with figures.styled():
+        plot = figures.curve(np.arange(10**6), loadings)
+    assert ">8</text>" in plot
+    assert len(plot) < 100_000
+
+
+def test_a_spectrum_is_drawn_against_its_coordinate(page_of):
+    page = page_of(cases.spectra(), n_components=1)
+    assert "against wavenumber (cm⁻¹)" in words(page)
+    assert ">4000</text>" in page
+
+
+def test_names_in_any_script_stay_text(tmp_path):
+    page = cases.write_report(tmp_path, cases.named(), n_components=2).read_text("utf-8")
+    assert [cells(page).count(name) for name in cases.NAMES] == [4] * len(cases.NAMES)
+    assert "<script" not in page and "<img" not in page
+    assert f'title="{"long" * 100}"' in page
+
+
+def test_markup_in_paths_axes_units_and_warnings_stays_text(cli, tmp_path):
+    values = planted(20, 30)
+    values[:, 0] = np.nan
+    axis = {"<u>x": ("<u>x", np.arange(30), {"units": "<u>"})}
+    for features in (
+        xr.DataArray(values, axis, ("<u>t", "<u>x")),
+        xr.DataArray(values.reshape(20, 2, 3, 5), dims=("<u>t", "<u>z", "<u>y", "<u>x")),
+    ):
+        features.assign_coords({"<u>t": range(20)}).to_dataset(name="<u>").to_zarr(
+            "<u>.zarr", mode="w", consolidated=False
+        )
+        paths = "-o", "s.zarr", "--save-model", "<u>.h5", "--overwrite"
+        cli("fit-transform", "<u>.zarr", "-d", "<u>", "-k", 1, *paths)
+        cli("report", "<u>.h5", "--scores", "s.zarr", "-o", "r.html", "--overwrite")
+        page = (tmp_path / "r.html").read_text("utf-8")
+        assert "<u>" not in page
+        assert all(f"&lt;u&gt;{rest}" in page for rest in (".h5", ".zarr", "x", "t"))
+
+
+@pytest.mark.parametrize("code", ["\0", "\n", "\x9b", "\u202e", "\u2069", "\udcff"])
+def test_codes_that_would_disguise_a_name_are_spelled_out(code):
+    assert markup.name(f"a{code}b") == f"<bdi>a{ascii(code)[1:-1]}b</bdi>"
+
+
+def test_data_without_variance_get_no_loadings_and_no_outliers(page_of):
+    page = page_of(np.ones((5, 8, 8)), scores=np.zeros((5, 3)), n_components=3)
+    assert "No component has any variance" in page
+    assert "<img" not in page and "Outliers" not in page
+
+
+@pytest.mark.parametrize("count", [0, 4])
+def test_scores_that_are_all_missing(page_of, count):
+    page = page_of(planted(9, 3), scores=np.full((count, 3), np.nan))
+    assert ">0 samples." in page
+    assert ("Skipped for having no scores: 4" in page) == bool(count)
+
+
+def test_the_page_is_the_same_whatever_the_users_matplotlib_settings(page_of):
+    data = planted(30, 2)
+    first = page_of(data, data)
+    with matplotlib.rc_context({"text.usetex": True, "font.size": 40}):
+        assert page_of(data, data) == first
+        assert matplotlib.rcParams["font.size"] == 40
+
+
+def test_the_page_can_go_to_a_url(tmp_path):
+    url = f"memory://{tmp_path.name}/report.html"
+    streampca.report(streampca.fit(planted(9, 3)), url)
+    with fsspec.open(url) as file:
+        assert file.read().endswith(b"</html>\n")
+
+
+def test_refusals_leave_things_as_they_were(cli, tmp_path, monkeypatch):
+    data = write_h5("x.h5", planted(20, 4))
+    cli("fit-transform", data, "-k", 2, "-o", "scores.h5", "--save-model", "model.h5")
+    cli("fit", data, "-k", 2, "--standardize", "-o", "other.h5")
+    (tmp_path / "old.html").write_text("mine")
+    before = sorted(tmp_path.iterdir())
+
+    def refusal(*arguments, output="new.html", status=1):
+        return cli("report", *arguments, "-o", output, status=status).stderr
+
+    assert "another model" in refusal("other.h5", "--scores", "scores.h5")
+    assert "4 scores a sample" in refusal("model.h5", "--scores", data)
+    assert "scores.h5" in refusal("scores.h5")
+    assert "--overwrite" in refusal("model.h5", output="old.html")
+    assert ".html" in refusal("model.h5", output="new.pdf", status=2)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert "pip install" in refusal("model.h5")
+    assert sorted(tmp_path.iterdir()) == before
+    assert (tmp_path / "old.html").read_text() == "mine"
