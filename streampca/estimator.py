@@ -83,7 +83,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """A sample of weight 2 counts as two samples."""
-        vars(self).pop("_fit", None)
+        self.__dict__.pop("_fit", None)
         fit, data = self._begin(), self._checked(X, reset=True, ensure_min_samples=2)
         weights = _weights(sample_weight, data)
         if isinstance(weights, np.ndarray) and not weights.any():
@@ -142,7 +142,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def score_samples(self, X: Any) -> Floats:
         """(n,): each sample's log-likelihood under probabilistic PCA."""
-        gaussian, solution, parts = self._gaussian(), self.model_._solution, [np.empty(0)]
+        gaussian, solution = self._gaussian(), self.model_._solution
+        parts: list[Floats] = [np.empty(0)]
         origin = solution.frame.origin
         for rows in self._blocks(self._checked(X)):
             kept = check_array(rows[:, solution.preparation.columns], input_name="X")
@@ -200,7 +201,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         if not _is_streamed(X):
             return validate_data(self, X, reset=reset, accept_sparse=("csr", "csc"), **rules)
         if reset:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             X = verbs.open_source(X)
             self.n_features_in_ = X.shape[1]
         return X

@@ -113,7 +113,7 @@ class Cluster(Executor):
             raise StreamPCAError(
                 "a task killed every worker that ran it; give the workers more memory"
             ) from None
-        except (CancelledError, distributed.comm.CommClosedError):
+        except (CancelledError, distributed.comm.core.CommClosedError):
             raise StreamPCAError("the connection to the scheduler was lost") from None
         finally:
             with suppress(Exception):

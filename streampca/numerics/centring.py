@@ -66,7 +66,8 @@ def centre(tile: Matrix, weights: Floats | None) -> tuple[Matrix, Mean]:
     total = tile.shape[0] if weights is None else weights.sum()
 
     def average(rows: Matrix) -> Floats:
-        return np.asarray(shares @ rows, FLOAT64) / float(total)
+        sums: Floats = np.asarray(shares @ rows, FLOAT64)
+        return sums / float(total)
 
     if isinstance(tile, np.ndarray):
         shift, spread = _sample_moments(tile)

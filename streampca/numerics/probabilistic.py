@@ -79,7 +79,7 @@ def likeliest_rank(variances: Floats, n_samples: float) -> int:
     evidence = np.full(size, -np.inf)
     prior = curvature = 0.0
     with np.errstate(divide="ignore", invalid="ignore"):  # tied variances have no evidence
-        for rank in range(1, min(size - 1, np.count_nonzero(values)) + 1):
+        for rank in range(1, min(size - 1, int(np.count_nonzero(values))) + 1):
             kept, rest, last = values[:rank], values[rank:], values[rank - 1]
             noise, half = max(rest.mean(), _LEAST_NOISE), (size - rank + 1) / 2
             n_angles = size * rank - rank * (rank + 1) / 2

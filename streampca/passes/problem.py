@@ -143,7 +143,8 @@ class Solution:
 
 def selection(samples: Samples, preparing: Preparing) -> Preparation:
     """The preparation as the options give it, before any data are read."""
-    size, columns = samples.shape[1], np.arange(samples.shape[1])
+    size = samples.shape[1]
+    columns: Indices = np.arange(size)
     if preparing.features is not None:
         first = samples.members[0].location
         given = read_feature_array(

@@ -115,7 +115,9 @@ class _Largest:
     """The items with the largest keys so far, descending. A key must be finite and above zero."""
 
     def __init__(self, count: int, width: int = 1) -> None:
-        self._count, self.keys, self.items = count, np.empty(0), np.empty((0, width))
+        self._count = count
+        self.keys: Floats = np.empty(0)
+        self.items: Array = np.empty((0, width))
 
     def offer(self, keys: Floats, items: Array) -> None:
         floor = self.keys[-1] if len(self.keys) == self._count else 0.0

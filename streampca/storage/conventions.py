@@ -58,7 +58,7 @@ def matrices(container: Container) -> list[Node]:
     for node in container.walk():
         if form := sparse_form(container, node):
             data = container.node(f"{node.name}/data")
-            found.append(replace(node, shape=form[0], dtype=data and data.dtype))
+            found.append(replace(node, shape=form[0], dtype=data.dtype if data else None))
             groups += (f"{node.name}/",)
         elif not node.name.startswith(groups) and (node.shape is not None or node.is_broken):
             found.append(node)

@@ -25,9 +25,10 @@ STEPS = [
     "--clip 10",
 ]
 RECIPE = " ".join(STEPS).split()
+N_STEPS = len(STEPS)
 
 
-def by_scanpy(data, n_steps=len(STEPS), k=5):
+def by_scanpy(data, n_steps=N_STEPS, k=5):
     data = data.copy()
     data.X = CSR(data.X).toarray().astype(np.float64)
     if n_steps > 0:

@@ -174,7 +174,8 @@ def test_a_store_cut_off_at_any_request_is_old_new_or_unreadable(bucket, days, m
     async def failing(fs, method, *arguments, **settings):
         nonlocal allowance
         if allowance is not None and method.startswith(("copy", "delete")):
-            if (allowance := allowance - 1) < 0:
+            allowance -= 1
+            if allowance < 0:
                 raise OSError("the network is down")
         return await request(fs, method, *arguments, **settings)
 

@@ -1,0 +1,34 @@
+"""The sizing table in docs/clusters.md is what the plan says."""
+
+from pathlib import Path
+
+import numpy as np
+
+import streampca
+from streampca.engine.plan import Capacity, format_size, plan_pass
+from streampca.options import Preparing
+from streampca.passes.problem import selection
+from streampca.passes.tallying import Absent, TallyPass
+from streampca.types import FLOAT64, ceil_div
+
+
+def table_rows():
+    samples = streampca.open_source(np.broadcast_to(np.float32(0), (10**9, 2000)))
+    job = TallyPass(samples, selection(samples, Preparing()), FLOAT64, Absent(0, np.arange(0)))
+    for workers in (1, 100, 1000):
+        capacity = Capacity(workers, memory=4 * 10**9, worker_memory=10**9)
+        plan = plan_pass(job.name, job.layout(), job.cost(), capacity)
+        seconds = plan.seconds / plan.workers
+        cells = [
+            f"{plan.workers:,}",
+            f"{ceil_div(samples.shape[0], plan.round_lines):,}",
+            format_size(plan.worker_peak_bytes),
+            format_size(plan.peak_bytes),
+            f"{seconds / 60:,.0f} min",
+            f"{4 * np.prod(samples.shape) / seconds / 1e9:.2f} GB/s",
+        ]
+        yield f"| {' | '.join(cells)} |"
+
+
+def test_the_sizing_table():
+    assert "\n".join(table_rows()) in (Path(__file__).parents[2] / "docs/clusters.md").read_text()
