@@ -1,8 +1,10 @@
 """Where a round's graph runs: on threads here, or on a dask.distributed cluster."""
 
+import asyncio
 import json
 import logging
 import os
+import signal
 import sys
 import threading
 import time
@@ -176,11 +178,17 @@ def _local_cluster(count: int) -> Iterator[Any]:
             ) as cluster,
             Client(cluster, set_as_default=False) as client,
         ):
+            client.run(_ignore_interrupts)
             yield client
     finally:  # it leaves its workers' thread settings behind
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
         os.environ.update(environment)
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C reaches the whole process group, and is the coordinator's to answer."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 @contextmanager
@@ -214,12 +222,23 @@ def _connect(running: Running) -> Any:
 
     address = running.scheduler or _address_in(Path(running.scheduler_file or ""))
     try:
+        signals.interruptibly(
+            lambda: asyncio.run(asyncio.wait_for(_greet(address), CONNECT_SECONDS))
+        )
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise StreamPCAError(
-            f"no dask scheduler answers at {address} ({error}); check the address, and that it is "
-            "running"
+            f"no dask scheduler answers at {address} ({str(error) or 'timed out'}); check the "
+            "address, and that it is running"
         ) from None
+
+
+async def _greet(address: str) -> None:
+    """A `Client` would wait for ever on a port that accepts the connection and stays silent."""
+    from distributed import Security, rpc
+
+    async with rpc(address, connection_args=Security().get_connection_args("client")) as scheduler:
+        await scheduler.identity()
 
 
 def _address_in(file: Path) -> str:

@@ -15,6 +15,7 @@ from streampca.engine.checkpoint import Checkpoint
 from streampca.engine.executors import Executor
 from streampca.engine.plan import Cost, PassPlan
 from streampca.engine.progress import Advance, Progress
+from streampca.errors import StreamPCAError
 from streampca.types import Layout, Span, union
 
 T = TypeVar("T")
@@ -76,9 +77,13 @@ def _run_task(work: _Work[T], bounds: list[tuple[int, int]]) -> _Outcome[T]:
                     return
             del spans[0]
 
-    # Overflow shows in the results, where it is reported once.
-    with resources.blas_threads(1), np.errstate(all="ignore"):
-        return _Outcome(work.job.run(steps(), work.plan), spans)
+    try:
+        # Overflow shows in the results, where it is reported once.
+        with resources.blas_threads(1), np.errstate(all="ignore"):
+            return _Outcome(work.job.run(steps(), work.plan), spans)
+    except StreamPCAError as error:
+        error.__context__ = None  # a library's error behind it may not survive pickling
+        raise
 
 
 def _merge(work: _Work[T], a: _Outcome[T], b: _Outcome[T]) -> _Outcome[T]:
@@ -98,9 +103,8 @@ def _graph(work: _Work[T], tasks: list[list[Span]]) -> Any:
     level = [delayed(_run_task, pure=False)(shared, [tuple(s) for s in task]) for task in tasks]
     while len(level) > 1:
         pairs = zip(level[::2], level[1::2], strict=False)
-        level = [delayed(_merge, pure=False)(shared, a, b) for a, b in pairs] + level[
-            len(level) & ~1 :
-        ]
+        unpaired = level[-1:] * (len(level) % 2)
+        level = [delayed(_merge, pure=False)(shared, a, b) for a, b in pairs] + unpaired
     return level[0]
 
 

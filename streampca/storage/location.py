@@ -143,7 +143,9 @@ class Location:
         if self.is_local and isinstance(number, int):
             return os.strerror(number)
         text = _URL_SECRETS.sub("", str(error) or type(error).__name__)
-        for secret in _secrets(self.options):
+        # A library may quote any piece of a URL that it has taken apart.
+        pieces = re.findall(r"[^ :/@?&=]{4,}", " ".join(_URL_SECRETS.findall(self.url)))
+        for secret in (*_secrets(self.options), *pieces):
             text = text.replace(secret, "***")
         return text
 

@@ -153,7 +153,7 @@ def test_saves_come_within_the_interval_and_not_much_more_often(monkeypatch):
         ("gram", "Gram pass", 1),
         ("gram", "component pass", 1),
         ("krylov", "Krylov pass", 1),
-        ("krylov", "Krylov pass", 3),
+        ("krylov", "Krylov pass", 2),
     ],
 )
 def test_the_other_solvers_resume(launch, wide, solver, name, nth):

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import pickle
 import signal
 import socket
 from contextlib import contextmanager
@@ -67,13 +68,6 @@ def tasks_run(cluster):
     return sum(cluster.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
 
-def bytes_sent_to_clients(cluster):
-    def sent(dask_worker):
-        return sum(log["total"] for log in dask_worker.transfer_outgoing_log if not log["who"])
-
-    return sum(cluster.run(sent).values())
-
-
 @pytest.mark.parametrize("output", ["scores.zarr", "scores.h5"])
 def test_a_cluster_gives_what_threads_give(cli, cluster, address, tall, output):
     """Open HDF5 handles cannot be pickled, so none may reach a task."""
@@ -98,7 +92,7 @@ def test_the_other_solvers_run_on_a_cluster(address, wide, solver, rtol):
 
 
 def test_a_scheduler_file_names_the_cluster(cli, cluster, address, days):
-    Path("scheduler.json").write_text(json.dumps(cluster.scheduler_info()))
+    Path("scheduler.json").write_text(json.dumps({"type": "Scheduler", "address": address}))
     before = tasks_run(cluster)
     cli("accumulate", "runs/*.h5", "-o", "stats.h5", "--scheduler-file", "scheduler.json")
     assert tasks_run(cluster) > before
@@ -123,14 +117,20 @@ def test_the_plan_uses_the_cores_and_memory_of_the_workers(cli, address, tall, w
     assert "for each worker thread, which has 265 MB" in message  # (0.7 × 1 GB − 170 MB) / 2
 
 
-def test_what_the_client_gets_does_not_grow_with_the_workers(cli, cluster, address, tall):
+def test_what_the_client_gets_does_not_grow_with_the_workers(cli, address, tall, monkeypatch):
     """One matrix for the fit, and none of the 20 MB of scores."""
-    traffic = []
+    traffic, fetch = [], distributed.Future.result
+
+    def counted(future):
+        result = fetch(future)
+        traffic[-1] += len(pickle.dumps(result))
+        return result
+
+    monkeypatch.setattr(distributed.Future, "result", counted)
     for n_jobs in (1, 4):
         job = "fit-transform", tall[0], "-o", f"{n_jobs}.zarr", "--scheduler", address, "-j", n_jobs
-        before = bytes_sent_to_clients(cluster)
+        traffic.append(0)
         cli(*job)
-        traffic.append(bytes_sent_to_clients(cluster) - before)
     matrix = 8 * 64**2
     assert all(matrix < size < 1.5 * matrix for size in traffic), traffic
 
@@ -228,7 +228,7 @@ def test_a_scheduler_that_does_not_answer_is_an_error(cli, days, monkeypatch, li
     assert "none.json does not exist" in message
 
 
-@pytest.mark.parametrize("hold", ["step of scatter", "projection pass: . workers"])
+@pytest.mark.parametrize("hold", ["step of .*scatter", "projection pass: . workers"])
 def test_a_scheduler_that_goes_away_is_an_error(launch, tall, hold):
     with local_cluster(n_workers=1, threads_per_worker=1, processes=False) as doomed:
         job = "fit-transform", tall[0], "-o", "scores.zarr", "--scheduler", doomed.scheduler_address

@@ -22,7 +22,10 @@ def hdf5(data, **layout):
 def plug_in(name, data):
     import hdf5plugin
 
-    return hdf5(data, chunks=halves(data), **getattr(hdf5plugin, name)())
+    plugin = getattr(hdf5plugin, name)
+    # netCDF4 offers its own copies of some filters, with which h5py can read but not write.
+    hdf5plugin.register(plugin.filter_id, force=True)
+    return hdf5(data, chunks=halves(data), **plugin())
 
 
 def halves(data):
