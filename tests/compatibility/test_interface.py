@@ -27,7 +27,9 @@ def python_names():
             yield from (
                 f"{name} is {b.__name__}" for b in item.__bases__ if issubclass(b, Exception)
             )
-            for member in (member for member in vars(item) if not member.startswith("_")):
+            for member in vars(item):
+                if member.startswith("_") or member.endswith("_request"):  # scikit-learn adds those
+                    continue
                 yield f"{name}.{member}"
                 if inspect.isroutine(method := getattr(item, member)) and callable(method):
                     yield from parameters(f"{name}.{member}", method)
