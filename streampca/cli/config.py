@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -18,20 +19,27 @@ def read_config(path: str) -> tuple[str, Any, dict[str, Any]]:
     """The verb, its inputs and its settings, with paths made relative to the file."""
     try:
         data = Path(path).read_bytes()
-        table = tomllib.loads(data.decode(json.detect_encoding(data)))  # by its byte order mark
+        text = data.decode(json.detect_encoding(data))  # by its byte order mark
+        table = tomllib.loads(text)
     except OSError as error:
         raise OptionError(f"cannot read the config {path}: {error.strerror}") from None
     except UnicodeError:
         raise OptionError(f"{path} is not UTF-8 text; save it with that encoding") from None
     except tomllib.TOMLDecodeError as error:
-        is_escape = "'\\'" in str(error) or "hex" in str(error)
-        hint = "; write paths with / between folders" if is_escape else ""
-        raise OptionError(f"{path} is not valid TOML: {error}{hint}") from None
+        raise OptionError(f"{path} is not valid TOML: {error}{_hint(str(error), text)}") from None
     try:
         name, settings = _checked(table)
         return name, *_located(name, settings, os.path.dirname(os.path.abspath(path)))
     except OptionError as error:
         raise OptionError(f"in {path}: {error}") from None
+
+
+def _hint(complaint: str, text: str) -> str:
+    if "'\\'" in complaint or "hex" in complaint:
+        return "; write paths with / between folders"
+    place, lines = re.search(r"at line (\d+)", complaint), text.split("\n")
+    # As a repr, which shows a no-break space or another character that the eye misses.
+    return f"; it reads {lines[int(place[1]) - 1]!r:.80}" if place else ""
 
 
 def _checked(table: dict[str, Any]) -> tuple[str, dict[str, Any]]:

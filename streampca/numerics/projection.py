@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from streampca.numerics.centring import Mean, centre_on, subtract_row
+from streampca.numerics.spectrum import RESOLVED
 from streampca.types import FLOAT32, FLOAT64, Floats, Matrix
 
 
@@ -57,6 +58,11 @@ class Projection:
         """Each row's T²: the sum of its squared scores, each over its variance."""
         variances = np.where((self.variances > 0) & (not self.whiten), self.variances, 1.0)
         return np.square(scores) @ (1 / variances)
+
+    @staticmethod
+    def residual(distance: Floats, explained: Floats) -> Floats:
+        """Each row's Q: zero where the difference is only rounding."""
+        return np.where(distance - explained <= RESOLVED * distance, 0.0, distance - explained)
 
     def reconstruct(self, scores: Floats) -> Floats:
         """Prepared rows from scores. A feature of weight zero comes back as its mean."""

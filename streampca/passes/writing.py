@@ -111,7 +111,8 @@ class ScorePass(WritingPass):
         explained = projection.explained(scores)
         arrays = {"scores": scores}
         if diagnostics:
-            arrays |= {"t2": projection.hotelling(scores), "q": np.maximum(distance - explained, 0)}
+            arrays["t2"] = projection.hotelling(scores)
+            arrays["q"] = projection.residual(distance, explained)
         if tile.remaining is not None:
             arrays = {k: _among_nans(v, tile.remaining, tile.span.size) for k, v in arrays.items()}
         return arrays, Written(

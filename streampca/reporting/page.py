@@ -69,7 +69,7 @@ def _scores(survey: Survey) -> str:
         if survey.densities[0].counts.ndim > 1:
             note += " Darker cells hold more, on a log scale."
         if outside := survey.n_samples - min(int(d.counts.sum()) for d in survey.densities):
-            note += f" Each plot leaves out at most {outside:,} that lie far from the rest."
+            note += f" Left out of a plot for lying far from the rest: at most {outside:,}."
     if survey.n_skipped:
         note += f" Skipped for having no scores: {survey.n_skipped:,}."
     return markup.section("Scores", note, markup.grid("three", map(markup.figure, plots)))

@@ -40,6 +40,12 @@ def test_q_survives_float32_data_at_a_large_offset(tmp_path):
     assert_allclose(q, 1, rtol=1e-5)
 
 
+def test_a_model_with_every_component_leaves_no_residual(tmp_path):
+    data = 1e7 * planted(300, 80)
+    _, q, _ = diagnose(tmp_path / "s.h5", data, streampca.fit(data))
+    assert not q.any()
+
+
 @pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
 def test_a_dropped_sample_has_no_diagnostics(tmp_path):
     data = planted(30, 4)

@@ -79,6 +79,7 @@ def test_every_kind_of_path_is_relative_to_the_file(cli, job):
         ("= 3", "= 0", "n_components must be a count from 1"),
         ("false", '"no"', "center must be true or false"),
         ("false", "False", "line 6"),
+        ("= 3", "=\N{NO-BREAK SPACE}3", r"it reads 'n_components =\xa03'"),
         ('command = "fit"', "", "'command' is missing"),
         ('"fit"', '"fitt"', "must be one of fit, transform"),
         ('"fit"', '"transform"', "has no option 'n_components'"),
