@@ -12,7 +12,7 @@ from streampca.numerics.preparation import Preparation
 from streampca.numerics.tally import Tally
 from streampca.passes.problem import Solution
 from streampca.passes.route import Route
-from streampca.passes.rows import flops, tiles_of
+from streampca.passes.rows import flops
 from streampca.passes.session import Session
 from streampca.passes.tallying import TallyPass
 from streampca.types import FLOAT32, FLOAT64, Layout, Span, union
@@ -125,7 +125,7 @@ class _PilotPass(Pass[_Both]):
 
     def run(self, steps: Iterator[Span], plan: PassPlan) -> _Both:
         rough, exact = (self.scatter.accumulator(dtype, plan) for dtype in (FLOAT32, FLOAT64))
-        for tile in tiles_of(self.scatter.samples, steps, plan):
+        for tile in self.scatter.tiles(steps, plan):
             self.scatter.add(exact, replace(tile, values=tile.values.astype(FLOAT64)))
             self.scatter.add(rough, tile)
         return _Both(rough.result(), exact.result())

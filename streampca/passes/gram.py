@@ -15,7 +15,7 @@ from streampca.numerics.spectrum import Frame
 from streampca.passes.problem import Problem, Solution
 from streampca.passes.products import ProductPass
 from streampca.passes.route import Route
-from streampca.passes.rows import RowPass, blocks_of, flops, tiles_of
+from streampca.passes.rows import RowPass, blocks_of, flops
 from streampca.storage.samples import Samples
 from streampca.types import COLUMNS, FLOAT64, DType, Floats, Indices, Layout, Matrix, Span
 
@@ -119,11 +119,10 @@ class _RowsPass(RowPass[_Rows]):
 
     def run(self, steps: Iterator[Span], plan: PassPlan) -> _Rows:
         found = _Rows(np.arange(0), np.empty(0), np.empty(0))
-        for tile in tiles_of(self.samples, steps, plan):
-            values = tile.values.astype(FLOAT64, copy=False)
-            complete = self.preparation.close_gaps(values, find_gaps(values))
+        for tile in self.tiles(steps, plan):
+            complete = self.preparation.close_gaps(tile.values, find_gaps(tile.values))
             keep = slice(None) if complete is None else complete
-            factors = self.preparation.row_factors(values)
+            factors = self.preparation.row_factors(tile.values)
             weights = np.ones(len(factors)) if tile.weights is None else tile.weights
             found = self.merge(found, _Rows(tile.rows[keep], factors[keep], weights[keep]))
         return found

@@ -8,7 +8,7 @@ import numpy as np
 from streampca.engine.plan import Cost, PassPlan
 from streampca.numerics.centring import Mean
 from streampca.numerics.products import ProductAccumulator
-from streampca.passes.rows import RowPass, flops, tiles_of
+from streampca.passes.rows import RowPass, flops
 from streampca.types import Floats, Span
 
 
@@ -45,7 +45,7 @@ class ProductPass(RowPass[Floats]):
     def run(self, steps: Iterator[Span], plan: PassPlan) -> Floats:
         assert self.origin is not None
         total = ProductAccumulator(self.count, self.origin, self.dtype, self.directions)
-        for tile in map(self.prepared, tiles_of(self.samples, steps, plan)):
+        for tile in map(self.prepared, self.tiles(steps, plan)):
             if self.coefficients is None:
                 total.add_projected(tile.values, tile.weights)
             else:

@@ -67,24 +67,6 @@ def blocks_of(
                 yield lines, read(rows, columns, out)
 
 
-def tiles_of(samples: Samples, spans: Iterable[Span], plan: PassPlan) -> Iterator[Tile]:
-    with ExitStack() as stack:
-        read_weights = samples.weights and stack.enter_context(samples.weights.open())
-        for lines, block in blocks_of(samples.source, spans, plan):
-            weights = None
-            if read_weights:
-                weights = checked_weights(samples, lines, read_weights(lines, Span(0, 1), None))
-            for rows in lines.split_evenly(plan.tile_lines):
-                own = rows.shifted(-lines.start).slice
-                values = block if rows == lines else block[own]
-                if weights is None or weights[own].all():
-                    yield Tile(rows, values, None if weights is None else weights[own])
-                elif (weighted := np.flatnonzero(weights[own])).size:
-                    yield Tile(rows, values[weighted], weights[own][weighted], weighted)
-                del values
-            del block  # before the next is read
-
-
 def checked_weights(samples: Samples, rows: Span, column: Matrix) -> Floats:
     weights: Floats = column[:, 0].astype(FLOAT64)
     if not (valid := np.isfinite(weights) & (weights >= 0)).all():
@@ -137,6 +119,30 @@ class RowPass(Pass[T]):
         selected = self.width * (self.width < whole or preparation.missing == "drop-features")
         dropped = whole * (preparation.missing == "drop-samples" or bool(self.samples.weights))
         return 64 + (converted + selected + dropped) * self.dtype.itemsize + 2 * whole
+
+    def tiles(self, spans: Iterable[Span], plan: PassPlan) -> Iterator[Tile]:
+        """Without rows of weight zero. Dense tiles come in the pass's dtype, in reused memory."""
+        samples = self.samples
+        converts = not samples.source.is_sparse and samples.dtype != self.dtype
+        converted = np.empty((plan.tile_lines * converts, samples.shape[1]), self.dtype)
+        with ExitStack() as stack:
+            read_weights = samples.weights and stack.enter_context(samples.weights.open())
+            for lines, block in blocks_of(samples.source, spans, plan):
+                weights = None
+                if read_weights:
+                    weights = checked_weights(samples, lines, read_weights(lines, Span(0, 1), None))
+                for rows in lines.split_evenly(plan.tile_lines):
+                    own = rows.shifted(-lines.start).slice
+                    values = block if rows == lines else block[own]
+                    if converts:
+                        converted[: rows.size] = values
+                        values = converted[: rows.size]
+                    if weights is None or weights[own].all():
+                        yield Tile(rows, values, None if weights is None else weights[own])
+                    elif (weighted := np.flatnonzero(weights[own])).size:
+                        yield Tile(rows, values[weighted], weights[own][weighted], weighted)
+                    del values
+                del block  # before the next is read
 
     @contextmanager
     def locating(self, tile: Tile) -> Iterator[None]:

@@ -16,7 +16,7 @@ from streampca.numerics.census import Census
 from streampca.numerics.moments import FOLD_TILES
 from streampca.numerics.preparation import GAP
 from streampca.numerics.tally import FeatureAppeared, Tally, TallyAccumulator
-from streampca.passes.rows import RowPass, Tile, bad_value, flops, tiles_of
+from streampca.passes.rows import RowPass, Tile, bad_value, flops
 from streampca.passes.session import Session
 from streampca.types import FLOAT32, DType, Indices, Span
 
@@ -92,7 +92,7 @@ class TallyPass(RowPass[Tally]):
 
     def run(self, steps: Iterator[Span], plan: PassPlan) -> Tally:
         accumulator = self.accumulator(self.dtype, plan)
-        for tile in tiles_of(self.samples, steps, plan):
+        for tile in self.tiles(steps, plan):
             self.add(accumulator, tile)
         return accumulator.result()
 
@@ -135,7 +135,7 @@ class CensusPass(RowPass[Census]):
             Census.of(
                 t.values if isinstance(t.values, np.ndarray) else t.values.toarray(), t.weights
             )
-            for t in tiles_of(self.samples, steps, plan)
+            for t in self.tiles(steps, plan)
         )
         return reduce(add, censuses, Census.of(np.empty((0, self.samples.shape[1])), None))
 

@@ -10,7 +10,7 @@ import numpy as np
 from streampca.engine.grid import Grid
 from streampca.engine.plan import Cost, PassPlan
 from streampca.numerics.projection import Projection
-from streampca.passes.rows import RowPass, Tile, flops, tiles_of
+from streampca.passes.rows import RowPass, Tile, flops
 from streampca.storage.samples import Samples
 from streampca.storage.sink import Sink, Table, WriteRows
 from streampca.types import ROWS, Array, Floats, Span
@@ -84,7 +84,7 @@ class WritingPass(RowPass[Written]):
         with ExitStack() as stack:
             write = keep if self.returns_rows else stack.enter_context(self.sink.open())
             chunks = _ChunkBuffer(self.table, write)
-            for tile in tiles_of(self.samples, steps, plan):
+            for tile in self.tiles(steps, plan):
                 arrays, sums = self.compute(tile, self.projection)
                 chunks.put(tile.span, arrays)
                 total += sums
