@@ -1,4 +1,4 @@
-"""The folder of generated inputs, and their place in the page cache."""
+"""The folder of generated inputs."""
 
 import os
 import sys
@@ -28,7 +28,7 @@ class Store:
             with self.scratch() as scratch:
                 np.save(Path(scratch, saved.name), reference.variances(data))
                 Path(scratch, saved.name).rename(saved)
-        warm(data)
+        data.warm()
         return Case(data, self._dataset(workload.tiny()), np.load(saved))
 
     def scratch(self) -> TemporaryDirectory[str]:
@@ -46,20 +46,3 @@ class Store:
                 os.sync()  # or the write-back would compete with the first timings
                 Path(scratch, path.name).rename(path)
         return Dataset(workload, path)
-
-
-def warm(data: Dataset) -> None:
-    """Read the files into the page cache."""
-    buffer = bytearray(2**20)
-    for path in data.files():
-        with path.open("rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
-
-
-def evict(data: Dataset) -> None:
-    """Drop the files from the page cache. A hypervisor or a disk may keep its own copy."""
-    for path in data.files():
-        with path.open("rb") as file:
-            os.fsync(file)  # dirty pages cannot be dropped
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -8,9 +8,17 @@ from pathlib import Path
 
 from bench import contenders, floors
 from bench.contenders import fit_plain_loop, fit_streampca, fit_with_checkpoint
-from bench.datasets import evict, warm
 from bench.fits import Settings
-from bench.measure import CORES, Outcome, Result, interleave, run_function, run_python, run_work
+from bench.measure import (
+    CORES,
+    Outcome,
+    Result,
+    interleave,
+    run_function,
+    run_python,
+    run_work,
+    time_work,
+)
 from bench.tables import cells, print_outcomes, print_ratio, print_table
 from bench.workloads import ROW_CHUNKS, SHORT, SMALL_FILES, TALL
 
@@ -20,6 +28,7 @@ def transform(settings: Settings) -> None:
     case = settings.store.case(TALL)
 
     def trial(function: Callable[..., Result], source: object) -> Outcome:
+        case.data.warm()
         with settings.store.scratch() as scratch:
             outcome = run_function(function, source, Path(scratch, "scores.h5"))
         # streampca's process fits a model first, so its peak is not the second pass's.
@@ -69,20 +78,16 @@ def cold(settings: Settings) -> None:
     case = settings.store.case(TALL)
 
     def from_disk(trial: Callable[[], Outcome]) -> Outcome:
-        evict(case.data)
+        case.data.evict()
         return trial()
 
-    def from_cache(trial: Callable[[], Outcome]) -> Outcome:
-        warm(case.data)
-        return trial()
-
-    fit = partial(run_work, fit_streampca, case)
+    fit = partial(run_function, time_work, fit_streampca, case.data, case.tiny)
     read = partial(run_function, floors.read_floor, case.data)
     reads = {
         f"bare read, {threads} at a time": partial(from_disk, partial(read, threads))
         for threads in sorted({1, CORES})
     }
-    fits = {"cold fit": partial(from_disk, fit), "warm fit": partial(from_cache, fit)}
+    fits = {"cold fit": partial(from_disk, fit), "warm fit": partial(run_work, fit_streampca, case)}
     outcomes = interleave(fits | reads, settings.repeats)
     print_outcomes("A cold file, on tall", outcomes, case.reference)
     times = {name: item.seconds for name, item in outcomes.items() if isinstance(item, Result)}

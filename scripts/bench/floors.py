@@ -58,6 +58,7 @@ def fit_floor(data: Dataset) -> Result:
         reads = KRYLOV_PASSES
         step = partial(kernels.krylov_step, d, KRYLOV_COLUMNS)
         products = KRYLOV_PASSES * _time_products(step, n, (64, 128, 256, 512))
+    data.warm()
     return _add(products=products, reading=reads * time_reading(data))
 
 

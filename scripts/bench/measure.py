@@ -99,6 +99,7 @@ def run_function(function: Callable[..., Result], *arguments: object) -> Outcome
 
 def run_work(work: Work, case: Case) -> Outcome:
     """Time the work in a fresh process, after an untimed run on the tiny file."""
+    case.data.warm()  # again, as some hosts soon reclaim idle pages
     return run_function(time_work, work, case.data, case.tiny)
 
 

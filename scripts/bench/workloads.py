@@ -1,5 +1,6 @@
 """The shapes and storage layouts that are measured. Every value is float32."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -59,6 +60,21 @@ class Dataset:
         if self.path.is_file():
             return [self.path]
         return sorted(path for path in self.path.rglob("*") if path.is_file())
+
+    def warm(self) -> None:
+        """Read the files into the page cache."""
+        buffer = bytearray(2**20)
+        for path in self.files():
+            with path.open("rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
+
+    def evict(self) -> None:
+        """Drop the files from the page cache. A hypervisor or a disk may keep its own copy."""
+        for path in self.files():
+            with path.open("rb") as file:
+                os.fsync(file)  # dirty pages cannot be dropped
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @dataclass(frozen=True)
