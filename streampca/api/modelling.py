@@ -9,7 +9,6 @@ from streampca.api.job import Job, Path
 from streampca.api.model import Model
 from streampca.api.schema import Schema
 from streampca.api.scoring import ScoreWriter
-from streampca.engine import signals
 from streampca.engine.plan import together
 from streampca.errors import OptionError
 from streampca.numerics import precision, spectrum
@@ -91,7 +90,7 @@ def solve(job: Job, statistics: Any, output: Path | None = None) -> Model | None
 
     held = record.merged(parts)
     accumulating.check_complete(held, "the set of statistics" if parts[1:] else parts[0][0])
-    frame, found = signals.interruptibly(lambda: goal.solve(held.tally))
+    frame, found = job.session.solve(lambda: goal.solve(held.tally), width)
     solution = Solution.of(held.preparation, held.tally, frame, found, held.precision)
     doubtful = held.precision == "float32" and not precision.leaves_room(found.variances)
     job.warn([*held.notices, *[FLOAT32_DOUBT] * doubtful])

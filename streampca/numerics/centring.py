@@ -91,6 +91,8 @@ def centre(tile: Matrix, weights: Floats | None) -> tuple[Matrix, Mean]:
 
 def _sample_moments(tile: Floats) -> tuple[Floats, Floats]:
     """The mean and standard deviation of a few rows; an odd stride avoids most periodic data."""
+    if len(tile) < 4 * _SAMPLE_ROWS:  # it would cost more than the second step that it spares
+        return tile[0].copy(), np.zeros(1)
     sample = tile[:: len(tile) // _SAMPLE_ROWS | 1] - tile[0]
     offset = sample.mean(axis=0)
     sample -= offset

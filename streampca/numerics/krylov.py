@@ -1,13 +1,13 @@
 """Block Krylov iteration for the leading eigenpairs of a matrix known only through products.
 
-Vectors are rows throughout.
+Vectors are rows throughout. All products go through NumPy: SciPy brings its own BLAS, and taking
+turns with it leaves each one's idle threads spinning on the cores that the other needs.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.numerics import blas
 from streampca.types import Floats
 
 RESIDUAL = 1e-4  # relative to each eigenvalue
@@ -105,7 +105,7 @@ def orthonormalize(rows: Floats, basis: Floats, draw: int = 0) -> Floats:
         rows /= np.where(peaks > 0, peaks, 1)
         rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
         if len(basis):
-            blas.gemm(rows @ basis.T, basis, rows, keep=1.0, sign=-1.0)
+            rows -= rows @ basis.T @ basis
         lengths, directions = np.linalg.eigh(rows @ rows.T)
         lost = lengths < 1e-12
         rows = (directions / np.sqrt(np.where(lost, 1, lengths))).T @ rows

@@ -10,7 +10,6 @@ from streampca.types import FLOAT64, Csr, DType, Floats, Span
 # Panels bound the float32 scratch, let threads share one matrix, and keep syrk far below the
 # size at which threaded OpenBLAS crashes.
 PANEL = 2048
-_NARROW, _BATCH_ROWS = 48, 256
 _SPARSE_PANEL = 128
 
 
@@ -29,8 +28,6 @@ class Scatter:
 
     def add(self, tile: Floats, sign: float = 1.0) -> None:
         """Add tileᵀtile, in the tile's own precision; a float64 one may be subtracted."""
-        if tile.dtype != FLOAT64 and 4 <= tile.shape[1] <= _NARROW and tile.flags.c_contiguous:
-            tile = self._add_batches(tile)
         if not tile.size:
             return
         if self._threads > 1:
@@ -67,20 +64,8 @@ class Scatter:
                 blas.gemm(own.T, earlier, beside, 1.0, sign)
         else:
             corner += own.T @ own
-            beside += own.T @ earlier
-
-    def _add_batches(self, tile: Floats) -> Floats:
-        """Add whole batches of narrow rows, and return the rows left over.
-
-        At this width syrk spends its time packing, which BLAS skips for small general products.
-        Two halves, because NumPy would turn the whole product back into a syrk.
-        """
-        rows, size = len(tile) // _BATCH_ROWS * _BATCH_ROWS, tile.shape[1]
-        batches = tile[:rows].reshape(-1, _BATCH_ROWS, size)
-        for half in Span(0, size).split_evenly(size - 1):
-            products = batches[:, :, half.slice].transpose(0, 2, 1) @ batches
-            self.matrix[half.slice] += products.sum(axis=0, dtype=FLOAT64)
-        return tile[rows:]
+            if panel.start:
+                beside += own.T @ earlier
 
 
 def symmetrize(matrix: Floats) -> Floats:

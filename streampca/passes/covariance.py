@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from streampca.engine import signals
 from streampca.engine.plan import Cost, PassPlan, Stage, together
 from streampca.engine.sweep import Pass
 from streampca.errors import InputError, MemoryLimitError
 from streampca.numerics import eigensolve, precision
 from streampca.numerics.preparation import Preparation
+from streampca.numerics.spectrum import Frame, Spectrum
 from streampca.numerics.tally import Tally
 from streampca.passes.problem import Solution
 from streampca.passes.route import Route
@@ -61,11 +61,14 @@ class Covariance(Route):
             self.vouch(expected > 0)
         tally = session.sweep(self.scatter_pass())
         self.vouch_for_range(tally)
-        frame, found = signals.interruptibly(lambda: problem.goal.solve(tally))
+        frame, found = self._solved(tally)
         # Where the pilot missed most of the variance, a few rows dominate, and it proved nothing.
         like_pilot = expected is None or expected / 4 < frame.total_variance < 4 * expected
         self.vouch(like_pilot and precision.leaves_room(found.variances))
         return Solution.of(problem.preparation, tally, frame, found, self.dtype.name)
+
+    def _solved(self, tally: Tally) -> tuple[Frame, Spectrum]:
+        return self.session.solve(lambda: self.problem.goal.solve(tally), len(tally.columns))
 
     @property
     def _pilot_rows(self) -> int:
@@ -73,7 +76,7 @@ class Covariance(Route):
 
     def _pilot(self) -> float:
         """The total variance of a few rows, or zero if float32 products fail on them."""
-        goal, everything = self.problem.goal, Span(0, self.problem.samples.shape[0])
+        everything = Span(0, self.problem.samples.shape[0])
         starts = [everything.size * place // _PILOT_PLACES for place in range(_PILOT_PLACES)]
         spans = union(everything.overlap(Span(start, start + self._pilot_rows)) for start in starts)
         try:
@@ -83,7 +86,7 @@ class Covariance(Route):
         self.session.checkpoint.drop(_PilotPass.name)
         moments = both.exact.moments
         try:
-            (frame, exact), (_, rough) = goal.solve(both.exact), goal.solve(both.rough)
+            (frame, exact), (_, rough) = map(self._solved, (both.exact, both.rough))
         except InputError:  # about these few rows; the whole pass has the last word
             return 0.0
         accurate = (

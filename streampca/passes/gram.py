@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streampca.engine import signals
 from streampca.engine.plan import Cost, PassPlan, Stage, together
 from streampca.engine.sweep import Pass
 from streampca.numerics import eigensolve, precision, scatter, spectrum
@@ -53,8 +52,8 @@ class Gram(Route):
             job = _GramPass(problem.samples, problem.preparation, self.dtype, frame, rows)
             gram = scatter.symmetrize(session.sweep(job).copy())  # the checkpoint keeps its own
             count = problem.goal.count(tally.n_rows, problem.width)
-            values, vectors = signals.interruptibly(
-                lambda: eigensolve.leading_eigenpairs(gram, count)
+            values, vectors = session.solve(
+                lambda: eigensolve.leading_eigenpairs(gram, count), len(gram)
             )
             session.checkpoint.drop(job.name)
             return problem.goal.keep(spectrum.Spectrum(values * frame.unit, vectors), frame)

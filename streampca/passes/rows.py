@@ -18,7 +18,7 @@ from streampca.types import FLOAT32, FLOAT64, ROWS, DType, Floats, Indices, Layo
 T = TypeVar("T")
 
 TILE_BYTES = 8 * 2**20
-_SPARSE_TILE_ENTRIES = 2**19
+_SPARSE_TILE_ENTRIES = 2**18  # more fall out of the cache
 _SPARSE_COPIES = 4  # preparing and shifting a CSR tile make new ones
 _ADVICE = {
     "error": "to go on despite gaps, use --missing drop-features, drop-samples or mean",

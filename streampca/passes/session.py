@@ -1,7 +1,7 @@
 """One job's means: its executor, its memory, its checkpoint and its audience."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +27,7 @@ log = logging.getLogger("streampca")
 _LIBRARY_PAGES = 24 * 2**20  # code that becomes resident only when it first runs
 _QUANTUM = 8 * 2**20  # so that small differences between runs do not change the plan
 _LONGEST_ROUND = 15.0
+_THREADED_FROM = 1000  # on a smaller matrix, threads mostly wait for each other
 _FILE = "streampca.checkpoint"  # HDF5, under a name that no glob of inputs is likely to match
 
 
@@ -67,6 +68,11 @@ class Session:
             *(job.name, plan.workers, plan.blocks.longest, plan.tile_lines),
         )
         return sweep(job, plan, todo, self.executor, self.checkpoint, self._progress)
+
+    def solve(self, work: Callable[[], T], size: int) -> T:
+        """Run an eigensolve of a size × size matrix in this process."""
+        with resources.blas_threads(self.cores if size >= _THREADED_FROM else 1):
+            return signals.interruptibly(work)
 
     @contextmanager
     def resuming(self, job: str) -> Iterator[None]:

@@ -23,7 +23,7 @@ ReadBox: TypeAlias = Callable[[Box, Array], None]
 PLAIN_RATE, COMPRESSED_RATE, REMOTE_RATE = 3e9, 5e8, 5e7
 
 PIECE_BYTES = 4 * 2**20
-PIECE_CHUNKS = 512  # libraries spend kilobytes on each chunk of a read
+PIECE_CHUNKS = 128  # libraries slow down with more in one read, and spend kilobytes on each
 PAGE_BYTES = 4096
 _FOREIGN_LOCK = threading.Lock()  # netCDF4, for one, crashes if two threads read at once
 

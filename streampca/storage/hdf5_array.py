@@ -128,7 +128,7 @@ class Hdf5Array(StoredArray):
             source = file[self.name] if self.reopen_steps else dataset
             target = out[boxes.slices(piece, box)]
             if target.flags.c_contiguous:
-                source.read_direct(target, boxes.slices(piece))
+                _read_into(target, source, piece)
             else:
                 target[...] = source[boxes.slices(piece)]
             del source
@@ -145,6 +145,13 @@ class Hdf5Array(StoredArray):
                 target[byte :: out.itemsize] = plane
         else:
             arrays.as_bytes(out)[...] = planes.reshape(-1)
+
+
+def _read_into(out: Array, dataset: Any, box: Box) -> None:
+    """As `read_direct`, whose selections take longer to build than a small read takes."""
+    stored = dataset.id.get_space()
+    stored.select_hyperslab(tuple(span.start for span in box), out.shape)
+    dataset.id.read(h5py.h5s.create_simple(out.shape), stored, out)
 
 
 def _limit_metadata_cache(file: Any) -> None:

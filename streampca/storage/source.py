@@ -107,8 +107,14 @@ class Stack(Source):
         self.shape = self.starts[-1], members[0].shape[1]
         self.dtype = reduce(np.promote_types, (member.dtype for member in members))
         self.is_sparse = any(member.is_sparse for member in members)
+        self._layouts: dict[int, Layout] = {}
 
     def layout(self, axis: int) -> Layout:
+        if axis not in self._layouts:  # planning asks often, and there may be thousands of members
+            self._layouts[axis] = self._joined_layout(axis)
+        return self._layouts[axis]
+
+    def _joined_layout(self, axis: int) -> Layout:
         members = [member for member in self._members if member.shape[0]] or self._members
         layouts = [member.layout(axis) for member in members]
         sizes = [
