@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from bench.formats import open_array, read_batches
 from bench.workloads import Dataset, Variances
@@ -9,7 +10,7 @@ from bench.workloads import Dataset, Variances
 
 def variances(data: Dataset) -> Variances:
     """The top k, largest first, dividing by n − 1."""
-    methods = {"covariance": _by_scatter, "gram": _by_gram, "krylov": _by_subspace_iteration}
+    methods = {"covariance": _by_scatter, "gram": _by_gram, "krylov": _by_lanczos}
     eigenvalues = methods[data.workload.route](data)
     return eigenvalues[::-1][: data.workload.k] / (data.workload.n - 1)
 
@@ -38,21 +39,18 @@ def _by_gram(data: Dataset, columns: int = 8192) -> NDArray[np.float64]:
     return np.linalg.eigvalsh(gram)
 
 
-def _by_subspace_iteration(data: Dataset, tolerance: float = 1e-9) -> NDArray[np.float64]:
-    """Iterate until no kept eigenvalue moves by more than `tolerance`, relative, in a pass."""
-    k, mean = data.workload.k, _mean(data)
-    image = np.random.default_rng(0).standard_normal((data.workload.d, k + 100))
-    previous = np.zeros(k)
-    for _ in range(100):
-        basis = np.linalg.qr(image)[0]
-        # Xᵀ(XcV) equals Xcᵀ(XcV) because centred scores sum to zero, so X can stay sparse.
-        offset = mean @ basis
-        image = np.zeros_like(basis)
-        for batch in read_batches(data, 40e6 / data.workload.density):
-            block = batch.astype(np.float64)
-            image += block.T @ (block @ basis - offset)
-        current = np.linalg.eigvalsh(basis.T @ image)[-k:]
-        if np.allclose(previous, current, rtol=tolerance, atol=0):
-            return current
-        previous = current
-    raise RuntimeError(f"the reference for {data.path} did not converge")
+def _by_lanczos(data: Dataset) -> NDArray[np.float64]:
+    """ARPACK, over the whole matrix held in memory."""
+    d, mean = data.workload.d, _mean(data)
+    blocks = [
+        batch.astype(np.float64) for batch in read_batches(data, 40e6 / data.workload.density)
+    ]
+
+    def scatter_times(vector: NDArray[np.float64]) -> NDArray[np.float64]:
+        # Xᵀ(Xcv) equals Xcᵀ(Xcv) because centred scores sum to zero, so X can stay sparse.
+        offset = mean @ vector
+        return np.asarray(sum(block.T @ (block @ vector - offset) for block in blocks))
+
+    scatter = LinearOperator((d, d), scatter_times, dtype=np.float64)
+    start = np.random.default_rng(0).standard_normal(d)
+    return np.sort(eigsh(scatter, data.workload.k, v0=start, tol=1e-10, return_eigenvectors=False))

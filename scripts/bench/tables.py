@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_info
 
 from bench.measure import CORES, Failure, Outcome, Result
 from bench.workloads import Variances
@@ -23,6 +24,12 @@ def print_machine() -> None:
     print(f"{_processor()}, {CORES} cores, {MEMORY / 1e9:.0f} GB, {platform.system()}.")
     versions = ", ".join(f"{name} {_version(name)}" for name in PACKAGES)
     print(f"Python {platform.python_version()}, {versions}.")
+    kernels = {
+        f"{pool['internal_api']} {pool['version']}, {pool.get('architecture', 'default')} kernels"
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    }
+    print(f"BLAS: {'; '.join(sorted(kernels))}.")
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
