@@ -53,7 +53,8 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
     }
     pages = arrays.page_chunks(shape, dtype.itemsize)
     plain_type = dataset.id.get_type() == h5py.h5t.py_create(dtype)
-    stored_bytes, size = dataset.id.get_storage_size(), math.prod(shape)
+    # Asked of a chunked dataset, this would visit every chunk.
+    stored_bytes, size = 0 if chunks else dataset.id.get_storage_size(), math.prod(shape)
     # If this process also has the file open to write, some values may not have reached the disk.
     offset = None if chunks or dataset.file.mode != "r" else dataset.id.get_offset()
     if offset and plain_type and stored_bytes == size * dtype.itemsize and not dataset.external:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ ReadRuns: TypeAlias = Callable[[Iterable[int], Array], None]
 """Fills each row of an array of bytes from its offset in the file."""
 
 _SPARE_BYTES = 2**19
+_PREFETCH_BYTES = 2**19  # Linux heeds only about this much of one request
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +99,8 @@ class RawArray(StoredArray):
                 if not count:
                     raise self._truncated()
                 run, offset = run[count:], offset + count
+        if len(runs) == 1:  # the next block most likely follows
+            _prefetch(descriptor, offset + len(run), runs.size)
 
     def _fetch(self, offsets: Iterable[int], runs: Array) -> None:
         starts = list(offsets)
@@ -111,3 +115,10 @@ class RawArray(StoredArray):
 
     def _truncated(self) -> InputError:
         return InputError(f"{self.location} is truncated: it ends before its data do")
+
+
+def _prefetch(descriptor: int, offset: int, size: int) -> None:
+    """Keep the disk busy while the processor works."""
+    if sys.platform == "linux":
+        for start in range(offset, offset + size - _PREFETCH_BYTES + 1, _PREFETCH_BYTES):
+            os.posix_fadvise(descriptor, start, _PREFETCH_BYTES, os.POSIX_FADV_WILLNEED)
