@@ -6,7 +6,7 @@ Centring, summing, checking, the eigensolve and all scheduling are left out.
 Products are float32. Each thread repeats one on a tile that stays in cache, at the best of a few
 tile sizes, until together they have covered the matrix.
 
-    covariance  XᵀX by in-place ssyrk.
+    covariance  XᵀX by ssyrk, from SciPy's BLAS or NumPy's, whichever is faster.
     sparse      The upper triangle of XᵀX by a compiled loop, from a tile already held both by row
                 and by column. (ssyrk on dense tiles is slower at this density.)
     gram        XXᵀ by in-place ssyrk, then UᵀX for k columns. The file is read twice.
@@ -49,7 +49,10 @@ def fit_floor(data: Dataset) -> Result:
     if data.workload.layout == "csr":
         products = _time_products(partial(kernels.sparse_scatter, data), n, (1000, 2000, 4000))
     elif data.workload.route == "covariance":
-        products = _time_products(partial(kernels.scatter, d), n, (512, 1024, 2048, 4096))
+        products = min(
+            _time_products(partial(kernel, d), n, (512, 1024, 2048, 4096, 16384))
+            for kernel in (kernels.scatter, kernels.scatter_by_numpy)
+        )
     elif data.workload.route == "gram":
         reads = 2
         products = _time_products(partial(kernels.gram, n), d, (512, 1024, 2048))

@@ -18,6 +18,12 @@ def scatter(d: int, rows: int) -> Kernel:
     return _syrk(_tile(rows, d), b"N", order=d, depth=rows)
 
 
+def scatter_by_numpy(d: int, rows: int) -> Kernel:
+    """NumPy's BLAS is another build than SciPy's, and the faster on narrow tiles."""
+    tile = _tile(rows, d)
+    return partial(np.matmul, tile.T, tile, out=_tile(d, d))
+
+
 def gram(n: int, columns: int) -> Kernel:
     return _syrk(_tile(n, columns), b"T", order=n, depth=columns)
 
