@@ -20,7 +20,7 @@ from streampca.passes.rows import RowPass, Tile, bad_value, flops
 from streampca.passes.session import Session
 from streampca.types import FLOAT32, DType, Indices, Span
 
-_NUMBA_BYTES = 200 * 2**20  # importing it, and compiling once
+_NUMBA_BYTES = 150 * 2**20  # importing it and compiling once take about 125 MB
 _NUMBA_SECONDS = 1.0
 
 
