@@ -1,6 +1,7 @@
 """The sum of outer products, Σ tᵀt over tiles t, kept in float64."""
 
 from concurrent.futures import ThreadPoolExecutor
+from queue import Empty, SimpleQueue
 
 import numpy as np
 
@@ -25,9 +26,11 @@ class Scatter:
         self.matrix: Floats = np.zeros((size, size))
         self._panels = list(Span(0, size).split_evenly(PANEL))
         self._threads = min(threads, len(self._panels))
+        # float32 products land here. A dask worker would fault fresh memory in for each tile.
+        self._spare: SimpleQueue[Floats] = SimpleQueue()
 
     def add(self, tile: Floats, sign: float = 1.0) -> None:
-        """Add tileᵀtile, in the tile's own precision; a float64 one may be subtracted."""
+        """Add sign·tileᵀtile, multiplying in the tile's own precision."""
         if not tile.size:
             return
         if self._threads > 1:
@@ -53,19 +56,25 @@ class Scatter:
                 self.matrix[panel.slice] += (columns[panel.slice] @ tile).toarray()
 
     def _add_panel(self, tile: Floats, panel: Span, sign: float) -> None:
-        own, earlier = tile[:, panel.slice], tile[:, : panel.start]
-        corner, beside = (
-            self.matrix[panel.slice, panel.slice],
-            self.matrix[panel.slice, : panel.start],
-        )
+        total, size = self.matrix[panel.slice, : panel.stop], len(self.matrix)
         if tile.dtype == FLOAT64:
-            blas.syrk(own, corner, 1.0, sign)
-            if panel.start:
-                blas.gemm(own.T, earlier, beside, 1.0, sign)
-        else:
-            corner += own.T @ own
-            if panel.start:
-                beside += own.T @ earlier
+            _multiply(tile, panel, total, 1.0, sign)
+            return
+        try:
+            scratch = self._spare.get_nowait()
+        except Empty:
+            scratch = np.zeros((min(size, PANEL), size), tile.dtype)
+        total += _multiply(tile, panel, scratch[: panel.size, : panel.stop], 0.0, sign)
+        self._spare.put(scratch)
+
+
+def _multiply(tile: Floats, panel: Span, out: Floats, keep: float, sign: float) -> Floats:
+    """The rows `panel` of tileᵀtile, up to the diagonal."""
+    own, earlier = tile[:, panel.slice], tile[:, : panel.start]
+    blas.syrk(own, out[:, panel.slice], keep, sign)
+    if panel.start:
+        blas.gemm(own.T, earlier, out[:, : panel.start], keep, sign)
+    return out
 
 
 def symmetrize(matrix: Floats) -> Floats:
