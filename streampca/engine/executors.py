@@ -29,6 +29,7 @@ PROCESS_BYTES = 170 * 10**6  # a worker process with its imports
 _PROCESS_ROOM = 80 * 10**6  # the least that makes one worth starting
 _SCHEDULER_BYTES = 60 * 10**6
 _WORKER_SHARE = 0.7  # dask pauses a worker at 0.8 of its limit
+_LOST = "the connection to the scheduler was lost"
 
 
 class Executor(ABC):
@@ -40,6 +41,10 @@ class Executor(ABC):
 
     @abstractmethod
     def compute(self, graph: Any, workers: int) -> Any: ...
+
+    def slots(self) -> list[str]:
+        """The address of a worker for each of its threads, with the workers taking turns."""
+        return []
 
     def should_stop(self) -> bool:
         return signals.pending()
@@ -96,6 +101,16 @@ class Cluster(Executor):
             here, slots=min(slots, self._n_jobs or slots), worker_memory=max(0, int(memory))
         )
 
+    def slots(self) -> list[str]:
+        if self._client.status != "running":
+            raise StreamPCAError(_LOST)
+        try:
+            threads = signals.interruptibly(self._client.nthreads)
+        except OSError:
+            raise StreamPCAError(_LOST) from None
+        turns = sorted((turn, worker) for worker in threads for turn in range(threads[worker]))
+        return [worker for _, worker in turns]
+
     def compute(self, graph: Any, workers: int) -> Any:
         import distributed
 
@@ -116,7 +131,7 @@ class Cluster(Executor):
                 "a task killed every worker that ran it; give the workers more memory"
             ) from None
         except (CancelledError, distributed.comm.core.CommClosedError):
-            raise StreamPCAError("the connection to the scheduler was lost") from None
+            raise StreamPCAError(_LOST) from None
         finally:
             with suppress(Exception):
                 future.cancel()
@@ -145,9 +160,13 @@ class Processes(Cluster):
         in_use = here.in_use + here.memory - share
         return replace(here, slots=self._count, memory=share, in_use=in_use, worker_memory=share)
 
-    def compute(self, graph: Any, workers: int) -> Any:
+    def slots(self) -> list[str]:
+        """The workers start here, so that a dry run or a refusal does not wait for them."""
         if self._client is None:
             self._client = self._stack.enter_context(_local_cluster(self._count))
+        return super().slots()
+
+    def compute(self, graph: Any, workers: int) -> Any:
         try:
             return super().compute(graph, workers)
         except BaseException:
@@ -217,20 +236,24 @@ def _active_client() -> Any:
     return None
 
 
-def _connect(running: Running) -> Any:
+@contextmanager
+def _connect(running: Running) -> Iterator[Any]:
     from distributed import Client
+    from distributed.utils import silence_logging_cmgr
 
     address = running.scheduler or _address_in(Path(running.scheduler_file or ""))
     try:
         signals.interruptibly(
             lambda: asyncio.run(asyncio.wait_for(_greet(address), CONNECT_SECONDS))
         )
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise StreamPCAError(
             f"no dask scheduler answers at {address} ({str(error) or 'timed out'}); check the "
             "address, and that it is running"
         ) from None
+    with silence_logging_cmgr(logging.CRITICAL), client:  # it logs tracebacks of a lost connection
+        yield client
 
 
 async def _greet(address: str) -> None:

@@ -11,6 +11,7 @@ WORKER_OVERHEAD = 4 * 2**20  # a thread's stack and BLAS buffers
 ALLOCATOR_SLACK = 1.1
 _MERGE_RATE = 1e9  # bytes of partial result a second, to allocate and add
 _SHORTEST_TASK = 0.1
+_SHORTEST_REMOTE_TASK = 1.0  # it also takes the scheduler's time, and its result travels
 _TASKS_PER_WORKER = 8
 _SPARE_PARTIAL_BYTES = 16 * 2**20  # each worker may spend this on results of further tasks
 
@@ -111,9 +112,11 @@ def plan_pass(name: str, layout: Layout, cost: Cost, capacity: Capacity) -> Pass
         workers -= 1
 
     # Several tasks a worker even out their speeds, but each must outweigh merging its result.
-    shortest_task = max(_SHORTEST_TASK, 20 * cost.partial_bytes / _MERGE_RATE)
+    outweighs_merge = 20 * cost.partial_bytes / _MERGE_RATE
+    least = _SHORTEST_TASK if capacity.worker_memory is None else _SHORTEST_REMOTE_TASK
+    shortest_task = max(least, outweighs_merge)
     round_seconds = min(
-        seconds / workers, max(capacity.round_seconds, shortest_task - _SHORTEST_TASK)
+        seconds / workers, max(capacity.round_seconds, outweighs_merge - _SHORTEST_TASK)
     )
     each = min(_TASKS_PER_WORKER, 1 + _SPARE_PARTIAL_BYTES // max(1, cost.partial_bytes))
     each = max(1, min(each, int(round_seconds / shortest_task)))

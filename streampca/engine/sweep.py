@@ -1,6 +1,7 @@
 """The one driver of every pass: rounds of long tasks on dask, merged by a fixed tree."""
 
 import copy
+import itertools
 import time
 import uuid
 from abc import ABC, abstractmethod
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from dask.base import annotate
 from dask.delayed import delayed
 
 from streampca.engine import resources, signals
@@ -98,9 +100,13 @@ def _combine(job: Pass[T], a: T | None, b: T | None) -> T | None:
         return b if a is None else a if b is None else job.merge(a, b)
 
 
-def _graph(work: _Work[T], tasks: list[list[Span]]) -> Any:
+def _graph(work: _Work[T], tasks: list[list[Span]], slots: list[str]) -> Any:
     shared = delayed(work, name=f"streampca-{uuid.uuid4().hex}", traverse=False)
-    level = [delayed(_run_task, pure=False)(shared, [tuple(s) for s in task]) for task in tasks]
+    # Left to itself, dask queues a round of few tasks on the one worker that holds `shared`.
+    level = []
+    for task, home in zip(tasks, itertools.cycle([[slot] for slot in slots] or [[]])):
+        with annotate(workers=home, allow_other_workers=True):
+            level.append(delayed(_run_task, pure=False)(shared, [tuple(span) for span in task]))
     while len(level) > 1:
         pairs = zip(level[::2], level[1::2], strict=False)
         unpaired = level[-1:] * (len(level) % 2)
@@ -132,7 +138,8 @@ def sweep(
             signals.check()
             began = time.monotonic()
             tasks, todo = plan.next_round(todo)
-            outcome: _Outcome[T] = executor.compute(_graph(work, tasks), plan.workers)
+            graph = _graph(work, tasks, executor.slots()[: plan.workers])
+            outcome: _Outcome[T] = executor.compute(graph, plan.workers)
             if not executor.is_local:
                 advance(sum(span.size for task in tasks for span in task))
             if outcome.result is not None:

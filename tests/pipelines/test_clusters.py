@@ -117,6 +117,13 @@ def test_the_plan_uses_the_cores_and_memory_of_the_workers(cli, address, tall, w
     assert "for each worker thread, which has 265 MB" in message  # (0.7 × 1 GB − 170 MB) / 2
 
 
+def test_a_round_of_few_tasks_is_spread_over_the_workers(cluster, address, tall):
+    with distributed.get_task_stream(cluster) as stream:
+        streampca.accumulate(tall[0], scheduler=address, n_jobs=2)
+    homes = [task["worker"] for task in stream.data if "run_task" in task["key"]]
+    assert sorted(homes) == sorted(cluster.nthreads())
+
+
 def test_what_the_client_gets_does_not_grow_with_the_workers(cli, address, tall, monkeypatch):
     """One matrix for the fit, and none of the 20 MB of scores."""
     traffic, fetch = [], distributed.Future.result
