@@ -76,7 +76,11 @@ class TallyPass(RowPass[Tally]):
         density = self.layout().density
         if density is None or density > sparse.densify_above(self.compiled):
             return self.width**2 / flops(self.dtype)
-        return (density * self.width) ** 2 * (0.6e-9 if self.compiled else 5e-9)
+        # Each tile also walks the matrix, which at large d costs more than its products do.
+        pairs, cells = (density * self.width) ** 2, self.width**2 / self.tile_rows(1)
+        if self.compiled:  # it visits only the cache lines that it changes
+            return 0.6e-9 * pairs + 5e-9 * min(pairs, cells / 8)
+        return 5e-9 * pairs + 1.5e-9 * cells
 
     def accumulator(self, dtype: DType, plan: PassPlan) -> TallyAccumulator:
         compiled = self.compiled and _has_numba()  # a worker may lack it
