@@ -30,7 +30,7 @@ class Scatter:
         self._spare: SimpleQueue[Floats] = SimpleQueue()
 
     def add(self, tile: Floats, sign: float = 1.0) -> None:
-        """Add sign·tileᵀtile, multiplying in the tile's own precision."""
+        """Add tileᵀtile, in the tile's own precision; a float64 one may be subtracted."""
         if not tile.size:
             return
         if self._threads > 1:
@@ -56,25 +56,24 @@ class Scatter:
                 self.matrix[panel.slice] += (columns[panel.slice] @ tile).toarray()
 
     def _add_panel(self, tile: Floats, panel: Span, sign: float) -> None:
+        """Add the rows `panel` of the product, up to the diagonal."""
+        own, earlier = tile[:, panel.slice], tile[:, : panel.start]
         total, size = self.matrix[panel.slice, : panel.stop], len(self.matrix)
         if tile.dtype == FLOAT64:
-            _multiply(tile, panel, total, 1.0, sign)
+            blas.syrk(own, total[:, panel.slice], 1.0, sign)
+            if panel.start:
+                blas.gemm(own.T, earlier, total[:, : panel.start], 1.0, sign)
             return
         try:
             scratch = self._spare.get_nowait()
         except Empty:
-            scratch = np.zeros((min(size, PANEL), size), tile.dtype)
-        total += _multiply(tile, panel, scratch[: panel.size, : panel.stop], 0.0, sign)
+            scratch = np.empty((min(size, PANEL), size), tile.dtype)
+        product = scratch[: panel.size, : panel.stop]
+        # NumPy's build of ssyrk is up to twice as fast as SciPy's on narrow tiles.
+        np.matmul(own.T, own, out=product[:, panel.slice])
+        np.matmul(own.T, earlier, out=product[:, : panel.start])
+        total += product
         self._spare.put(scratch)
-
-
-def _multiply(tile: Floats, panel: Span, out: Floats, keep: float, sign: float) -> Floats:
-    """The rows `panel` of tileᵀtile, up to the diagonal."""
-    own, earlier = tile[:, panel.slice], tile[:, : panel.start]
-    blas.syrk(own, out[:, panel.slice], keep, sign)
-    if panel.start:
-        blas.gemm(own.T, earlier, out[:, : panel.start], keep, sign)
-    return out
 
 
 def symmetrize(matrix: Floats) -> Floats:
