@@ -8,7 +8,7 @@ from streampca.numerics import sparse
 from streampca.types import FLOAT64, Array, Floats, Matrix
 
 _SAMPLE_ROWS = 64
-_LONG_ROW = 4096
+_LONG_ROW = 8192  # NumPy copies shorter rows through a buffer, at twice the cost
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Mean:
 
 
 def subtract_row(tile: Floats, row: Floats) -> None:
-    """tile -= row. Narrow rows are joined into long ones, as NumPy's inner loop is one row."""
-    group = _LONG_ROW // max(1, tile.shape[1])
-    if group > 8 and len(tile) >= group and tile.flags.c_contiguous:
+    """tile -= row. Rows are joined into long ones, as NumPy's inner loop is one row."""
+    group = -(-_LONG_ROW // max(1, tile.shape[1]))
+    if 1 < group <= len(tile) and tile.flags.c_contiguous:
         joined = tile[: len(tile) // group * group].reshape(-1, group * len(row))
         joined -= np.tile(row, group)
         tile = tile[len(joined) * group :]
