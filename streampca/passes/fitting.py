@@ -82,10 +82,11 @@ class Fit:
         seconds: dict[str, float] = {}
         refusals: dict[str, MemoryLimitError] = {}
         for name in ROUTES if self.solver == "auto" else [self.solver]:
+            route = self._route(name, "float64")
+            if self.solver == "auto" and not route.could_win():
+                continue
             try:
-                seconds[name] = sum(
-                    stage.seconds for stage in self._route(name, "float64").stages()
-                )
+                seconds[name] = sum(stage.seconds for stage in route.stages())
             except MemoryLimitError as refusal:
                 refusals[name] = refusal
             if seconds.get("covariance", np.inf) < _NEGLIGIBLE_SECONDS:

@@ -41,6 +41,10 @@ class Gram(Route):
             lambda: self._plan_model(count),
         )
 
+    def could_win(self) -> bool:
+        """Planning blocks of columns reads every index of a CSR matrix, so tall data are spared."""
+        return self.problem.samples.shape[0] < self.problem.width
+
     def solve(self) -> Solution:
         session, (problem, tally, frame) = self.session, self.survey()
         everything = np.arange(problem.samples.shape[0])

@@ -38,6 +38,10 @@ class Route(ABC):
     @abstractmethod
     def solve(self) -> Solution: ...
 
+    def could_win(self) -> bool:
+        """Whether `auto` should plan this route at all."""
+        return True
+
     def suits_float32(self) -> bool:
         """An early guess; `vouch` has the last word."""
         return self.problem.count <= _FLOAT32_COMPONENTS

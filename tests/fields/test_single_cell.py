@@ -192,6 +192,14 @@ def test_an_index_out_of_range(cli, form, solver):
     assert "cells.h5ad is damaged: the index 1000000000 is out of range" in stderr
 
 
+def test_planning_for_many_cells_does_not_read_their_indices(cli):
+    counts = scipy.sparse.random_array((3000, 2800), density=0.01, dtype="f4", rng=0)
+    with h5py.File(write(anndata.AnnData(CSR(counts)), "cells.h5ad"), "r+") as file:
+        file["X/indices"][-1] = 10**9
+    assert "covariance" in cli("fit", "cells.h5ad", "-k", 2, "--dry-run").stdout
+    assert "out of range" in cli("fit", "cells.h5ad", "-k", 2, status=1).stderr
+
+
 @pytest.mark.parametrize(("form", "limit", "says"), [(CSR, 120, 0), (CSC, 999, 0), (CSC, 120, 1)])
 def test_csc_says_when_it_costs_extra_passes(form, limit, says):
     counts = scipy.sparse.random_array((60_000, 100), density=0.3, dtype="f4", rng=0)
