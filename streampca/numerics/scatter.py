@@ -12,11 +12,13 @@ from streampca.types import FLOAT64, Csr, DType, Floats, Span
 # size at which threaded OpenBLAS crashes.
 PANEL = 2048
 _SPARSE_PANEL = 128
+_PADDING = 16  # with a stride that is a power of two, a column's cells evict each other from cache
 
 
 def scratch_bytes(size: int, dtype: DType) -> int:
     """What each thread needs beside the matrix itself."""
-    return size * (8 * 3 * _SPARSE_PANEL + (0 if dtype == FLOAT64 else 4 * min(size, PANEL)))
+    product = 0 if dtype == FLOAT64 else 4 * min(size, PANEL) * (size + _PADDING)
+    return 8 * 3 * _SPARSE_PANEL * size + product
 
 
 class Scatter:
@@ -67,7 +69,7 @@ class Scatter:
         try:
             scratch = self._spare.get_nowait()
         except Empty:
-            scratch = np.empty((min(size, PANEL), size), tile.dtype)
+            scratch = np.empty((min(size, PANEL), size + _PADDING), tile.dtype)
         product = scratch[: panel.size, : panel.stop]
         # NumPy's build of ssyrk is up to twice as fast as SciPy's on narrow tiles.
         np.matmul(own.T, own, out=product[:, panel.slice])
