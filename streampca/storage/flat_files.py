@@ -1,6 +1,7 @@
 """Formats that hold raw values behind a header: NumPy's .npy and NetCDF-3."""
 
 import math
+import traceback
 import warnings
 from typing import Any
 
@@ -73,7 +74,12 @@ class Netcdf3Container(Container):
         super().__init__(location)
         if not location.is_local:
             raise InputError(f"{location} is NetCDF-3, which is read only from a local disk")
-        self._file = netcdf_file(location.url, mmap=True)
+        try:
+            self._file = netcdf_file(location.url, mmap=True)
+        except Exception as error:
+            with warnings.catch_warnings(action="ignore"):  # a half-built reader warns when freed
+                traceback.clear_frames(error.__traceback__)
+            raise
 
     def close(self) -> None:
         with warnings.catch_warnings(action="ignore"):  # about views that a traceback still holds
