@@ -27,7 +27,8 @@ def test_scanpy_goes_on_from_the_result(cli):
     assert result.obsm["X_pca"].dtype == data.obsm["X_pca"].dtype
     assert not result.varm["PCs"][~data.var["highly_variable"]].any()
     assert result.uns["pca"].keys() == data.uns["pca"].keys()
-    assert result.uns["pca"]["params"] == data.uns["pca"]["params"]
+    for_older_scanpy = {"use_highly_variable": True}
+    assert result.uns["pca"]["params"] == for_older_scanpy | data.uns["pca"]["params"]
     t2 = np.sum(result.obsm["X_pca"] ** 2 / result.uns["pca"]["variance"], axis=1)
     assert_allclose(result.obs["t2"], t2, rtol=1e-5)
 

@@ -38,8 +38,9 @@ def by_scanpy(data, n_steps=N_STEPS, k=5):
         sc.pp.log1p(data)
     if n_steps > 3:
         sc.pp.scale(data, max_value=10 if n_steps > 4 else None)
-    mask = "highly_variable" if n_steps > 2 else None
-    sc.pp.pca(data, k, mask_var=mask, svd_solver="full", dtype="float64")
+    if n_steps <= 2:
+        del data.var["highly_variable"]  # which scanpy heeds wherever it is present
+    sc.pp.pca(data, k, svd_solver="full", dtype="float64")
     return data
 
 
