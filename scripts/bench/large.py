@@ -48,7 +48,6 @@ def large_d(settings: Settings) -> None:
 def large_sparse(settings: Settings) -> None:
     """A 200,000 × 30,000 sparse matrix."""
     _fit_once(settings, LARGE_SPARSE)
-    _fit_once(settings, LARGE_SPARSE, "--memory-limit", "1GB")
 
 
 def _fit_once(settings: Settings, workload: Workload, *options: str) -> None:
