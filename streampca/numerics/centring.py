@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.numerics import sparse
-from streampca.types import FLOAT64, Array, Floats, Matrix
+from streampca.types import FLOAT64, Array, Floats, Matrix, ceil_div
 
 _SAMPLE_ROWS = 64
 _LONG_ROW = 8192  # NumPy copies shorter rows through a buffer, at twice the cost
@@ -39,7 +39,7 @@ class Mean:
 
 def subtract_row(tile: Floats, row: Floats) -> None:
     """tile -= row. Rows are joined into long ones, as NumPy's inner loop is one row."""
-    group = -(-_LONG_ROW // max(1, tile.shape[1]))
+    group = ceil_div(_LONG_ROW, max(1, tile.shape[1]))
     if 1 < group <= len(tile) and tile.flags.c_contiguous:
         joined = tile[: len(tile) // group * group].reshape(-1, group * len(row))
         joined -= np.tile(row, group)
