@@ -41,7 +41,7 @@ def subtract_row(tile: Floats, row: Floats) -> None:
     """tile -= row. Rows are joined into long ones, as NumPy's inner loop is one row."""
     group = ceil_div(_LONG_ROW, max(1, tile.shape[1]))
     if 1 < group <= len(tile) and tile.flags.c_contiguous:
-        joined = tile[: len(tile) // group * group].reshape(-1, group * len(row))
+        joined = tile[: len(tile) // group * group].reshape(len(tile) // group, -1)
         joined -= np.tile(row, group)
         tile = tile[len(joined) * group :]
     tile -= row

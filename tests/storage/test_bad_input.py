@@ -203,3 +203,11 @@ def test_reading_another_array_than_before_is_noticed(cli):
     other = write_h5("b.h5", DATA, "logs")
     assert "b.h5 has no counts" in cli("transform", other, "-m", "model.h5", "-o", "s.h5").stderr
     assert "differ in their dataset: counts in" in cli("fit", "a.h5", other).stderr
+
+
+@pytest.mark.parametrize("n_rows", [10, 10_000])
+def test_dropping_every_feature(n_rows):
+    data = planted(n_rows, 3)
+    data[5] = np.nan
+    with pytest.raises(InputError, match="every feature has a gap"):
+        streampca.fit(data, missing="drop-features")
