@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from streampca.engine.grid import Grid
 from streampca.errors import MemoryLimitError
 from streampca.types import Layout, Segment, Span, ceil_div
 
+Task: TypeAlias = list[Span]
+
 WORKER_OVERHEAD = 4 * 2**20  # a thread's stack and BLAS buffers
 ALLOCATOR_SLACK = 1.1
 _MERGE_RATE = 1e9  # bytes of partial result a second, to allocate and add
-_SHORTEST_TASK = 0.1
+_SHORTEST_TASK = 0.05
 _SHORTEST_REMOTE_TASK = 1.0  # it also takes the scheduler's time, and its result travels
-_TASKS_PER_WORKER = 8
+_WAVES = 6
 _SPARE_PARTIAL_BYTES = 16 * 2**20  # each worker may spend this on results of further tasks
 
 
@@ -57,20 +60,35 @@ class PassPlan(Stage):
     tile_lines: int
     workers: int
     threads: int  # for each task
-    round_tasks: int
+    waves: int  # in a round, at most
     round_lines: int
+    least_lines: int  # that make a task worth its overhead
     worker_peak_bytes: int
 
-    def next_round(self, todo: list[Span]) -> tuple[list[list[Span]], list[Span]]:
-        """The tasks of one round, and what is left after it. Rounds are of equal size."""
+    def next_round(self, todo: list[Span]) -> tuple[list[list[Task]], list[Span]]:
+        """One round, as waves of a task for each worker, and what is left after it.
+
+        Rounds are of equal size. Waves shrink as 3 : 2 : 1 do, so that few tasks are enough for
+        the workers to finish together.
+        """
         total = sum(span.size for span in todo)
         lines = ceil_div(total, ceil_div(total, self.round_lines))
-        tasks: list[list[Span]] = []
-        while todo and lines > 0 and len(tasks) < self.round_tasks:
-            task, todo = self.steps.take(todo, ceil_div(lines, self.round_tasks - len(tasks)))
-            lines -= sum(span.size for span in task)
-            tasks.append(task)
-        return tasks, todo
+        waves: list[list[Task]] = []
+        for left in range(min(self.waves, _waves(lines / self.workers / self.least_lines)), 0, -1):
+            rest = lines * (left - 1) // (left + 1)
+            wave: list[Task] = []
+            while todo and lines > rest and len(wave) < self.workers:
+                share = ceil_div(lines - rest, self.workers - len(wave))
+                task, todo = self.steps.take(todo, share)
+                lines -= sum(span.size for span in task)
+                wave.append(task)
+            waves.append(wave)
+        return list(filter(None, waves)), todo
+
+
+def _waves(shortest_tasks: float) -> int:
+    """The most waves for one worker's share of a round: 1 + 2 + … + waves ≤ `shortest_tasks`."""
+    return max(1, int((2 * shortest_tasks + 0.25) ** 0.5 - 0.5))
 
 
 def together(*planners: Callable[[], Stage | Sequence[Stage]]) -> list[Stage]:
@@ -118,8 +136,8 @@ def plan_pass(name: str, layout: Layout, cost: Cost, capacity: Capacity) -> Pass
     round_seconds = min(
         seconds / workers, max(capacity.round_seconds, outweighs_merge - _SHORTEST_TASK)
     )
-    each = min(_TASKS_PER_WORKER, 1 + _SPARE_PARTIAL_BYTES // max(1, cost.partial_bytes))
-    each = max(1, min(each, int(round_seconds / shortest_task)))
+    each = min(_WAVES, 1 + _SPARE_PARTIAL_BYTES // max(1, cost.partial_bytes))
+    each = min(each, _waves(round_seconds / shortest_task))
     while not memory.fits(workers, workers * each):
         each -= 1
     round_lines = max(workers * steps.longest, int(workers * round_seconds / line_seconds) + 1)
@@ -140,8 +158,9 @@ def plan_pass(name: str, layout: Layout, cost: Cost, capacity: Capacity) -> Pass
         tile_lines=tile,
         workers=workers,
         threads=threads,
-        round_tasks=workers * each,
+        waves=each,
         round_lines=round_lines,
+        least_lines=max(steps.longest, int(shortest_task / line_seconds)),
         worker_peak_bytes=memory.remote_slot(each),
     )
 

@@ -6,6 +6,7 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial, reduce
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from dask.delayed import delayed
 from streampca.engine import resources, signals
 from streampca.engine.checkpoint import Checkpoint
 from streampca.engine.executors import Executor
-from streampca.engine.plan import Cost, PassPlan
+from streampca.engine.plan import Cost, PassPlan, Task
 from streampca.engine.progress import Advance, Progress
 from streampca.errors import StreamPCAError
 from streampca.types import Layout, Span, union
@@ -100,18 +101,22 @@ def _combine(job: Pass[T], a: T | None, b: T | None) -> T | None:
         return b if a is None else a if b is None else job.merge(a, b)
 
 
-def _graph(work: _Work[T], tasks: list[list[Span]], slots: list[str]) -> Any:
+def _graph(work: _Work[T], waves: list[list[Task]], slots: list[str]) -> Any:
+    """Each wave is merged as a tree. The waves form a chain, so that dask starts them in order."""
     shared = delayed(work, name=f"streampca-{uuid.uuid4().hex}", traverse=False)
-    # Left to itself, dask queues a round of few tasks on the one worker that holds `shared`.
-    level = []
-    for task, home in zip(tasks, itertools.cycle([[slot] for slot in slots] or [[]])):
-        with annotate(workers=home, allow_other_workers=True):
-            level.append(delayed(_run_task, pure=False)(shared, [tuple(span) for span in task]))
-    while len(level) > 1:
-        pairs = zip(level[::2], level[1::2], strict=False)
-        unpaired = level[-1:] * (len(level) % 2)
-        level = [delayed(_merge, pure=False)(shared, a, b) for a, b in pairs] + unpaired
-    return level[0]
+    merge = partial(delayed(_merge, pure=False), shared)
+
+    def merged(wave: list[Task]) -> Any:
+        # Left to itself, dask queues a round of few tasks on the one worker that holds `shared`.
+        level = []
+        for task, home in zip(wave, itertools.cycle([[slot] for slot in slots] or [[]])):
+            with annotate(workers=home, allow_other_workers=True):
+                level.append(delayed(_run_task, pure=False)(shared, [tuple(span) for span in task]))
+        while len(level) > 1:
+            level = [*map(merge, level[::2], level[1::2]), *level[-1:] * (len(level) % 2)]
+        return level[0]
+
+    return reduce(merge, map(merged, waves))
 
 
 def sweep(
@@ -137,11 +142,11 @@ def sweep(
         while todo:
             signals.check()
             began = time.monotonic()
-            tasks, todo = plan.next_round(todo)
-            graph = _graph(work, tasks, executor.slots()[: plan.workers])
+            waves, todo = plan.next_round(todo)
+            graph = _graph(work, waves, executor.slots()[: plan.workers])
             outcome: _Outcome[T] = executor.compute(graph, plan.workers)
             if not executor.is_local:
-                advance(sum(span.size for task in tasks for span in task))
+                advance(sum(span.size for wave in waves for task in wave for span in task))
             if outcome.result is not None:
                 total = _combine(job, total, job.collect(outcome.result))
                 todo = union(outcome.unfinished + todo)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 from hypothesis import assume, given, settings
@@ -42,9 +43,11 @@ def planned(layout, cost, capacity):
 
 def steps_in_order(plan, todo):
     while todo:
-        tasks, todo = plan.next_round(todo)
-        assert 0 < len(tasks) <= plan.round_tasks
-        yield from (step for task in tasks for span in task for step in plan.steps.blocks(span))
+        waves, todo = plan.next_round(todo)
+        assert 0 < len(waves) <= plan.waves
+        assert all(0 < len(wave) <= plan.workers for wave in waves)
+        for task in chain.from_iterable(waves):
+            yield from (step for span in task for step in plan.steps.blocks(span))
 
 
 @settings(max_examples=200)
@@ -93,6 +96,17 @@ def test_a_refusal_gives_a_figure_that_is_enough(layout, cost):
     with pytest.raises(MemoryLimitError, match=r"needs \d+ MB") as refusal:
         plan_pass("pass", layout, cost, Capacity(2, 1000))
     assert plan_pass("pass", layout, cost, Capacity(2, refusal.value.needed)).workers == 1
+
+
+@pytest.mark.parametrize(
+    ("lines", "sizes"), [(42_000, [6000, 5000, 4000, 3000, 2000, 1000]), (200, [100])]
+)
+def test_waves_shrink_and_a_short_round_has_only_one(lines, sizes):
+    layout = Layout((Segment(42_000, 1),), line_bytes=1, read_bytes=0, line_seconds=0)
+    plan = plan_pass("pass", layout, Cost(10, 0, line_seconds=5e-4), Capacity(2, 10**9))
+    waves, left = plan.next_round([Span(0, lines)])
+    assert [[span.size for (span,) in wave] for wave in waves] == [[size] * 2 for size in sizes]
+    assert not left
 
 
 def test_a_grid_of_very_many_rows_is_not_listed():

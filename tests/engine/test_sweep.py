@@ -1,0 +1,47 @@
+import pytest
+
+from streampca.engine.checkpoint import Checkpoint
+from streampca.engine.executors import Threads
+from streampca.engine.plan import Capacity, Cost, plan_pass
+from streampca.engine.progress import silent
+from streampca.engine.sweep import Pass, sweep
+from streampca.types import Layout, Segment, Span, union
+
+EVERYTHING = [Span(0, 21_000)]
+
+
+class Listing(Pass):
+    name, result_type = "listing", list
+
+    def __init__(self):
+        self.begun = []
+
+    def layout(self):
+        return Layout((Segment(21_000, 1),), line_bytes=1, read_bytes=0, line_seconds=0)
+
+    def cost(self):
+        return Cost(10, 0, line_seconds=5e-4)
+
+    def run(self, steps, plan):
+        self.begun.append(union(steps))
+        return self.begun[-1]
+
+    def merge(self, a, b):
+        return a + b
+
+
+class OneThread(Threads):
+    def compute(self, graph, workers):
+        return super().compute(graph, 1)
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3, 8])
+def test_results_merge_in_order_and_short_tasks_start_last(workers):
+    job = Listing()
+    plan = plan_pass(job.name, job.layout(), job.cost(), Capacity(workers, 10**9))
+    waves, _ = plan.next_round(EVERYTHING)
+    spans = sweep(job, plan, EVERYTHING, OneThread(), Checkpoint(), silent)
+    assert spans == [span for wave in waves for task in wave for span in task]
+    started = [index for task in job.begun for index, wave in enumerate(waves) if task in wave]
+    # The first two waves are equally deep in the graph, so either may lead.
+    assert started[2 * workers :] == [index for index in range(2, 6) for _ in range(workers)]
