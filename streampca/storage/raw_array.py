@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -119,6 +119,10 @@ class RawArray(StoredArray):
 
 def _prefetch(descriptor: int, offset: int, size: int) -> None:
     """Keep the disk busy while the processor works."""
-    if sys.platform == "linux":
+    if sys.platform == "linux" and size >= _PREFETCH_BYTES:
+        # Asking costs time even where the cache has it all, so look there first.
+        with suppress(OSError, AttributeError):  # it has not, or this Python cannot tell
+            os.preadv(descriptor, [bytearray(1)], offset + size - 1, os.RWF_NOWAIT)
+            return
         for start in range(offset, offset + size - _PREFETCH_BYTES + 1, _PREFETCH_BYTES):
             os.posix_fadvise(descriptor, start, _PREFETCH_BYTES, os.POSIX_FADV_WILLNEED)
