@@ -1,13 +1,18 @@
 """Subtracting a mean from a tile before any product, so that nothing cancels afterwards."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from streampca.numerics import sparse
-from streampca.types import FLOAT64, Array, Floats, Matrix, ceil_div
+from streampca.types import FLOAT64, Array, Csr, Floats, Matrix, Span, ceil_div
+
+Check: TypeAlias = Callable[[Floats], object]
 
 _SAMPLE_ROWS = 64
+_PIECE_BYTES = 2**21
 _LONG_ROW = 8192  # NumPy copies shorter rows through a buffer, at twice the cost
 
 
@@ -57,36 +62,51 @@ def centre_on(tile: Matrix, mean: Mean) -> tuple[Matrix, Floats]:
     return tile, (mean.shift - shift) + mean.residual
 
 
-def centre(tile: Matrix, weights: Floats | None) -> tuple[Matrix, Mean]:
-    """Subtract a shift near the tile's own mean; return the tile and its mean.
+def centre(tile: Floats, weights: Floats | None, check: Check | None) -> Mean:
+    """Subtract a shift near the tile's own mean, and return that mean.
 
-    A constant column becomes exactly zero.
+    A constant column becomes exactly zero. The sums reveal a value that is not finite, at no cost:
+    `check` then sees the tile while its gaps, and nothing else, are not finite.
     """
-    shares = np.ones(tile.shape[0], tile.dtype) if weights is None else weights
-    total = tile.shape[0] if weights is None else weights.sum()
+    shift, spread = _sample_moments(tile)
+    limits = np.finfo(tile.dtype)
+    may_overflow = not (np.abs(shift) < limits.max * limits.eps / 4).all()
+    if check and may_overflow:
+        check(tile)
+    residual = _subtract_and_average(tile, shift, weights)
+    if check and not may_overflow and not np.isfinite(residual).all():
+        check(tile)
+    if weights is None and (np.abs(residual) <= 0.7 * spread).all():
+        return Mean(shift.astype(FLOAT64), residual)
+    # The sample was unlike the tile, so move on to the true mean.
+    step = (shift + residual).astype(tile.dtype) - shift
+    return Mean(shift.astype(FLOAT64) + step, _subtract_and_average(tile, step, weights))
 
-    def average(rows: Matrix) -> Floats:
-        sums: Floats = np.asarray(shares @ rows, FLOAT64)
-        return sums / float(total)
 
-    if isinstance(tile, np.ndarray):
-        shift, spread = _sample_moments(tile)
-        subtract_row(tile, shift)
-        residual = average(tile)
-        if weights is None and (np.abs(residual) <= 0.7 * spread).all():
-            return tile, Mean(shift.astype(FLOAT64), residual)
-        # The sample was unlike the tile, so move on to the true mean.
-        step = (shift + residual).astype(tile.dtype) - shift
-        subtract_row(tile, step)
-        return tile, Mean(shift.astype(FLOAT64) + step, average(tile))
-
-    shift = np.zeros(tile.shape[1])
+def centre_sparse(tile: Csr, weights: Floats | None) -> tuple[Csr, Mean]:
+    """As `centre`, but only for the columns that are mostly filled, and in a new tile."""
+    shares = np.ones(tile.shape[0]) if weights is None else weights
+    total, shift = shares.sum(), np.zeros(tile.shape[1])
     filled = np.bincount(tile.indices, sparse.per_entry(tile, shares), tile.shape[1]) / total
     if (full := np.flatnonzero(filled > 0.5)).size:
         first = tile[:1, full].toarray()[0]
-        shift[full] = first + average(sparse.plus_row(tile[:, full], -first))
+        shift[full] = first + shares @ sparse.plus_row(tile[:, full], -first) / total
         tile = sparse.plus_row(tile, -shift)
-    return tile, Mean(shift, average(tile))
+    return tile, Mean(shift, shares @ tile / total)
+
+
+def _subtract_and_average(tile: Floats, shift: Floats, weights: Floats | None) -> Floats:
+    """tile -= shift, and then its mean.
+
+    Each piece is summed while it is in cache. The last is first, as it was the last to be read.
+    """
+    shares = np.ones(len(tile), tile.dtype) if weights is None else weights
+    sums = np.zeros(tile.shape[1])
+    piece = max(_SAMPLE_ROWS, _PIECE_BYTES // max(1, shift.nbytes))
+    for rows in reversed([*Span(0, len(tile)).split_evenly(piece)]):
+        subtract_row(tile[rows.slice], shift)
+        sums += shares[rows.slice] @ tile[rows.slice]
+    return sums / (len(tile) if weights is None else weights.sum())
 
 
 def _sample_moments(tile: Floats) -> tuple[Floats, Floats]:

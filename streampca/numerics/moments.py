@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.numerics import blas, sparse
-from streampca.numerics.centring import Mean, centre
+from streampca.numerics.centring import Check, Mean, centre, centre_sparse
 from streampca.numerics.scatter import Scatter, symmetrize
 from streampca.types import FLOAT64, Csr, Floats, Indices, Matrix
 
@@ -92,16 +92,17 @@ class MomentsAccumulator:
         self._mean = Mean.zeros(size)
         self._tiles: list[tuple[int | float, Mean]] = []
 
-    def add(self, tile: Matrix, weights: Floats | None = None) -> None:
-        """Add the rows of `tile`, which is overwritten."""
+    def add(self, tile: Matrix, weights: Floats | None = None, check: Check | None = None) -> None:
+        """Add the rows of `tile`, which is overwritten. For `check`, see `centre`."""
         if not tile.shape[0]:
             return
-        tile, mean = centre(tile, weights)
         if isinstance(tile, np.ndarray):
+            mean = centre(tile, weights, check)
             if weights is not None:
                 tile *= np.sqrt(weights)[:, None]
             self._products.add(tile)
         else:
+            tile, mean = centre_sparse(tile, weights)
             if weights is not None:
                 tile.data *= sparse.per_entry(tile, np.sqrt(weights))
             self._products.add_sparse(tile, self._compiled)

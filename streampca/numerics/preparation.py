@@ -43,6 +43,12 @@ class Preparation:
         return not self.log1p and all(change is None for change in changes)
 
     @property
+    def only_refuses_gaps(self) -> bool:
+        """Whether a tile either stays as it is, or has a gap that is an error."""
+        keeps_all = len(self.columns) == self.n_features
+        return self.missing == "error" and self.keeps_values and keeps_all
+
+    @property
     def needs_census(self) -> bool:
         """Whether a row can be prepared only after all rows have been seen."""
         totals_change = self.missing == "drop-features" and self.normalize_total is not None

@@ -99,14 +99,28 @@ def count_for(wanted: int | float | None, variances: Floats, total_variance: flo
 
 def solve_moments(moments: Moments, frame: Frame, center: bool, count: int) -> Spectrum:
     """The `count` leading eigenpairs of the covariance in `frame`."""
+    values, vectors = leading_eigenpairs(_covariance(moments, frame, center), count)
+    return Spectrum(values * frame.unit, vectors)
+
+
+def variances_within(rows: Floats, moments: Moments, frame: Frame, center: bool) -> Floats:
+    """The variances, descending, of the principal components in the span of orthonormal rows.
+
+    For the components of nearly equal moments, these are the leading variances to second order.
+    """
+    projected = rows @ _covariance(moments, frame, center) @ rows.T
+    return np.linalg.eigvalsh(projected)[::-1] * frame.unit
+
+
+def _covariance(moments: Moments, frame: Frame, center: bool) -> Floats:
+    """In units of `frame.unit`."""
     covariance = moments.scatter.copy()
     if not center:
         add_outer(covariance, np.sqrt(moments.count) * moments.mean.value)
     factors = frame.multiplier / np.sqrt(frame.divisor) / np.sqrt(frame.unit)
     covariance *= factors
     covariance *= factors[:, None]
-    values, vectors = leading_eigenpairs(covariance, count)
-    return Spectrum(values * frame.unit, vectors)
+    return covariance
 
 
 def from_scaled_components(rows: Floats, frame: Frame) -> Spectrum:

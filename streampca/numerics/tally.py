@@ -79,7 +79,9 @@ class TallyAccumulator:
 
     def add(self, tile: Matrix, weights: Floats | None = None) -> None:
         """Add a tile, which is overwritten. Rows of weight zero must have been taken out."""
-        gaps = find_gaps(tile)
+        # Where any gap ends the job, centring can watch for one, which spares reading the tile.
+        watches = self._wanted.only_refuses_gaps and isinstance(tile, np.ndarray)
+        gaps = None if watches else find_gaps(tile)
         self._check_absent(tile, gaps)
         columns = self._columns_to_keep(gaps)
         if self._open is None or len(columns) != len(self._current.columns):
@@ -89,7 +91,8 @@ class TallyAccumulator:
         rows, complete = self._current.apply(tile, self._dtype, gaps)
         self._n_rows += rows.shape[0]
         self._n_dropped += tile.shape[0] - rows.shape[0]
-        self._open.add(rows, weights if weights is None or complete is None else weights[complete])
+        weights = weights if weights is None or complete is None else weights[complete]
+        self._open.add(rows, weights, self._refuse_gaps if watches else None)
 
     def result(self) -> Tally:
         if self._open is not None:
@@ -97,6 +100,9 @@ class TallyAccumulator:
             self._closed = merge(self._closed, last, self._wanted.missing)
             self._open, self._n_rows, self._n_dropped = None, 0, 0
         return self._closed
+
+    def _refuse_gaps(self, tile: Floats) -> None:
+        self._current.close_gaps(tile, find_gaps(tile))
 
     def _columns_to_keep(self, gaps: Matrix | None) -> Indices:
         wanted, current = self._wanted.columns, self._current.columns

@@ -84,16 +84,18 @@ class Covariance(Route):
         except MemoryLimitError:
             return 0.0
         self.session.checkpoint.drop(_PilotPass.name)
-        moments = both.exact.moments
+        moments, goal = both.exact.moments, self.problem.goal
         try:
-            (frame, exact), (_, rough) = map(self._solved, (both.exact, both.rough))
+            frame, exact = self._solved(both.exact)
+            rough = self.session.solve(
+                lambda: goal.variances_within(exact.components, both.rough), len(exact.components)
+            )
         except InputError:  # about these few rows; the whole pass has the last word
             return 0.0
         accurate = (
             precision.squares_in_range(moments.squares / moments.count)
             and precision.leaves_room(exact.variances)
-            and len(rough.variances) == len(exact.variances)
-            and precision.is_negligible(rough.variances - exact.variances, exact.variances)
+            and precision.is_negligible(rough - exact.variances, exact.variances)
         )
         return frame.total_variance if accurate else 0.0
 

@@ -88,6 +88,10 @@ class Goal:
         found = spectrum.solve_moments(tally.moments, frame, self.options.center, count)
         return frame, self.keep(found, frame)
 
+    def variances_within(self, rows: Floats, tally: Tally) -> Floats:
+        frame = self.frame(tally)
+        return spectrum.variances_within(rows, tally.moments, frame, self.options.center)
+
 
 def check_tally(tally: Tally) -> None:
     if tally.n_dropped and not tally.n_rows:

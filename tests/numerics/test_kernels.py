@@ -3,13 +3,16 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streampca.errors import StreamPCAError
-from streampca.numerics import blas, eigensolve, moments, scatter
+from streampca.numerics import blas, centring, eigensolve, moments, scatter, spectrum
 from streampca.numerics.moments import MomentsAccumulator
+from streampca.numerics.preparation import BadValue, Preparation
+from streampca.numerics.spectrum import Frame
+from streampca.numerics.tally import TallyAccumulator
 from tests.support import planted
 
 
@@ -83,3 +86,65 @@ def test_a_wrong_answer_from_the_library_is_caught(monkeypatch):
         monkeypatch.setattr(eigensolve, method, lambda matrix, count: np.eye(len(matrix))[:count])
     with pytest.raises(StreamPCAError, match="passed its check"):
         eigensolve.leading_eigenpairs(np.cov(planted(50, 6).T), 2)
+
+
+def add_unprepared(tile, weights=None):
+    preparation = Preparation(tile.shape[1], np.arange(tile.shape[1]))
+    accumulator = TallyAccumulator(preparation, np.arange(0), tile.dtype, diagonal=False)
+    with np.errstate(all="ignore"):
+        accumulator.add(tile.copy(), weights)
+        return accumulator.result().moments
+
+
+@settings(max_examples=300)
+@given(
+    n_rows=st.sampled_from([1, 2, 300, 1000]),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    offset=st.sampled_from([0, 1e-9, 2e-8, 1e-7, 1]),
+    cells=st.lists(
+        st.tuples(
+            st.integers(0, 999),
+            st.integers(0, 2),
+            st.sampled_from([np.nan, np.inf, -np.inf, 1, -1]),
+        ),
+        max_size=4,
+    ),
+    weighted=st.booleans(),
+)
+def test_centring_finds_the_first_gap_and_mistakes_no_overflow_for_one(
+    monkeypatch, n_rows, dtype, offset, cells, weighted
+):
+    monkeypatch.setattr(centring, "_PIECE_BYTES", 1)
+    largest = np.finfo(dtype).max
+    tile = np.random.default_rng(0).random((n_rows, 3), dtype) + dtype(offset) * largest
+    for row, column, share in cells:
+        tile[row % n_rows, column] = dtype(share) * largest
+    found = []
+    try:
+        add_unprepared(tile, np.full(n_rows, 3.0) if weighted else None)
+    except BadValue as bad:
+        found = [[bad.row, bad.column]]
+    assert found == np.argwhere(~np.isfinite(tile))[:1].tolist()
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_tile_centred_in_pieces(monkeypatch, weighted):
+    monkeypatch.setattr(centring, "_PIECE_BYTES", 1)
+    tile = np.c_[planted(1001, 4, offset=1e7), np.full(1001, 1e300)]
+    weights = np.arange(1001) % 3 + 1 if weighted else None
+    found = add_unprepared(tile, weights.astype(float) if weighted else None)
+    expected = np.cov((tile - tile[0]).T, fweights=weights, ddof=0)
+    assert_allclose(found.scatter / found.count, expected, rtol=1e-12)
+    assert_allclose(found.mean.value, tile[0] + np.average(tile - tile[0], 0, weights), rtol=1e-14)
+
+
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize("variances", [[4, 3, 2, 1, 0.5], [2, 2, 2, 1, 0.5]])
+def test_variances_within_nearby_components_show_an_error(center, variances):
+    data = planted(500, 5, variances=np.array(variances), offset=0.1)
+    exact, rough = moments_of([data]), moments_of([data + 1e-6 * np.sign(data[:, ::-1])])
+    frames = [Frame.of(each, center, ddof=1) for each in (exact, rough)]
+    found = spectrum.solve_moments(exact, frames[0], center, 3)
+    errors = spectrum.solve_moments(rough, frames[1], center, 3).variances - found.variances
+    within = spectrum.variances_within(found.components, rough, frames[1], center)
+    assert_allclose(within - found.variances, errors, atol=1e-4 * np.abs(errors).max())
