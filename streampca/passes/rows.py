@@ -13,11 +13,23 @@ from streampca.errors import InputError
 from streampca.numerics.preparation import GAP, BadValue, Preparation, find_gaps
 from streampca.storage.samples import Samples
 from streampca.storage.source import Source
-from streampca.types import FLOAT32, FLOAT64, ROWS, DType, Floats, Indices, Layout, Matrix, Span
+from streampca.types import (
+    FLOAT32,
+    FLOAT64,
+    ROWS,
+    Array,
+    DType,
+    Floats,
+    Indices,
+    Layout,
+    Matrix,
+    Span,
+)
 
 T = TypeVar("T")
 
 TILE_BYTES = 8 * 2**20
+_CACHE_LINE = 64
 _SPARSE_TILE_ENTRIES = 2**18  # more fall out of the cache
 _SPARSE_COPIES = 4  # preparing and shifting a CSR tile make new ones
 _ADVICE = {
@@ -57,7 +69,7 @@ def blocks_of(
 ) -> Iterator[tuple[Span, Matrix]]:
     """Blocks of whole rows, or whole columns. Dense ones all lie in one reused buffer."""
     across = Span(0, source.shape[1 - axis])
-    buffer = None if source.is_sparse else np.empty(plan.blocks.longest * across.size, source.dtype)
+    buffer = None if source.is_sparse else _aligned(plan.blocks.longest * across.size, source.dtype)
     with source.open() as read:
         for span in spans:
             for lines in plan.blocks.blocks(span):
@@ -65,6 +77,15 @@ def blocks_of(
                 size = rows.size * columns.size
                 out = None if buffer is None else buffer[:size].reshape(rows.size, columns.size)
                 yield lines, read(rows, columns, out)
+
+
+def _aligned(size: int, dtype: DType) -> Array:
+    """An empty array that starts on a cache line.
+
+    NumPy's start 16 bytes into one, and a read into those can take four times as long on Zen 3.
+    """
+    spare = np.empty(size * dtype.itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(size, dtype, spare, -spare.ctypes.data % _CACHE_LINE)
 
 
 def checked_weights(samples: Samples, rows: Span, column: Matrix) -> Floats:

@@ -51,7 +51,8 @@ class TallyPass(RowPass[Tally]):
             )
 
         matrix, threads = 8 * width**2, scatter.scratch_bytes(width, self.dtype)
-        rows = self.tile_rows(1024, size=2**22 if width <= 64 else 2**23, most=2**15)
+        # Narrow tiles do best in cache. Wide ones need many rows to outweigh adding up a product.
+        rows = self.tile_rows(1024, size=min(max(2**22, 2**15 * width), 2**24), most=2**15)
         working = threads + 8 * width * (5 * FOLD_TILES + 16)
         if self.preparation.missing.startswith("drop"):  # the features kept may change on the way
             working += 2 * matrix
