@@ -15,7 +15,7 @@ ALLOCATOR_SLACK = 1.1
 _MERGE_RATE = 1e9  # bytes of partial result a second, to allocate and add
 _SHORTEST_TASK = 0.05
 _SHORTEST_REMOTE_TASK = 1.0  # it also takes the scheduler's time, and its result travels
-_WAVES = 6
+_MOST_WAVES = 6
 _SPARE_PARTIAL_BYTES = 16 * 2**20  # each worker may spend this on results of further tasks
 
 
@@ -60,7 +60,7 @@ class PassPlan(Stage):
     tile_lines: int
     workers: int
     threads: int  # for each task
-    waves: int  # in a round, at most
+    most_waves: int  # in a round
     round_lines: int
     least_lines: int  # that make a task worth its overhead
     worker_peak_bytes: int
@@ -74,8 +74,9 @@ class PassPlan(Stage):
         total = sum(span.size for span in todo)
         lines = ceil_div(total, ceil_div(total, self.round_lines))
         waves: list[list[Task]] = []
-        for left in range(min(self.waves, _waves(lines / self.workers / self.least_lines)), 0, -1):
-            rest = lines * (left - 1) // (left + 1)
+        count = min(self.most_waves, _count_waves(lines / self.workers / self.least_lines))
+        for left in range(count, 0, -1):
+            rest = lines * (left - 1) // (left + 1)  # it takes `left` parts of 1 + 2 + … + `left`
             wave: list[Task] = []
             while todo and lines > rest and len(wave) < self.workers:
                 share = ceil_div(lines - rest, self.workers - len(wave))
@@ -86,7 +87,7 @@ class PassPlan(Stage):
         return list(filter(None, waves)), todo
 
 
-def _waves(shortest_tasks: float) -> int:
+def _count_waves(shortest_tasks: float) -> int:
     """The most waves for one worker's share of a round: 1 + 2 + … + waves ≤ `shortest_tasks`."""
     return max(1, int((2 * shortest_tasks + 0.25) ** 0.5 - 0.5))
 
@@ -136,19 +137,21 @@ def plan_pass(name: str, layout: Layout, cost: Cost, capacity: Capacity) -> Pass
     round_seconds = min(
         seconds / workers, max(capacity.round_seconds, outweighs_merge - _SHORTEST_TASK)
     )
-    each = min(_WAVES, 1 + _SPARE_PARTIAL_BYTES // max(1, cost.partial_bytes))
-    each = min(each, _waves(round_seconds / shortest_task))
-    while not memory.fits(workers, workers * each):
-        each -= 1
+    waves = min(_MOST_WAVES, 1 + _SPARE_PARTIAL_BYTES // max(1, cost.partial_bytes))
+    waves = min(waves, _count_waves(round_seconds / shortest_task))
+    while not memory.fits(workers, workers * waves):
+        waves -= 1
     round_lines = max(workers * steps.longest, int(workers * round_seconds / line_seconds) + 1)
     if cost.returned_line_bytes:
-        each, round_lines = 1, workers * steps.longest
+        waves, round_lines = 1, workers * steps.longest
 
     threads = 1
     if cost.thread_bytes and capacity.worker_memory is None:
-        spare = capacity.memory - memory.coordinator(workers, workers * each)
+        spare = capacity.memory - memory.coordinator(workers, workers * waves)
         threads = min(capacity.slots // workers, 1 + spare // (workers * cost.thread_bytes))
-    peak = memory.coordinator(workers, workers * each) + (threads - 1) * workers * cost.thread_bytes
+    peak = (
+        memory.coordinator(workers, workers * waves) + (threads - 1) * workers * cost.thread_bytes
+    )
     return PassPlan(
         name=name,
         peak_bytes=capacity.in_use + peak,
@@ -158,10 +161,10 @@ def plan_pass(name: str, layout: Layout, cost: Cost, capacity: Capacity) -> Pass
         tile_lines=tile,
         workers=workers,
         threads=threads,
-        waves=each,
+        most_waves=waves,
         round_lines=round_lines,
         least_lines=max(steps.longest, int(shortest_task / line_seconds)),
-        worker_peak_bytes=memory.remote_slot(each),
+        worker_peak_bytes=memory.remote_slot(waves),
     )
 
 

@@ -102,7 +102,7 @@ def _combine(job: Pass[T], a: T | None, b: T | None) -> T | None:
 
 
 def _graph(work: _Work[T], waves: list[list[Task]], slots: list[str]) -> Any:
-    """Each wave is merged as a tree. The waves form a chain, so that dask starts them in order."""
+    """Each wave is merged as a tree. The waves form a chain, so dask starts the short ones last."""
     shared = delayed(work, name=f"streampca-{uuid.uuid4().hex}", traverse=False)
     merge = partial(delayed(_merge, pure=False), shared)
 

@@ -16,12 +16,13 @@ from streampca.numerics.census import Census
 from streampca.numerics.moments import FOLD_TILES
 from streampca.numerics.preparation import GAP
 from streampca.numerics.tally import FeatureAppeared, Tally, TallyAccumulator
-from streampca.passes.rows import RowPass, Tile, bad_value, flops
+from streampca.passes.rows import TILE_BYTES, RowPass, Tile, bad_value, flops
 from streampca.passes.session import Session
 from streampca.types import FLOAT32, DType, Indices, Span
 
 _NUMBA_BYTES = 150 * 2**20  # importing it and compiling once take about 125 MB
 _NUMBA_SECONDS = 1.0
+_AMPLE_MEMORY = 10**9
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class TallyPass(RowPass[Tally]):
     diagonal: bool = False
     name: str = "scatter pass"
     compiled: bool = False
+    tile_bytes: int = TILE_BYTES
     result_type = Tally
 
     def cost(self) -> Cost:
@@ -51,8 +53,7 @@ class TallyPass(RowPass[Tally]):
             )
 
         matrix, threads = 8 * width**2, scatter.scratch_bytes(width, self.dtype)
-        # Narrow tiles do best in cache. Wide ones need many rows to outweigh adding up a product.
-        rows = self.tile_rows(1024, size=min(max(2**22, 2**15 * width), 2**24), most=2**15)
+        rows = self.tile_rows(1024, size=2**22 if width <= 64 else self.tile_bytes, most=2**15)
         working = threads + 8 * width * (5 * FOLD_TILES + 16)
         if self.preparation.missing.startswith("drop"):  # the features kept may change on the way
             working += 2 * matrix
@@ -105,8 +106,17 @@ class TallyPass(RowPass[Tally]):
         return tally.merge(a, b, self.preparation.missing)
 
     def at_best_speed(self, session: Session) -> "TallyPass":
+        """With memory spent on speed, where there is enough."""
+        if self.samples.source.is_sparse:
+            return self._compiled_if_faster(session)
+        # Adding up a wide product costs as much as many rows do. Under a tight limit, though, the
+        # memory is better spent on another worker.
+        is_ample = (session.running.memory_limit or _AMPLE_MEMORY) >= _AMPLE_MEMORY
+        return replace(self, tile_bytes=2 * TILE_BYTES) if is_ample and self.width > 256 else self
+
+    def _compiled_if_faster(self, session: Session) -> "TallyPass":
         """With the compiled kernel, where it is installed, fits, and repays its import."""
-        if not (self.samples.source.is_sparse and _has_numba()):
+        if not _has_numba():
             return self
         faster = replace(self, compiled=True)
         saved = (self._product_seconds() - faster._product_seconds()) * self.samples.shape[0]

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -118,11 +118,16 @@ class RawArray(StoredArray):
 
 
 def _prefetch(descriptor: int, offset: int, size: int) -> None:
-    """Keep the disk busy while the processor works."""
-    if sys.platform == "linux" and size >= _PREFETCH_BYTES:
-        # Asking costs time even where the cache has it all, so look there first.
-        with suppress(OSError, AttributeError):  # it has not, or this Python cannot tell
-            os.preadv(descriptor, [bytearray(1)], offset + size - 1, os.RWF_NOWAIT)
-            return
-        for start in range(offset, offset + size - _PREFETCH_BYTES + 1, _PREFETCH_BYTES):
+    """Keep the disk busy while the processor works. Asking takes time, even for what is cached."""
+    starts = range(offset, offset + size - _PREFETCH_BYTES + 1, _PREFETCH_BYTES)
+    if sys.platform == "linux" and starts and not _is_cached(descriptor, starts[-1]):
+        for start in starts:
             os.posix_fadvise(descriptor, start, _PREFETCH_BYTES, os.POSIX_FADV_WILLNEED)
+
+
+def _is_cached(descriptor: int, offset: int) -> bool:
+    """False too where the file system, or this build of Python, cannot tell."""
+    try:
+        return os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) == 1
+    except (OSError, AttributeError):
+        return False

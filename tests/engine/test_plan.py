@@ -44,7 +44,7 @@ def planned(layout, cost, capacity):
 def steps_in_order(plan, todo):
     while todo:
         waves, todo = plan.next_round(todo)
-        assert 0 < len(waves) <= plan.waves
+        assert 0 < len(waves) <= plan.most_waves
         assert all(0 < len(wave) <= plan.workers for wave in waves)
         for task in chain.from_iterable(waves):
             yield from (step for span in task for step in plan.steps.blocks(span))
