@@ -62,25 +62,34 @@ def centre_on(tile: Matrix, mean: Mean) -> tuple[Matrix, Floats]:
     return tile, (mean.shift - shift) + mean.residual
 
 
-def centre(tile: Floats, weights: Floats | None, check: Check | None) -> Mean:
+def centre(tile: Floats, weights: Floats | None, check: Check | None, coarse: bool) -> Mean:
     """Subtract a shift near the tile's own mean, and return that mean.
 
-    A constant column becomes exactly zero. The sums reveal a value that is not finite, at no cost:
-    `check` then sees the tile while its gaps, and nothing else, are not finite.
+    A constant column becomes exactly zero. If the tile may have gaps, `check` is called on it at a
+    moment when they are its only values that are not finite.
     """
     shift, spread = _sample_moments(tile)
+    if coarse:
+        shift = _coarsened(shift, spread)
+    # Below half the widest spacing of floats, a shift overflows nothing, and the sums show any gap.
     limits = np.finfo(tile.dtype)
-    may_overflow = not (np.abs(shift) < limits.max * limits.eps / 4).all()
-    if check and may_overflow:
+    keeps_finite = (np.abs(shift) < limits.max * limits.eps / 4).all()
+    if check and not keeps_finite:
         check(tile)
     residual = _subtract_and_average(tile, shift, weights)
-    if check and not may_overflow and not np.isfinite(residual).all():
+    if check and keeps_finite and not np.isfinite(residual).all():
         check(tile)
     if weights is None and (np.abs(residual) <= 0.7 * spread).all():
         return Mean(shift.astype(FLOAT64), residual)
+
     # The sample was unlike the tile, so move on to the true mean.
-    step = (shift + residual).astype(tile.dtype) - shift
-    return Mean(shift.astype(FLOAT64) + step, _subtract_and_average(tile, step, weights))
+    target: Floats = shift + residual
+    if coarse:
+        variance = np.einsum("ij,ij->j", tile, tile) / len(tile) - residual**2
+        target = _coarsened(target, np.sqrt(np.maximum(variance, 0)))
+    if (step := target.astype(tile.dtype) - shift).any():
+        residual = _subtract_and_average(tile, step, weights)
+    return Mean(shift.astype(FLOAT64) + step, residual)
 
 
 def centre_sparse(tile: Csr, weights: Floats | None) -> tuple[Csr, Mean]:
@@ -93,6 +102,16 @@ def centre_sparse(tile: Csr, weights: Floats | None) -> tuple[Csr, Mean]:
         shift[full] = first + shares @ sparse.plus_row(tile[:, full], -first) / total
         tile = sparse.plus_row(tile, -shift)
     return tile, Mean(shift, shares @ tile / total)
+
+
+def _coarsened(shift: Floats, spread: Floats) -> Floats:
+    """The nearest multiple of a power of two, between an eighth and a quarter of the spread.
+
+    Small integers then multiply exactly in float32. A finer shift, such as a mean of 64 integers,
+    can make every sum round the same way, in tiles of one length but not of another.
+    """
+    exponent = np.frexp(spread)[1] - 3
+    return np.where(spread > 0, np.ldexp(np.round(np.ldexp(shift, -exponent)), exponent), shift)
 
 
 def _subtract_and_average(tile: Floats, shift: Floats, weights: Floats | None) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from streampca.numerics import blas, sparse
 from streampca.numerics.centring import Check, Mean, centre, centre_sparse
 from streampca.numerics.scatter import Scatter, symmetrize
-from streampca.types import FLOAT64, Csr, Floats, Indices, Matrix
+from streampca.types import FLOAT32, FLOAT64, Csr, Floats, Indices, Matrix
 
 FOLD_TILES = 32
 
@@ -97,7 +97,8 @@ class MomentsAccumulator:
         if not tile.shape[0]:
             return
         if isinstance(tile, np.ndarray):
-            mean = centre(tile, weights, check)
+            coarse = tile.dtype == FLOAT32 and isinstance(self._products, Scatter)
+            mean = centre(tile, weights, check, coarse)
             if weights is not None:
                 tile *= np.sqrt(weights)[:, None]
             self._products.add(tile)

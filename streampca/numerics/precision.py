@@ -1,6 +1,6 @@
 """When float32 products keep the accuracy promise.
 
-Their error is a few 1e-9 of the largest variance on ordinary data, but it can be a hundred times
+Their error is a few 1e-9 of the largest variance on ordinary data, but it can be a thousand times
 that where values repeat or a few rows dominate. So the spectrum must leave room for it, and the
 error is measured as well, in whatever way each route allows.
 """
@@ -10,6 +10,7 @@ import numpy as np
 from streampca.types import Floats
 
 _SMALLEST_SHARE = 1e-2
+_LARGEST_CANCELLING = 2.0
 _ERROR, _SAMPLED_ERROR = 2e-6, 3e-7
 _VARIANCE_RANGE = 1e-20, 1e20
 
@@ -23,6 +24,16 @@ def squares_in_range(variances: Floats) -> bool:
 def leaves_room(variances: Floats) -> bool:
     """Whether the smallest kept variance stands clear of float32's rounding errors."""
     return bool(variances[-1] >= _SMALLEST_SHARE * variances[0] > 0)
+
+
+def cancels_little(variances: Floats, components: Floats, feature_variances: Floats) -> bool:
+    """Whether no component is a small difference of large features.
+
+    The squares of quantised values round mostly one way, by up to 3e-6 of a feature's variance, and
+    a sample of the rows need not show it.
+    """
+    uncancelled = np.einsum("ij,ij,j->i", components, components, feature_variances)
+    return bool((uncancelled <= _LARGEST_CANCELLING * variances).all())
 
 
 def agree(rough: Floats, exact: Floats) -> bool:

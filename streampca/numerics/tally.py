@@ -102,7 +102,7 @@ class TallyAccumulator:
         return self._closed
 
     def _refuse_gaps(self, tile: Floats) -> None:
-        self._current.close_gaps(tile, find_gaps(tile))
+        self._current.close_gaps(tile, find_gaps(tile))  # under this rule it raises at the first
 
     def _columns_to_keep(self, gaps: Matrix | None) -> Indices:
         wanted, current = self._wanted.columns, self._current.columns

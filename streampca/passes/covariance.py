@@ -64,7 +64,7 @@ class Covariance(Route):
         frame, found = self._solved(tally)
         # Where the pilot missed most of the variance, a few rows dominate, and it proved nothing.
         like_pilot = expected is None or expected / 4 < frame.total_variance < 4 * expected
-        self.vouch(like_pilot and precision.leaves_room(found.variances))
+        self.vouch(like_pilot and _bears_rounding(tally, frame, found))
         return Solution.of(problem.preparation, tally, frame, found, self.dtype.name)
 
     def _solved(self, tally: Tally) -> tuple[Frame, Spectrum]:
@@ -94,10 +94,17 @@ class Covariance(Route):
             return 0.0
         accurate = (
             precision.squares_in_range(moments.squares / moments.count)
-            and precision.leaves_room(exact.variances)
+            and _bears_rounding(both.exact, frame, exact)
             and precision.is_negligible(rough - exact.variances, exact.variances)
         )
         return frame.total_variance if accurate else 0.0
+
+
+def _bears_rounding(tally: Tally, frame: Frame, found: Spectrum) -> bool:
+    feature_variances = tally.moments.squares * frame.multiplier**2 / frame.divisor
+    return precision.leaves_room(found.variances) and precision.cancels_little(
+        found.variances, found.components, feature_variances
+    )
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """float32 products are used where they keep the promise, and only there."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -68,6 +70,49 @@ def test_repeated_values_whose_rounding_errors_add_up(solver, n, seed):
     a, b = random.choice([-1, 1], (2, n, 1)) * random.uniform(1, 2, (2, 1, 1))
     data = np.c_[np.repeat(a, 32, axis=1), np.repeat(a + 0.3 * b, 32, axis=1)].astype(np.float32)
     fit_and_check(data, 2, solver=solver)
+
+
+def correlated_pair(n, correlation, seed):
+    normal = np.random.default_rng(seed).standard_normal((n, 3))
+    return correlation**0.5 * normal[:, :1] + (1 - correlation) ** 0.5 * normal[:, 1:]
+
+
+def fit_among_zeros(pair, dtype, **options):
+    """At a width whose tiles are longer than the pilot's."""
+    data = np.zeros((len(pair), 512), dtype)
+    data[:, :2] = pair
+    model = streampca.fit(data, n_components=2, **options)
+    return model, np.abs(model.explained_variance / svd(data[:, :2], 2).variances - 1).max()
+
+
+@pytest.mark.parametrize(
+    "quantise",
+    [lambda z: np.round(7 * z + 100), lambda z: np.floor(np.exp(z)), lambda z: z > 2.8],
+    ids=["levels", "counts", "rare"],
+)
+def test_small_integers_multiply_exactly(quantise):
+    pair = quantise(correlated_pair(98_304, 0.75, seed=26))
+    model, error = fit_among_zeros(pair, np.uint8, precision="float32")
+    assert model._solution.precision == "float32"
+    assert error < 1e-12
+
+
+def test_a_rounding_bias_in_rows_that_the_pilot_missed():
+    pair = 100 * correlated_pair(98_304, 0.97, seed=0)
+    pair[70_000:] *= 3
+    _, error = fit_among_zeros(np.round(pair), np.int16)
+    assert error < 1e-5
+
+
+def test_a_tight_limit_goes_to_workers_before_longer_tiles(caplog):
+    data = np.zeros((40_000, 512), np.float32)
+    with caplog.at_level("DEBUG", "streampca"):
+        for limit in ("75MB", "2GB"):
+            streampca.accumulate(data, precision="float32", n_jobs=2, memory_limit=limit)
+    assert re.findall(r"(\d) workers, blocks of (\d+)", caplog.text) == [
+        ("2", "4096"),
+        ("2", "8192"),
+    ]
 
 
 def test_insisting_on_float32_brings_a_warning():
