@@ -32,7 +32,7 @@ class Ritz:
     values: Floats
     vectors: Floats
     residuals: Floats  # rows A v − θ v
-    asymmetry: Floats  # half of uᵀ(Av) − vᵀ(Au) among the vectors, which only rounding makes
+    asymmetry: Floats  # half of uᵀ(Av) − vᵀ(Au) for u across the subspace; only rounding makes it
 
     @property
     def norms(self) -> Floats:
@@ -82,7 +82,7 @@ class Subspace:
 
         vectors, residuals = rotation[:width] @ basis, rotation[:width] @ products
         residuals -= values[:width, None] * vectors
-        asymmetry = rotation[:width] @ (projected - projected.T) @ rotation[:width].T / 2
+        asymmetry = rotation[:width] @ (projected - projected.T) @ rotation.T / 2
         ritz = Ritz(values[:width], vectors, residuals, asymmetry)
 
         size = basis.shape[1]

@@ -71,7 +71,8 @@ class Krylov(Route):
             del ritz
             checkpoint.put(key, search)
 
-        errors = ritz.asymmetry[: search.count, : search.count] * frame.unit
+        # Against the whole subspace: kept vectors alone make so few pairs that all may be lucky.
+        errors = ritz.asymmetry[: search.count] * frame.unit
         self.vouch(precision.is_negligible(errors, variances))
         resolved = variances > spectrum.RESOLVED * variances[0]
         residuals = ritz.norms[: search.count] / np.where(

@@ -64,7 +64,8 @@ def test_rows_that_the_pilot_missed(size):
 
 
 @pytest.mark.parametrize(("solver", "n"), [("covariance", N), ("gram", 400), ("krylov", N)])
-@pytest.mark.parametrize("seed", range(12))
+# With the last two, on AVX-512, the errors cancel in the asymmetry of the two kept Ritz vectors.
+@pytest.mark.parametrize("seed", [*range(12), 212, 243])
 def test_repeated_values_whose_rounding_errors_add_up(solver, n, seed):
     random = np.random.default_rng(seed)
     a, b = random.choice([-1, 1], (2, n, 1)) * random.uniform(1, 2, (2, 1, 1))
