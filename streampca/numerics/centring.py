@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from streampca.numerics import sparse
+from streampca.numerics.precision import LONGEST_SUM
 from streampca.types import FLOAT64, Array, Csr, Floats, Matrix, Span, ceil_div
 
 Check: TypeAlias = Callable[[Floats], object]
@@ -121,7 +122,7 @@ def _subtract_and_average(tile: Floats, shift: Floats, weights: Floats | None) -
     """
     shares = np.ones(len(tile), tile.dtype) if weights is None else weights
     sums = np.zeros(tile.shape[1])
-    piece = max(_SAMPLE_ROWS, _PIECE_BYTES // max(1, shift.nbytes))
+    piece = min(LONGEST_SUM, max(_SAMPLE_ROWS, _PIECE_BYTES // max(1, shift.nbytes)))
     for rows in reversed([*Span(0, len(tile)).split_evenly(piece)]):
         subtract_row(tile[rows.slice], shift)
         sums += shares[rows.slice] @ tile[rows.slice]

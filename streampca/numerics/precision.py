@@ -9,6 +9,7 @@ import numpy as np
 
 from streampca.types import Floats
 
+LONGEST_SUM = 2**15  # of float32 terms; its error grows with its length
 _SMALLEST_SHARE = 1e-2
 _LARGEST_CANCELLING = 2.0
 _ERROR, _SAMPLED_ERROR = 2e-6, 3e-7

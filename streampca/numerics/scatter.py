@@ -6,6 +6,7 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 from streampca.numerics import blas, sparse
+from streampca.numerics.precision import LONGEST_SUM
 from streampca.types import FLOAT64, Csr, DType, Floats, Span
 
 # Panels bound the float32 scratch, let threads share one matrix, and keep syrk far below the
@@ -71,10 +72,11 @@ class Scatter:
         except Empty:
             scratch = np.empty((min(size, PANEL), size + _PADDING), tile.dtype)
         product = scratch[: panel.size, : panel.stop]
-        # NumPy's build of ssyrk is up to twice as fast as SciPy's on narrow tiles.
-        np.matmul(own.T, own, out=product[:, panel.slice])
-        np.matmul(own.T, earlier, out=product[:, : panel.start])
-        total += product
+        for rows in Span(0, len(tile)).split_evenly(LONGEST_SUM):
+            # NumPy's build of ssyrk is up to twice as fast as SciPy's on narrow tiles.
+            np.matmul(own[rows.slice].T, own[rows.slice], out=product[:, panel.slice])
+            np.matmul(own[rows.slice].T, earlier[rows.slice], out=product[:, : panel.start])
+            total += product
         self._spare.put(scratch)
 
 

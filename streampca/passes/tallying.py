@@ -53,7 +53,7 @@ class TallyPass(RowPass[Tally]):
             )
 
         matrix, threads = 8 * width**2, scatter.scratch_bytes(width, self.dtype)
-        rows = self.tile_rows(1024, size=2**22 if width <= 64 else self.tile_bytes, most=2**15)
+        rows = self.tile_rows(1024, size=self.tile_bytes, most=2**17)
         working = threads + 8 * width * (5 * FOLD_TILES + 16)
         if self.preparation.missing.startswith("drop"):  # the features kept may change on the way
             working += 2 * matrix

@@ -31,6 +31,14 @@ def test_dense_scatter(monkeypatch, shape, dtype, order, threads):
     assert_array_equal(scatter.symmetrize(total.matrix), tile[1:].T @ tile[1:])
 
 
+def test_a_long_tile_is_summed_in_runs_that_float32_can_hold(monkeypatch):
+    monkeypatch.setattr(scatter, "PANEL", 3)
+    tile = np.random.default_rng(0).integers(19, 23, (4 * 2**15 - 5, 5))
+    total = scatter.Scatter(5)
+    total.add(tile.astype(np.float32))
+    assert_array_equal(scatter.symmetrize(total.matrix), tile.T @ tile)
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("density", [0, 0.01, 0.1, 0.5])
 def test_sparse_scatter(compiled, density):

@@ -25,8 +25,8 @@ def launch(tmp_path, tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def tall(tmp_path_factory):
     """A file that takes several blocks to read and several chunks to score, and its PCA."""
-    data = planted(40_000, 64)
-    path = write_h5(tmp_path_factory.mktemp("tall") / "tall.h5", data, chunks=(1000, 64))
+    data = planted(40_000, 128)
+    path = write_h5(tmp_path_factory.mktemp("tall") / "tall.h5", data, chunks=(1000, 128))
     return path, svd(data)
 
 

@@ -64,7 +64,7 @@ def test_a_signal_does_not_wait_for_the_round_or_the_interval(launch, tall):
 
 
 def test_a_job_resumes_with_other_blocks(launch, caplog):
-    rows = planted(N_ROWS, 64)
+    rows = planted(N_ROWS, 128)
     job = "accumulate", write_h5("rows.h5", rows), "-o", "stats.h5", *OFTEN, "-j", 1
     first = stop(launch(*job, hold="step of", nth=3))
     with pytest.raises(MemoryError) as refusal:
@@ -198,7 +198,7 @@ def test_an_update_resumes(launch, tall):
 
 
 def test_a_stopped_update_counts_nothing_that_another_has_added_since(launch, tall):
-    more = write_h5("more.h5", planted(50, 64, seed=1))
+    more = write_h5("more.h5", planted(50, 128, seed=1))
     job = "accumulate", more, tall[0], "-o", "stats.h5", "--update", *OFTEN, "-j", 1
     stop(launch(*job, hold="step of", nth=2))
     streampca.accumulate(more, "stats.h5", update=True)

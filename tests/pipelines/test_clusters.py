@@ -125,7 +125,7 @@ def test_a_round_of_few_tasks_is_spread_over_the_workers(cluster, address, tall)
 
 
 def test_what_the_client_gets_does_not_grow_with_the_workers(cli, address, tall, monkeypatch):
-    """One matrix for the fit, and none of the 20 MB of scores."""
+    """One matrix for the fit, and none of the 40 MB of scores."""
     traffic, fetch = [], distributed.Future.result
 
     def counted(future):
@@ -138,7 +138,7 @@ def test_what_the_client_gets_does_not_grow_with_the_workers(cli, address, tall,
         job = "fit-transform", tall[0], "-o", f"{n_jobs}.zarr", "--scheduler", address, "-j", n_jobs
         traffic.append(0)
         cli(*job)
-    matrix = 8 * 64**2
+    matrix = 8 * 128**2
     assert all(matrix < size < 1.5 * matrix for size in traffic), traffic
 
 
