@@ -19,8 +19,8 @@ from streampca.api.statistics import Statistics
 from streampca.errors import InputError
 from streampca.numerics.probabilistic import Gaussian, likeliest_rank
 from streampca.options import validate
-from streampca.storage.axes import Axes, Coordinate
-from streampca.storage.samples import Samples
+from streampca.storage.matrix.axes import Axes, Coordinate
+from streampca.storage.matrix.samples import Samples
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Span
 
 _RESUMABLE_FEATURES = 100  # up to here the scatter matrix costs next to nothing to make and keep

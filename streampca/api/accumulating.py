@@ -24,8 +24,8 @@ from streampca.options import Arithmetic, Preparing, Sharing
 from streampca.passes.problem import selection, without_absent
 from streampca.passes.rows import allows_float32
 from streampca.passes.tallying import TallyPass
-from streampca.storage.output import Output
-from streampca.storage.samples import Samples
+from streampca.storage.files.output import Output
+from streampca.storage.matrix.samples import Samples
 from streampca.types import FLOAT32, FLOAT64, ROWS, Span, union
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from streampca.api.ledger import Entry, Ledger
 from streampca.errors import InputError
-from streampca.storage.samples import Samples
-from streampca.storage.source import Source
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.matrix.source import Source
 from streampca.types import Span, union
 
 

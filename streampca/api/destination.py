@@ -10,12 +10,13 @@ import numpy as np
 from streampca.api.job import Job, Path
 from streampca.api.model import Model
 from streampca.passes.writing import WritingPass, Written
-from streampca.storage import anndata_sink, hdf5_sink
-from streampca.storage.axes import shared_times_notice
 from streampca.storage.formats import root_attributes
-from streampca.storage.hdf5_sink import Hdf5Sink
-from streampca.storage.samples import Samples
-from streampca.storage.sink import Sink, Table
+from streampca.storage.matrix.axes import shared_times_notice
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.writers import anndata as anndata_sink
+from streampca.storage.writers import hdf5 as hdf5_sink
+from streampca.storage.writers.hdf5 import Hdf5Sink
+from streampca.storage.writers.writer import Sink, Table
 
 
 class Destination:
@@ -30,7 +31,7 @@ class Destination:
         self.is_labelled = self._suffix in (".zarr", ".nc") or self.sample_axes.dims is not None
         self.returns_rows = self._suffix != ".zarr" and not job.session.executor.is_local
         if self._suffix == ".zarr":
-            from streampca.storage import zarr_sink  # noqa: F401
+            from streampca.storage.writers import zarr as zarr_sink  # noqa: F401
         elif self._suffix == ".h5ad":
             self._annotations = anndata_sink.Annotations.of(samples)
         job.session.checkpoint.before_saving.append(self._output.flush)
@@ -63,7 +64,7 @@ class Destination:
     def _lay_out(self, table: Table, model: Model) -> None:
         staging = self._output.staging
         if self._suffix == ".zarr":
-            from streampca.storage import zarr_sink
+            from streampca.storage.writers import zarr as zarr_sink
 
             zarr_sink.lay_out(staging, table)
         elif self._suffix == ".h5ad":
@@ -74,7 +75,7 @@ class Destination:
     def _sink(self, table: Table) -> Sink:
         staging, target = self._output.staging, self._output.target
         if self._suffix == ".zarr":
-            from streampca.storage.zarr_sink import ZarrSink
+            from streampca.storage.writers.zarr import ZarrSink
 
             return ZarrSink(staging, target, table.samples.shape)
         paths = anndata_sink.PATHS if self._suffix == ".h5ad" else {}

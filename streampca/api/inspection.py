@@ -6,8 +6,8 @@ from streampca.api import accumulating, model_file, modelling, record
 from streampca.api.job import Job, Path
 from streampca.api.model import Model
 from streampca.storage import conventions
-from streampca.storage.container import Container, Node
 from streampca.storage.formats import open_container
+from streampca.storage.formats.container import Container, Node
 from streampca.types import ROWS
 
 

@@ -27,9 +27,11 @@ from streampca.options import (
     validate,
 )
 from streampca.passes.session import open_session
-from streampca.storage.location import Location
-from streampca.storage.output import Output
-from streampca.storage.samples import Samples, open_samples, with_weights
+from streampca.storage import writers
+from streampca.storage.files.location import Location
+from streampca.storage.files.output import Output
+from streampca.storage.inputs import open_samples, with_weights
+from streampca.storage.matrix.samples import Samples
 from streampca.types import Span
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -153,7 +155,7 @@ class Job:
                 f"the name of the output {target} must end in {' or '.join(suffixes)}"
             )
         overwrite = update or Writing.pick(self.options).overwrite
-        output = Output(
+        output = writers.claim(
             target, overwrite, self.inputs, self.identity, signals.check if update else None
         )
         return output if self.caller.dry_run else self._stack.enter_context(output)

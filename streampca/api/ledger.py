@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from streampca.api.fingerprint import Fingerprint
 from streampca.errors import InputError
-from streampca.storage.member import Member
-from streampca.storage.samples import Samples
+from streampca.storage.matrix.samples import Member, Samples
 from streampca.types import ROWS, Span, union
 
 

@@ -12,7 +12,7 @@ from streampca.api import model_file, model_views
 from streampca.api.job import Path, start
 from streampca.api.schema import Schema
 from streampca.passes.problem import Solution
-from streampca.storage.location import Location
+from streampca.storage.files.location import Location
 from streampca.types import Array, Floats
 
 

@@ -11,8 +11,8 @@ from streampca.numerics.preparation import Preparation
 from streampca.numerics.spectrum import Frame, Spectrum
 from streampca.passes.problem import Solution
 from streampca.storage import records
-from streampca.storage.location import Location
-from streampca.storage.output import Output
+from streampca.storage.files.location import Location
+from streampca.storage.files.output import Output
 
 if TYPE_CHECKING:
     from streampca.api.model import Model

@@ -17,8 +17,8 @@ from streampca.passes.covariance import plan_eigensolve
 from streampca.passes.fitting import Fit
 from streampca.passes.problem import Goal, Problem, Solution, selection, without_absent
 from streampca.passes.route import FLOAT32_DOUBT
-from streampca.storage.location import Location
-from streampca.storage.samples import read_feature_array
+from streampca.storage.files.location import Location
+from streampca.storage.side_arrays import read_feature_array
 from streampca.types import Indices, Span
 
 _LISTED_INPUTS = 20

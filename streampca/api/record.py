@@ -18,8 +18,8 @@ from streampca.numerics.moments import Moments
 from streampca.numerics.preparation import Preparation
 from streampca.numerics.tally import Tally
 from streampca.storage import records
-from streampca.storage.location import Location
-from streampca.storage.output import Output
+from streampca.storage.files.location import Location
+from streampca.storage.files.output import Output
 
 
 @dataclass(frozen=True)

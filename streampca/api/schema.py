@@ -8,8 +8,8 @@ import numpy as np
 
 from streampca.options import Reading
 from streampca.storage import records
-from streampca.storage.axes import Axes
-from streampca.storage.samples import Samples
+from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.samples import Samples
 from streampca.types import DType
 
 

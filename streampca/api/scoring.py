@@ -18,10 +18,11 @@ from streampca.options import Reading, Scoring
 from streampca.passes.rows import allows_float32
 from streampca.passes.writing import RestorePass, ScorePass, Written, chunk_rows
 from streampca.storage import conventions, records
-from streampca.storage.axes import Axes, Coordinate, stacked
 from streampca.storage.formats import open_container
-from streampca.storage.samples import Samples, open_samples
-from streampca.storage.sink import MemorySink, Table
+from streampca.storage.inputs import open_samples
+from streampca.storage.matrix.axes import Axes, Coordinate, stacked
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.writers.writer import MemorySink, Table
 from streampca.types import FLOAT32, FLOAT64, DType, Floats
 
 _SUFFIXES = ".zarr", ".h5", ".hdf5", ".nc"

@@ -10,7 +10,7 @@ from streampca.api.job import Path, start
 from streampca.api.record import Record
 from streampca.errors import InputError
 from streampca.numerics.moments import add_outer
-from streampca.storage.location import Location
+from streampca.storage.files.location import Location
 from streampca.types import Floats
 
 

@@ -10,7 +10,7 @@ from streampca.api.job import Path, start
 from streampca.api.model import Model
 from streampca.api.statistics import Statistics
 from streampca.options import VERB_OPTIONS
-from streampca.storage.samples import Samples
+from streampca.storage.matrix.samples import Samples
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

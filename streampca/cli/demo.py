@@ -10,8 +10,8 @@ import numpy as np
 from streampca.cli import running
 from streampca.cli.console import Console
 from streampca.storage import records
+from streampca.storage.files.location import Location
 from streampca.storage.formats import root_attributes
-from streampca.storage.location import Location
 from streampca.types import Floats, Span
 
 log = logging.getLogger("streampca")

@@ -15,7 +15,7 @@ from streampca.passes.problem import Problem, Solution
 from streampca.passes.products import ProductPass
 from streampca.passes.route import Route
 from streampca.passes.rows import RowPass, blocks_of, flops
-from streampca.storage.samples import Samples
+from streampca.storage.matrix.samples import Samples
 from streampca.types import COLUMNS, FLOAT64, DType, Floats, Indices, Layout, Matrix, Span
 
 TILE_COLUMNS = 4096, 2**14  # the fewest and the most

@@ -15,8 +15,9 @@ from streampca.options import Modelling, Preparing
 from streampca.passes.rows import bad_value, checked_weights
 from streampca.passes.session import Session
 from streampca.passes.tallying import Absent
-from streampca.storage.axes import Axes
-from streampca.storage.samples import Samples, read_feature_array
+from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.side_arrays import read_feature_array
 from streampca.types import FLOAT64, ROWS, Array, Floats, Indices, Span
 
 

@@ -11,8 +11,8 @@ from streampca.engine.plan import PassPlan
 from streampca.engine.sweep import Pass
 from streampca.errors import InputError
 from streampca.numerics.preparation import GAP, BadValue, Preparation, find_gaps
-from streampca.storage.samples import Samples
-from streampca.storage.source import Source
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.matrix.source import Source
 from streampca.types import (
     FLOAT32,
     FLOAT64,

@@ -15,10 +15,9 @@ from streampca.engine.progress import Progress, silent
 from streampca.engine.sweep import Pass, sweep
 from streampca.errors import InputError, OutputError, Stopped
 from streampca.options import Running
-from streampca.storage import records
-from streampca.storage.location import Location
-from streampca.storage.lock import Lock
-from streampca.storage.output import Output
+from streampca.storage import records, writers
+from streampca.storage.files.location import Location
+from streampca.storage.files.lock import Lock
 from streampca.types import Span, ceil_div
 
 T = TypeVar("T")
@@ -85,7 +84,7 @@ class Session:
                 raise OutputError(f"another run is using the checkpoint in {folder}")
 
         def write(entries: Mapping[str, Any]) -> None:
-            with Output(file, overwrite=True) as output:
+            with writers.claim(file, overwrite=True) as output:
                 records.publish_record(output, "checkpoint", {**entries, "job": job})
             log.debug("saved a checkpoint")
 
@@ -130,5 +129,9 @@ def _load(file: Location, job: str) -> dict[str, Any]:
 
 
 def _remove(file: Location) -> None:
-    with Output(file, overwrite=True), suppress(FileNotFoundError):  # the claim clears leftovers
+    # The claim clears leftovers.
+    with writers.claim(file, overwrite=True), suppress(FileNotFoundError):
+        writers.claim(file, overwrite=True),
+        suppress(FileNotFoundError),
+    ):  # the claim clears leftovers
         Path(file.url).unlink()

@@ -11,8 +11,8 @@ from streampca.engine.grid import Grid
 from streampca.engine.plan import Cost, PassPlan
 from streampca.numerics.projection import Projection
 from streampca.passes.rows import RowPass, Tile, flops
-from streampca.storage.samples import Samples
-from streampca.storage.sink import Sink, Table, WriteRows
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.writers.writer import Sink, Table, WriteRows
 from streampca.types import ROWS, Array, Floats, Span
 
 _CHUNK_BYTES = 4 * 2**20

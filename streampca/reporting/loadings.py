@@ -6,7 +6,7 @@ import numpy as np
 
 from streampca.api.model import Model
 from streampca.reporting import figures, markup
-from streampca.storage.axes import Axes, Coordinate
+from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.types import Array, Floats, ceil_div
 
 _IMAGES, _OTHERS, _TOP_NAMES = 12, 6, 10

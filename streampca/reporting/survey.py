@@ -14,10 +14,10 @@ from streampca.api.job import Job
 from streampca.api.model import Model
 from streampca.api.scoring import open_scores
 from streampca.engine.progress import Progress
-from streampca.storage.axes import Axes, Coordinate
 from streampca.storage.formats import open_container
-from streampca.storage.samples import Samples
-from streampca.storage.source import Flattened, Source
+from streampca.storage.matrix.axes import Axes, Coordinate
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.matrix.source import Flattened, Source
 from streampca.types import FLOAT64, Array, Floats, Span
 
 _BLOCK_VALUES = 2**20

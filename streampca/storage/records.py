@@ -9,12 +9,12 @@ import h5py
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.storage.axes import Axes, Coordinate
-from streampca.storage.container import plain_text
+from streampca.storage.files.location import Location
+from streampca.storage.files.output import Output
 from streampca.storage.formats import open_container
-from streampca.storage.hdf5 import Hdf5Container
-from streampca.storage.location import Location
-from streampca.storage.output import Output
+from streampca.storage.formats.container import plain_text
+from streampca.storage.formats.hdf5 import Hdf5Container
+from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.types import Array
 from streampca.version import __version__
 

@@ -7,14 +7,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.storage import cf, conventions, objects
-from streampca.storage.arrays import LiveArray, StoredArray
-from streampca.storage.axes import Axes, stacked
-from streampca.storage.container import Node
+from streampca.storage import conventions
+from streampca.storage.conventions import cf, objects
+from streampca.storage.conventions.member import check_numeric
+from streampca.storage.files.location import Location
 from streampca.storage.formats import open_container
-from streampca.storage.location import Location
-from streampca.storage.member import Member, check_numeric
-from streampca.storage.source import Flattened, Source, Stack
+from streampca.storage.formats.arrays import LiveArray, StoredArray
+from streampca.storage.formats.container import Node
+from streampca.storage.matrix.axes import Axes, stacked
+from streampca.storage.matrix.samples import Member
+from streampca.storage.matrix.source import Flattened, Source, Stack
 from streampca.types import Array
 
 Options: TypeAlias = Mapping[str, Any] | None

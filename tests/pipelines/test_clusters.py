@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca.engine import executors
-from streampca.storage.source import Stack
+from streampca.storage.matrix.source import Stack
 from tests.pipelines.checks import (
     assert_model,
     assert_scores,

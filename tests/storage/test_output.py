@@ -12,9 +12,9 @@ import pytest
 import zarr
 
 import streampca
-from streampca.storage import lock
-from streampca.storage.location import Location
-from streampca.storage.output import Output
+from streampca.storage import writers
+from streampca.storage.files import lock
+from streampca.storage.files.location import Location
 from tests.support import planted, run, write_h5
 
 ROWS = planted(200, 6)
@@ -156,13 +156,13 @@ def test_an_output_larger_than_the_free_space_is_refused(cli):
 
 
 def test_two_runs_cannot_write_one_output(cli):
-    with Output(Location.of("out.h5", None), overwrite=True):
+    with writers.claim(Location.of("out.h5", None), overwrite=True):
         assert "another run is writing" in refused(cli, *JOBS["model"], "--overwrite")
     cli(*JOBS["model"])
 
 
 def test_a_file_that_appears_during_the_work_is_kept():
-    with Output(Location.of("out.h5", None), overwrite=False) as output:
+    with writers.claim(Location.of("out.h5", None), overwrite=False) as output:
         Path(output.staging.url).write_text("ours")
         Path("out.h5").write_text("theirs")
         with pytest.raises(streampca.StreamPCAError, match="exists"):

@@ -11,10 +11,12 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca.storage import anndata_sink, hdf5_sink, zarr_sink
-from streampca.storage.axes import Axes
-from streampca.storage.location import Location
-from streampca.storage.sink import MemorySink, Table
+from streampca.storage.files.location import Location
+from streampca.storage.matrix.axes import Axes
+from streampca.storage.writers import anndata as anndata_sink
+from streampca.storage.writers import hdf5 as hdf5_sink
+from streampca.storage.writers import zarr as zarr_sink
+from streampca.storage.writers.writer import MemorySink, Table
 from streampca.types import Span
 from tests.support import planted, read_h5, svd, write_h5
 

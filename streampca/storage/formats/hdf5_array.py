@@ -12,11 +12,11 @@ import h5py
 import numpy as np
 
 from streampca.errors import InputError, require
-from streampca.storage import arrays, boxes
-from streampca.storage.arrays import ReadBox, StoredArray
-from streampca.storage.boxes import Box, Shape
-from streampca.storage.location import Location
-from streampca.storage.raw_array import RawArray
+from streampca.storage.files.location import Location
+from streampca.storage.formats import arrays, boxes
+from streampca.storage.formats.arrays import ReadBox, StoredArray
+from streampca.storage.formats.boxes import Box, Shape
+from streampca.storage.formats.raw_array import RawArray
 from streampca.types import Array, Span, ceil_div
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE

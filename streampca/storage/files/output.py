@@ -18,9 +18,8 @@ from types import TracebackType
 from typing import Any
 
 from streampca.errors import OutputError
-from streampca.storage.formats import is_zarr_store, root_attributes
-from streampca.storage.location import Location
-from streampca.storage.lock import Lock
+from streampca.storage.files.location import Location
+from streampca.storage.files.lock import Lock
 
 log = logging.getLogger("streampca")
 
@@ -35,15 +34,16 @@ class Output:
     def __init__(
         self,
         target: Location,
-        overwrite: bool,
+        may_replace: Callable[[], bool],
         inputs: Iterable[Location] = (),
         job: str | None = None,
         waiting: Callable[[], None] | None = None,
+        is_store: bool = False,
     ) -> None:
-        """With `job`, unfinished work is kept for a rerun, which may also replace its own result.
+        """With `job`, unfinished work is kept for a rerun. A store is a folder of files.
         With `waiting`, a claim that is taken is waited for, calling it now and then."""
-        self.target, self._overwrite, self.job, self._waiting = target, overwrite, job, waiting
-        self._is_store = target.suffix == ".zarr"
+        self.target, self.job, self._waiting = target, job, waiting
+        self._may_replace, self._is_store = may_replace, is_store
         hidden = f".{target.name}.partial"
         if target.is_local:
             self._folder = Path(target.canonical).with_name(hidden)
@@ -181,7 +181,7 @@ class Output:
             return [s for s in (chunks, [key for key in metadata if key not in top], top) if s]
 
         new = stages(staged)
-        if not is_zarr_store(self.staging):  # it has taken this work for leftovers
+        if not self.staging.is_zarr_store():  # it has taken this work for leftovers
             raise OutputError(f"another run is writing {self.target}; wait for it to end")
         mark = self.target / _UNFINISHED
         fs.pipe_file(mark.path, b"")
@@ -205,7 +205,7 @@ class Output:
         target = self.target
         if not target.exists():
             return
-        if target.is_directory() and not (self._is_store and is_zarr_store(target)):
+        if target.is_directory() and not (self._is_store and target.is_zarr_store()):
             if not target.is_local and (target / _UNFINISHED).exists():
                 return
             raise OutputError(
@@ -213,11 +213,8 @@ class Output:
             )
         if target.is_local and not (target.is_directory() or os.path.isfile(target.url)):
             raise OutputError(f"{target} is not a regular file; choose another name")
-        if not self._overwrite and not self._is_own_result():
+        if not self._may_replace():
             raise OutputError(f"{target} exists; add --overwrite to replace it")
-
-    def _is_own_result(self) -> bool:
-        return self.job is not None and root_attributes(self.target).get("job") == self.job
 
 
 def _sync(path: Path) -> None:

@@ -17,11 +17,11 @@ import numpy as np
 import zarr
 
 from streampca.errors import InputError
-from streampca.storage import arrays, boxes
-from streampca.storage.arrays import ReadBox, StoredArray
-from streampca.storage.boxes import Box, Shape
-from streampca.storage.container import Container, Node
-from streampca.storage.location import Location, stamp_of
+from streampca.storage.files.location import Location, stamp_of
+from streampca.storage.formats import arrays, boxes
+from streampca.storage.formats.arrays import ReadBox, StoredArray
+from streampca.storage.formats.boxes import Box, Shape
+from streampca.storage.formats.container import Container, Node
 from streampca.types import Array, ceil_div
 
 METADATA_FILES = "zarr.json", ".zgroup", ".zarray"

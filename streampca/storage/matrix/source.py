@@ -12,8 +12,8 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse
 
-from streampca.storage import boxes
-from streampca.storage.arrays import StoredArray
+from streampca.storage.formats import boxes
+from streampca.storage.formats.arrays import StoredArray
 from streampca.types import FLOAT64, ROWS, Array, DType, Layout, Matrix, Segment, Span
 
 ReadBlock: TypeAlias = Callable[[Span, Span, Array | None], Matrix]

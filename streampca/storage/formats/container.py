@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.storage.arrays import StoredArray
-from streampca.storage.boxes import Shape
-from streampca.storage.location import Location
+from streampca.storage.files.location import Location
+from streampca.storage.formats.arrays import StoredArray
+from streampca.storage.formats.boxes import Shape
 from streampca.types import Array, DType
 
 

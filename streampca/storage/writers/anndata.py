@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from streampca.errors import require
-from streampca.storage import conventions, hdf5_sink, records
-from streampca.storage.axes import Axes
+from streampca.storage import conventions, records
+from streampca.storage.files.location import Location
 from streampca.storage.formats import open_container
-from streampca.storage.location import Location
-from streampca.storage.member import Member
-from streampca.storage.samples import Samples
-from streampca.storage.sink import Table
+from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.samples import Member, Samples
+from streampca.storage.writers import hdf5 as hdf5_sink
+from streampca.storage.writers.writer import Table
 
 PATHS = {"scores": "obsm/X_pca", "t2": "obs/t2", "q": "obs/q"}
 _ARRAY = {"encoding-type": "array", "encoding-version": "0.2.0"}

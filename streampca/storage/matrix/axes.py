@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from streampca.storage import cf
-from streampca.storage.boxes import Shape
+from streampca.storage.formats.boxes import Shape
+from streampca.storage.matrix import times
 from streampca.types import Array
 
 _LATITUDE_NAMES = "lat", "latitude", "nav_lat", "xlat"
@@ -108,7 +108,7 @@ class Axes:
         for name, (own, theirs) in pairs.items():
             if theirs is None:
                 continue
-            converted = cf.in_units_of(own.values, own.attrs, theirs.attrs)
+            converted = times.in_units_of(own.values, own.attrs, theirs.attrs)
             values = own.values if converted is None else converted
             if {*own.dims} == {*theirs.dims}:
                 values = values.transpose([own.dims.index(dim) for dim in theirs.dims])
@@ -175,8 +175,8 @@ def _joined(parts: Sequence[Coordinate | None], axes: Axes) -> Coordinate | None
     if len(found) < len(parts) or len(kinds) > 1 or not axes.dims:
         return None
     # Times go into the finest of the units, so that whole numbers stay whole.
-    finest = min(found, key=lambda part: cf.time_step(part.attrs))
-    converted = (cf.in_units_of(part.values, part.attrs, finest.attrs) for part in found)
+    finest = min(found, key=lambda part: times.time_step(part.attrs))
+    converted = (times.in_units_of(part.values, part.attrs, finest.attrs) for part in found)
     pieces = [piece for piece in converted if piece is not None]
     if len(pieces) < len(parts):
         return None

@@ -5,10 +5,10 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from streampca.errors import InputError
-from streampca.storage.container import Container
-from streampca.storage.flat_files import Netcdf3Container, NpyContainer
-from streampca.storage.hdf5 import Hdf5Container
-from streampca.storage.location import Location
+from streampca.storage.files.location import Location
+from streampca.storage.formats.container import Container
+from streampca.storage.formats.flat_files import Netcdf3Container, NpyContainer
+from streampca.storage.formats.hdf5 import Hdf5Container
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _ADVICE = {
@@ -32,13 +32,9 @@ def root_attributes(location: Location) -> Mapping[str, Any]:
     return {}
 
 
-def is_zarr_store(location: Location) -> bool:
-    return any((location / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
-
-
 def _format_of(location: Location) -> type[Container]:
     is_folder = location.is_directory()
-    if (is_folder or location.suffix == ".zarr") and is_zarr_store(location):
+    if (is_folder or location.suffix == ".zarr") and location.is_zarr_store():
         return _zarr()
     if is_folder:
         raise InputError(
@@ -67,6 +63,6 @@ def _format_of(location: Location) -> type[Container]:
 
 
 def _zarr() -> type[Container]:
-    from streampca.storage.zarr_store import ZarrContainer  # slow to import
+    from streampca.storage.formats.zarr import ZarrContainer  # slow to import
 
     return ZarrContainer

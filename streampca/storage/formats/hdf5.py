@@ -7,10 +7,10 @@ from typing import Any
 import h5py
 
 from streampca.errors import InputError
-from streampca.storage.arrays import StoredArray
-from streampca.storage.container import Container, Node, plain_attribute
-from streampca.storage.hdf5_array import filters_of, load_filters, open_file, recipe
-from streampca.storage.location import Location
+from streampca.storage.files.location import Location
+from streampca.storage.formats.arrays import StoredArray
+from streampca.storage.formats.container import Container, Node, plain_attribute
+from streampca.storage.formats.hdf5_array import filters_of, load_filters, open_file, recipe
 
 _LINK_ATTRIBUTES = "DIMENSION_LIST", "REFERENCE_LIST"
 

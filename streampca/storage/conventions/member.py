@@ -1,57 +1,30 @@
 """One input, a file or an object in memory, as a source with its labels."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import scipy.sparse
 
 from streampca.errors import InputError
 from streampca.options import Reading
-from streampca.storage import cf, conventions, objects
-from streampca.storage.arrays import LiveArray, StoredArray
-from streampca.storage.axes import Axes
-from streampca.storage.compressed import Compressed
-from streampca.storage.container import Container, Node
+from streampca.storage import conventions
+from streampca.storage.conventions import cf, objects
+from streampca.storage.files.location import Location
 from streampca.storage.formats import open_container
-from streampca.storage.location import Location
-from streampca.storage.source import Flattened, Source
-from streampca.types import COLUMNS, ROWS, DType
+from streampca.storage.formats.arrays import LiveArray, StoredArray
+from streampca.storage.formats.container import Container, Node
+from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.compressed import Compressed
+from streampca.storage.matrix.samples import IN_MEMORY, Member
+from streampca.storage.matrix.source import Flattened
+from streampca.types import COLUMNS, ROWS
 
 Wanted: TypeAlias = tuple[int | str, ...] | None
 """Sample axes as the user gives them."""
 
 _SPARSE_PARTS = "data", "indices", "indptr"
-_IN_MEMORY = "the array"
-
-
-@dataclass(frozen=True)
-class Member:
-    source: Source
-    arrays: tuple[StoredArray, ...]
-    samples: Axes  # a file's coordinates are read only when an output needs them
-    sample_axes: tuple[int, ...]
-    units: str = ""
-    location: Location | None = None
-    dataset: str = ""
-    notices: tuple[str, ...] = ()  # about what the values are; the arrays have their own
-    is_logarithmic: bool = False
-    tables: Mapping[str, Any] = field(default_factory=dict)  # obs and var of AnnData in memory
-
-    @property
-    def label(self) -> str:
-        return str(self.location or _IN_MEMORY)
-
-    @property
-    def stored_dtype(self) -> DType:
-        return self.arrays[0].dtype
-
-    def labelled_samples(self) -> Axes:
-        if self.location is None or self.samples.dims is None:
-            return self.samples
-        with open_container(self.location) as container:
-            data = conventions.find_data(container, self.dataset)
-            return conventions.labelled(container, data, self.samples)
 
 
 def open_member(item: Any, reading: Reading, fallback: Reading) -> tuple[Member, Axes]:
@@ -93,15 +66,21 @@ def _from_file(container: Container, reading: Reading, fallback: Reading) -> tup
         dataset=data.name,
         notices=member.notices + conventions.other_assays_notice(container, data),
         is_logarithmic=conventions.is_logarithmic(container, data),
+        read_labels=partial(_labelled, location, data.name, member.samples) if node.dims else None,
     )
     return member, conventions.labelled(container, data, features)
+
+
+def _labelled(location: Location, dataset: str, samples: Axes) -> Axes:
+    with open_container(location) as container:
+        return conventions.labelled(container, conventions.find_data(container, dataset), samples)
 
 
 def _from_object(
     found: objects.Unwrapped, reading: Reading, fallback: Reading
 ) -> tuple[Member, Axes]:
     values, node, coords = found
-    check_numeric(node, _IN_MEMORY)
+    check_numeric(node, IN_MEMORY)
     parts, major = [values], None
     if scipy.sparse.issparse(values):
         if values.ndim != 2:
@@ -110,7 +89,7 @@ def _from_object(
         used = slice(values.indptr[-1])
         parts = [values.data[used], values.indices[used], values.indptr]
     wanted = reading.sample_axes or _applicable(fallback.sample_axes, node)
-    member, features = _split([LiveArray.of(p) for p in parts], node, major, wanted, _IN_MEMORY)
+    member, features = _split([LiveArray.of(p) for p in parts], node, major, wanted, IN_MEMORY)
     return replace(member, samples=member.samples.labelled(coords)), features.labelled(coords)
 
 

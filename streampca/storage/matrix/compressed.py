@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from streampca.errors import InputError
-from streampca.storage.arrays import ReadBox, StoredArray
-from streampca.storage.source import ReadBlock, Source
+from streampca.storage.formats.arrays import ReadBox, StoredArray
+from streampca.storage.matrix.source import ReadBlock, Source
 from streampca.types import FLOAT64, ROWS, Array, Csr, Layout, Matrix, Segment, Span, ceil_div
 
 _WINDOW = 256  # lines over which density is measured

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from streampca.storage import boxes
-from streampca.storage.boxes import Box, Shape
-from streampca.storage.location import Location
+from streampca.storage.files.location import Location
+from streampca.storage.formats import boxes
+from streampca.storage.formats.boxes import Box, Shape
 from streampca.types import Array, DType, Span
 
 ReadBox: TypeAlias = Callable[[Box, Array], None]

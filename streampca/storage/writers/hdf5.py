@@ -13,9 +13,9 @@ from typing import Any
 import h5py
 
 from streampca.storage import records
-from streampca.storage.arrays import as_bytes
-from streampca.storage.location import Location
-from streampca.storage.sink import Sink, Table, WriteRows, start_writeback
+from streampca.storage.files.location import Location
+from streampca.storage.formats.arrays import as_bytes
+from streampca.storage.writers.writer import Sink, Table, WriteRows, start_writeback
 from streampca.types import Array, DType, Span
 
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable.{:10d}"

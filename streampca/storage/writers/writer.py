@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from streampca.storage import boxes
-from streampca.storage.axes import Axes, Coordinate
+from streampca.storage.formats import boxes
+from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.types import Array, DType, Segment, Span
 
 WriteRows: TypeAlias = Callable[[Span, Mapping[str, Array]], None]

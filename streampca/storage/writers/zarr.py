@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import zarr
 
-from streampca.storage import boxes
-from streampca.storage.location import Location
-from streampca.storage.sink import Sink, Table, WriteRows, start_writeback
-from streampca.storage.zarr_store import open_store
+from streampca.storage.files.location import Location
+from streampca.storage.formats import boxes
+from streampca.storage.formats.zarr import open_store
+from streampca.storage.writers.writer import Sink, Table, WriteRows, start_writeback
 from streampca.types import Array, Span
 
 

@@ -13,10 +13,10 @@ from typing import TypeAlias
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.storage import boxes
-from streampca.storage.arrays import PAGE_BYTES, ReadBox, StoredArray, as_bytes
-from streampca.storage.boxes import Box
-from streampca.storage.location import Location
+from streampca.storage.files.location import Location
+from streampca.storage.formats import boxes
+from streampca.storage.formats.arrays import PAGE_BYTES, ReadBox, StoredArray, as_bytes
+from streampca.storage.formats.boxes import Box
 from streampca.types import Array, Span
 
 ReadRuns: TypeAlias = Callable[[Iterable[int], Array], None]

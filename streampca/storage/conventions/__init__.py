@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from streampca.errors import InputError
-from streampca.storage import cf
-from streampca.storage.axes import Axes, Coordinate
-from streampca.storage.container import Container, Node
+from streampca.storage.conventions import cf
+from streampca.storage.formats.container import Container, Node
+from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.types import COLUMNS, ROWS
 
 _CF_REFERENCES = (

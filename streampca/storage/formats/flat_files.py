@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.storage import arrays
-from streampca.storage.arrays import StoredArray
-from streampca.storage.container import Container, Node, plain_attribute
-from streampca.storage.location import Location
-from streampca.storage.raw_array import RawArray
+from streampca.storage.files.location import Location
+from streampca.storage.formats import arrays
+from streampca.storage.formats.arrays import StoredArray
+from streampca.storage.formats.container import Container, Node, plain_attribute
+from streampca.storage.formats.raw_array import RawArray
 
 
 def _raw_array(location: Location, node: Node, fortran: bool = False, **where: Any) -> RawArray:

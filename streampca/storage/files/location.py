@@ -74,6 +74,9 @@ class Location:
     def is_directory(self) -> bool:
         return os.path.isdir(self.url) if self.is_local else bool(self.fs.isdir(self.path))
 
+    def is_zarr_store(self) -> bool:
+        return any((self / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+
     def names(self) -> list[str]:
         """What is in this directory, if it is one."""
         if not self.is_directory():

@@ -11,11 +11,11 @@ import numpy as np
 import scipy.sparse
 
 from streampca.errors import InputError
-from streampca.storage import conventions, hdf5
-from streampca.storage.axes import Coordinate
-from streampca.storage.container import Node, plain_text
-from streampca.storage.formats import is_zarr_store
-from streampca.storage.location import Location
+from streampca.storage import conventions
+from streampca.storage.files.location import Location
+from streampca.storage.formats import hdf5
+from streampca.storage.formats.container import Node, plain_text
+from streampca.storage.matrix.axes import Coordinate
 
 
 class Unwrapped(NamedTuple):
@@ -46,7 +46,7 @@ def stored_twin(item: Any) -> tuple[Location, str] | None:
     zarr = sys.modules.get("zarr")
     if zarr and isinstance(item, zarr.Array) and isinstance(item.store, zarr.storage.LocalStore):
         root = Location.of(item.store.root, None)
-        return (root, item.path) if is_zarr_store(root) else (root / item.path, "/")
+        return (root, item.path) if root.is_zarr_store() else (root / item.path, "/")
     return None
 
 

@@ -1,0 +1,1 @@
+"""Locations, locks and atomic outputs: where bytes are, whatever they mean."""
