@@ -131,7 +131,4 @@ def _load(file: Location, job: str) -> dict[str, Any]:
 def _remove(file: Location) -> None:
     # The claim clears leftovers.
     with writers.claim(file, overwrite=True), suppress(FileNotFoundError):
-        writers.claim(file, overwrite=True),
-        suppress(FileNotFoundError),
-    ):  # the claim clears leftovers
         Path(file.url).unlink()
