@@ -293,6 +293,8 @@ class _Fit:
 
 
 def _is_streamed(X: Any) -> bool:
+    if isinstance(X, Samples):  # it has `columns`, but is no data frame
+        return True
     if isinstance(X, list | tuple):
         return bool(X) and (isinstance(X[0], str | os.PathLike) or _ndim(X[0]) > 1)
     is_plain = isinstance(X, np.ndarray) and X.ndim <= 2 and not isinstance(X, np.memmap)

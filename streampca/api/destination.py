@@ -3,20 +3,14 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from streampca.api.job import Job, Path
 from streampca.api.model import Model
 from streampca.passes.writing import WritingPass, Written
+from streampca.storage import writers
 from streampca.storage.formats import root_attributes
-from streampca.storage.matrix.axes import shared_times_notice
 from streampca.storage.matrix.samples import Samples
-from streampca.storage.writers import anndata as anndata_sink
-from streampca.storage.writers import hdf5 as hdf5_sink
-from streampca.storage.writers.hdf5 import Hdf5Sink
-from streampca.storage.writers.writer import Sink, Table
+from streampca.storage.writers.writer import Fitted, Table
 
 
 class Destination:
@@ -24,16 +18,12 @@ class Destination:
 
     def __init__(self, job: Job, samples: Samples, path: Path, suffixes: Sequence[str]) -> None:
         self._job, self._output = job, job.claim(path, suffixes)
-        self._suffix = self._output.target.suffix
+        target = self._output.target
+        self._writer = writers.writer_for(target)(samples, self._output.staging, target)
         self.sample_axes = samples.sample_axes()
-        if len(samples.members) > 1:
-            job.warn(shared_times_notice(self.sample_axes))
-        self.is_labelled = self._suffix in (".zarr", ".nc") or self.sample_axes.dims is not None
-        self.returns_rows = self._suffix != ".zarr" and not job.session.executor.is_local
-        if self._suffix == ".zarr":
-            from streampca.storage.writers import zarr as zarr_sink  # noqa: F401
-        elif self._suffix == ".h5ad":
-            self._annotations = anndata_sink.Annotations.of(samples)
+        job.warn(samples.overlap_notices)
+        self.is_labelled = self._writer.is_always_labelled or self.sample_axes.dims is not None
+        self.returns_rows = not self._writer.is_shared and not job.session.executor.is_local
         job.session.checkpoint.before_saving.append(self._output.flush)
 
     def require_space(self, table: Table) -> None:
@@ -53,44 +43,16 @@ class Destination:
             with output.target.writing():
                 output.discard()
                 self.require_space(job.table)
-                self._lay_out(replace(job.table, attrs=attrs), model)
+                self._writer.lay_out(replace(job.table, attrs=attrs), _fitted(model))
             session.checkpoint.put("output", attrs.get("run"))
-        return session.sweep(replace(job, sink=self._sink(job.table)))
+        return session.sweep(replace(job, sink=self._writer.sink(job.table)))
 
     def publish(self) -> None:
         self._output.publish()
         self._job.summary["output"] = str(self._output.target)
 
-    def _lay_out(self, table: Table, model: Model) -> None:
-        staging = self._output.staging
-        if self._suffix == ".zarr":
-            from streampca.storage.writers import zarr as zarr_sink
 
-            zarr_sink.lay_out(staging, table)
-        elif self._suffix == ".h5ad":
-            anndata_sink.lay_out(staging, table, self._annotations, _as_scanpy_has_it(model))
-        else:
-            hdf5_sink.lay_out(staging, table, netcdf=self._suffix == ".nc")
-
-    def _sink(self, table: Table) -> Sink:
-        staging, target = self._output.staging, self._output.target
-        if self._suffix == ".zarr":
-            from streampca.storage.writers.zarr import ZarrSink
-
-            return ZarrSink(staging, target, table.samples.shape)
-        paths = anndata_sink.PATHS if self._suffix == ".h5ad" else {}
-        return Hdf5Sink.into(staging, target, {n: paths.get(n, n) for n in table.arrays})
-
-
-def _as_scanpy_has_it(model: Model) -> dict[str, Any]:
+def _fitted(model: Model) -> Fitted:
     options = model._provenance["options"]
-    table, _, column = str(options.get("features", "")).removeprefix("raw/").partition("/")
-    params = {"zero_center": options["center"], "use_highly_variable": column == "highly_variable"}
-    if table == "var":
-        params["mask_var"] = column
-    return {
-        "PCs": np.array(model.components.T),
-        "variance": np.array(model.explained_variance),
-        "variance_ratio": model.explained_variance_ratio,
-        "params": params,
-    }
+    spectrum = model.components, model.explained_variance, model.explained_variance_ratio
+    return Fitted(*spectrum, options["center"], str(options.get("features", "")))

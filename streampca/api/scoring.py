@@ -17,15 +17,14 @@ from streampca.numerics.preparation import Preparation
 from streampca.options import Reading, Scoring
 from streampca.passes.rows import allows_float32
 from streampca.passes.writing import RestorePass, ScorePass, Written, chunk_rows
-from streampca.storage import conventions, records
+from streampca.storage import conventions, records, writers
 from streampca.storage.formats import open_container
 from streampca.storage.inputs import open_samples
-from streampca.storage.matrix.axes import Axes, Coordinate, stacked
+from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.storage.matrix.samples import Samples
-from streampca.storage.writers.writer import MemorySink, Table
+from streampca.storage.writers.memory import MemoryWriter
+from streampca.storage.writers.writer import Table
 from streampca.types import FLOAT32, FLOAT64, DType, Floats
-
-_SUFFIXES = ".zarr", ".h5", ".hdf5", ".nc"
 
 
 class ScoreWriter:
@@ -33,7 +32,7 @@ class ScoreWriter:
 
     def __init__(self, job: Job, samples: Samples, path: Path) -> None:
         self._job, self._samples = job, replace(samples, weights=None)
-        self._destination = Destination(job, samples, path, (*_SUFFIXES, ".h5ad"))
+        self._destination = Destination(job, samples, path, writers.suffixes("scores"))
 
     def table(self, count: int) -> Table:
         modes = Axes((count,), ("mode",))
@@ -89,7 +88,7 @@ def inverse_transform(job: Job, scores: Any, output: Path, model: Model | Path) 
     model = _load(job, model)
     samples = job.open(open_scores(job, scores, model))
     _begin(job, samples, output, model)
-    destination = Destination(job, samples, output, _SUFFIXES)
+    destination = Destination(job, samples, output, writers.suffixes("reconstruction"))
     schema, solution = model._schema, model._solution
     arrays = {"reconstruction": schema.features}
     table = _table(samples, destination.sample_axes, arrays, schema.dtype)
@@ -137,12 +136,14 @@ def scores_in_memory(model: Model, data: Any) -> Floats:
         return scores_in_memory(model, row[None]).reshape(-1)
     with start("transform", {"scheduler": "threads"}) as job:
         samples = _open_for(job, data, model)
-        axes = stacked([replace(member.samples, coords={}) for member in samples.members])
+        axes = samples.sample_axes()
         table = _table(samples, axes, {"scores": Axes((model.n_components,))}, samples.score_dtype)
-        scores = np.empty(table.shape("scores"), table.dtype)
+        writer = MemoryWriter()
+        writer.lay_out(table)
+        scores = writer.arrays["scores"]
         if scores.size:
             scoring = _score_pass(model, samples, table, returns_rows=False)
-            job.session.sweep(replace(scoring, sink=MemorySink({"scores": scores})))
+            job.session.sweep(replace(scoring, sink=writer.sink(table)))
         return scores
 
 

@@ -15,7 +15,7 @@ from streampca.api.model import Model
 from streampca.api.scoring import open_scores
 from streampca.engine.progress import Progress
 from streampca.storage.formats import open_container
-from streampca.storage.matrix.axes import Axes, Coordinate
+from streampca.storage.matrix.labels import index_of
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.matrix.source import Flattened, Source
 from streampca.types import FLOAT64, Array, Floats, Span
@@ -29,6 +29,8 @@ _FAR_SHARE = 5e-4  # of the samples at each end, which may fall outside a plot
 
 @dataclass(frozen=True)
 class Scores:
+    """A file or array of scores, open for reading."""
+
     samples: Samples
     diagnostics: Mapping[str, Source]  # t2 and q, if they were stored
     progress: Progress
@@ -57,6 +59,8 @@ class Scores:
 
 @dataclass(frozen=True)
 class Outlier:
+    """A sample that lies far out, by one diagnostic."""
+
     row: int
     label: str
     value: float
@@ -73,6 +77,8 @@ class Density:
 
 @dataclass(frozen=True)
 class Survey:
+    """All that the page shows of the scores."""
+
     n_samples: int  # that have scores
     n_skipped: int
     points: Floats | None  # the leading scores, if there are few enough to draw one by one
@@ -97,10 +103,9 @@ def gather(scores: Scores, model: Model) -> Survey:
         for rows, block in scores.blocks(f"rank {name}", stored, 1):
             worst[name].offer(block[:, 0], _numbers(rows))
 
-    axes = scores.samples.sample_axes()
     outliers = {
         name: [
-            Outlier(int(row), _label(axes, int(row)), float(value))
+            Outlier(int(row), _label(scores.samples, int(row)), float(value))
             for value, (row,) in zip(found.keys, found.items, strict=True)
         ]
         for name, found in worst.items()
@@ -151,25 +156,26 @@ def _densities(scores: Scores, pilot: Floats) -> list[Density]:
     return [Density(view, total, list(edges[list(view)])) for view, total in counts.items()]
 
 
-def _label(axes: Axes, row: int) -> str:
+def _label(samples: Samples, row: int) -> str:
     """A sample's name, or its coordinates, or its place on a grid; empty if it has only a row."""
-    if axes.names is not None:
-        return str(axes.names[row])
+    axes, rows = samples.sample_axes(), Span(row, row + 1)
+    if names := index_of(axes, samples.labels):
+        return str(names.filled((rows,))[0])
     parts = []
     for dim, at in zip(axes.dims_or("axis"), np.unravel_index(row, axes.shape), strict=True):
-        if (coordinate := axes.coords.get(dim)) and coordinate.dims == (dim,):
-            parts.append(f"{dim} {_coordinate_text(coordinate, int(at))}")
+        if (label := samples.labels.get(dim)) and label.dims == (dim,):
+            parts.append(f"{dim} {_coordinate_text(samples.read_label(dim, rows)[0], label.attrs)}")
         elif len(axes.shape) > 1:
             parts.append(f"{dim} #{at}")
     return ", ".join(parts)
 
 
-def _coordinate_text(coordinate: Coordinate, at: int) -> str:
-    value, units = coordinate.values[at], str(coordinate.attrs.get("units", ""))
+def _coordinate_text(value: Any, attrs: Mapping[str, Any]) -> str:
+    units = str(attrs.get("units", ""))
     if " since " in units and importlib.util.find_spec("cftime"):
         import cftime
 
         with suppress(ValueError, OverflowError, TypeError):  # then the stored number will do
-            date = cftime.num2date(value, units, coordinate.attrs.get("calendar", "standard"))
+            date = cftime.num2date(value, units, attrs.get("calendar", "standard"))
             return str(date).removesuffix(" 00:00:00")
     return f"{value!s} {units}".strip()

@@ -1,19 +1,19 @@
 """The arrays that options name beside the data: masks and weights."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from streampca.errors import InputError
 from streampca.storage import conventions
-from streampca.storage.conventions import cf, objects
+from streampca.storage.conventions import objects, packing
 from streampca.storage.conventions.member import check_numeric
+from streampca.storage.conventions.stored_labels import stored_label
 from streampca.storage.files.location import Location
 from streampca.storage.formats import open_container
 from streampca.storage.formats.arrays import LiveArray, StoredArray
-from streampca.storage.formats.container import Node
+from streampca.storage.formats.container import Container, Node
 from streampca.storage.matrix.axes import Axes, stacked
 from streampca.storage.matrix.samples import Member
 from streampca.storage.matrix.source import Flattened, Source, Stack
@@ -29,10 +29,9 @@ def read_feature_array(
     if isinstance(given, str):
         location, name = _find(given, first, options)
         with open_container(location) as container:
-            values, node = container.values(name), container.node(name) or Node(name)
-            values = cf.decoded(values, node)
-            own = Axes(values.shape, conventions.dimensions(container, node))
-            own, label = conventions.labelled(container, node, own), f"{name} in {location}"
+            values, label = _whole(container, name), f"{name} in {location}"
+            data = conventions.followed_by(container, container.node(name) or Node(name))
+            own = conventions.labelled(data, Axes(values.shape, data.dims()))
     else:
         given, node, coords = objects.unwrap(given)
         values, label = np.asarray(given), "the mask or array of weights"
@@ -59,7 +58,7 @@ def _check_labels(own: Axes, features: Axes, label: str) -> None:
 
 def open_weights(given: Any, members: Sequence[Member], options: Options) -> Source:
     """One column of weights. A plain name is looked up in every input, unless the first has all."""
-    everything = stacked([replace(member.samples, coords={}) for member in members])
+    everything = stacked([member.samples for member in members])
     if not isinstance(given, str):
         values, node, _ = objects.unwrap(given)
         check_numeric(node, "the array of sample weights")
@@ -87,12 +86,16 @@ def _find(text: str, default: Location | None, options: Options) -> tuple[Locati
     return location, name.strip("/")
 
 
+def _whole(container: Container, name: str) -> Array:
+    return stored_label(container, name, while_open=True).loaded().values
+
+
 def _stored(location: Location, name: str) -> tuple[StoredArray, Node]:
     with open_container(location) as container:
         node = container.node(name)
         if node and node.shape and node.is_numeric:
             return container.array(name), node
-        values, node, _ = objects.unwrap(container.values(name))  # a column of some table
+        values, node, _ = objects.unwrap(_whole(container, name))  # a column of some table
     check_numeric(node, f"{name} in {location}")
     return LiveArray.of(values), node
 
@@ -111,4 +114,4 @@ def _as_column(array: StoredArray, node: Node, samples: Axes, owner: str) -> Sou
             f"the sample weights have the shape {own.shape}, and the samples in {owner} "
             f"{samples.shape}; transpose the weights"
         )
-    return cf.decoding(Flattened(array, order), node)
+    return packing.decoding(Flattened(array, order), node)

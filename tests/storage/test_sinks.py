@@ -11,12 +11,11 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
+from streampca.storage import writers
 from streampca.storage.files.location import Location
 from streampca.storage.matrix.axes import Axes
-from streampca.storage.writers import anndata as anndata_sink
-from streampca.storage.writers import hdf5 as hdf5_sink
-from streampca.storage.writers import zarr as zarr_sink
-from streampca.storage.writers.writer import MemorySink, Table
+from streampca.storage.writers.memory import MemoryWriter
+from streampca.storage.writers.writer import Fitted, Table
 from streampca.types import Span
 from tests.support import planted, read_h5, svd, write_h5
 
@@ -26,22 +25,18 @@ pytestmark = pytest.mark.usefixtures("cli")  # for its working directory
 def read(path, name):
     if path.endswith(".zarr"):
         return zarr.open_group(path, mode="r")[name][...]
-    return read_h5(path, anndata_sink.PATHS[name] if path.endswith(".h5ad") else name)
-
-
-def make_sink(path, table):
-    location, paths = Location.of(path, None), {name: name for name in table.arrays}
-    if path.endswith(".zarr"):
-        zarr_sink.lay_out(location, table)
-        return zarr_sink.ZarrSink(location, location, table.samples.shape)
     if path.endswith(".h5ad"):
-        samples = streampca.open_source(np.ones((table.samples.size, 2)))
-        annotations = anndata_sink.Annotations.of(samples)
-        anndata_sink.lay_out(location, table, annotations, {"PCs": np.ones((2, 3))})
-        paths = {name: anndata_sink.PATHS[name] for name in paths}
-    else:
-        hdf5_sink.lay_out(location, table, netcdf=path.endswith(".nc"))
-    return hdf5_sink.Hdf5Sink.into(location, location, paths)
+        name = "obsm/X_pca" if name == "scores" else f"obs/{name}"
+    return read_h5(path, name)
+
+
+def make_writer(path, table):
+    if path == "memory":
+        return MemoryWriter()
+    axes = tuple(range(len(table.samples.shape)))
+    samples = streampca.open_source(np.ones((*table.samples.shape, 2)), sample_axes=axes)
+    location = Location.of(path, None)
+    return writers.writer_for(location)(samples, location, location)
 
 
 def chunks_of(table):
@@ -51,7 +46,7 @@ def chunks_of(table):
         start += length
 
 
-@pytest.mark.parametrize("path", ["memory", "out.zarr", "out.h5", "out.nc", "out.h5ad"])
+@pytest.mark.parametrize("path", ["memory", *(f"out{suffix}" for suffix in writers.WRITERS)])
 @pytest.mark.parametrize(
     ("shape", "chunk_rows", "dtype"),
     [
@@ -67,10 +62,11 @@ def test_contract(path, shape, chunk_rows, dtype):
     table = Table(Axes(shape), arrays, np.dtype(dtype), chunk_rows)
     values = {n: planted(table.samples.size, a.size, dtype=dtype) for n, a in arrays.items()}
     values["q"][:chunk_rows] = np.nan  # a chunk of nothing but the fill value
-    held = {name: np.zeros(table.shape(name), dtype) for name in arrays}
-    sink = (
-        MemorySink(held) if path == "memory" else pickle.loads(pickle.dumps(make_sink(path, table)))
-    )
+    writer = make_writer(path, table)
+    writer.lay_out(table, Fitted(np.ones((3, 2)), np.ones(3), np.ones(3), True))
+    sink = writer.sink(table)
+    if path != "memory":
+        sink = pickle.loads(pickle.dumps(sink))
 
     def task(rows):
         with sink.open() as write:
@@ -80,7 +76,7 @@ def test_contract(path, shape, chunk_rows, dtype):
         list(pool.map(task, 2 * list(chunks_of(table))[::-1]))
 
     for name, expected in values.items():
-        found = held[name] if path == "memory" else read(path, name)
+        found = writer.arrays[name] if path == "memory" else read(path, name)
         assert found.dtype == dtype
         assert path.endswith("h5ad") or found.shape == table.shape(name)
         assert_array_equal(found.reshape(expected.shape), expected)

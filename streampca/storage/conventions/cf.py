@@ -1,116 +1,59 @@
-"""The CF conventions: packed values and fill values."""
+"""The CF conventions: named dimensions, and coordinates that attributes point to."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable
 
-import numpy as np
-
+from streampca.storage.conventions.convention import Convention, LabelPaths
 from streampca.storage.formats.container import Node
-from streampca.storage.matrix.source import ReadBlock, Source
-from streampca.types import FLOAT32, FLOAT64, Array, DType, Layout, Matrix, Span
+from streampca.storage.matrix.axes import Axes
 
-_NEVER_WRITTEN = 9.969209968386869e36  # what NetCDF puts in floats that have no _FillValue
-
-
-@dataclass(frozen=True)
-class Packing:
-    """value = stored · scale + offset, and NaN where stored is one of `fills`."""
-
-    stored: DType  # with its signedness put right
-    fills: tuple[Any, ...]
-    scale: float
-    offset: float
-
-    @classmethod
-    def of(cls, node: Node) -> "Packing | None":
-        """None if the stored values stand for themselves."""
-        attrs, dtype = node.attrs, node.dtype
-        if dtype is None or dtype.kind not in "iuf":
-            return None
-        marks = [attrs[key] for key in ("_FillValue", "missing_value") if key in attrs]
-        if node.dims and "_FillValue" not in attrs and dtype.kind == "f" and dtype.itemsize > 2:
-            marks.append(_NEVER_WRITTEN)
-        stored = dtype
-        if "_Unsigned" in attrs and dtype.kind != "f":
-            kind = "u" if str(attrs["_Unsigned"]).lower() == "true" else "i"
-            stored = np.dtype(f"{dtype.byteorder}{kind}{dtype.itemsize}")
-        fills = tuple({fill for mark in marks for fill in _as_stored(mark, dtype, stored)})
-        scale, offset = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
-        if stored == dtype and not fills and (scale, offset) == (1, 0):
-            return None
-        return cls(stored, fills, scale, offset)
-
-    @property
-    def dtype(self) -> DType:
-        is_scaled = (self.scale, self.offset) != (1, 0)
-        return FLOAT32 if np.can_cast(self.stored, FLOAT32) and not is_scaled else FLOAT64
-
-    def decode(self, raw: Array, out: Array) -> Array:
-        """`out` may be `raw` itself."""
-        stored = raw.view(self.stored)
-        if out is not raw:
-            out[...] = stored
-        for fill in self.fills:
-            np.copyto(out, np.nan, where=stored == fill)
-        if (self.scale, self.offset) != (1, 0):
-            out *= self.scale
-            out += self.offset
-        return out
+_REFERENCES = (
+    "bounds",
+    "climatology",
+    "coordinates",
+    "cell_measures",
+    "grid_mapping",
+    "ancillary_variables",
+    "formula_terms",
+)
+_TIME_DIMS = "time", "valid_time", "time_counter"
 
 
-def _numbers(mark: Any) -> Iterator[Any]:
-    """A mark may be text such as -9999.f, or a float32 that only rounds what the data hold."""
-    for value in np.ravel([] if mark is None else mark):
-        if value.dtype.kind in "iuf":
-            yield value.item()
-        if value.dtype.kind == "U" or value.dtype.char == "f":
-            with suppress(ValueError):
-                yield float(str(value).removesuffix("f"))
+class Cf(Convention):
+    """An array whose format names its dimensions."""
+
+    def applies(self) -> bool:
+        return self.node.dims is not None
+
+    def dims(self) -> tuple[str, ...] | None:
+        return self.node.dims
+
+    def label_paths(self, dims: tuple[str, ...]) -> LabelPaths:
+        found = {}
+        for name in [*dims, *str(self.node.attrs.get("coordinates", "")).split()]:
+            node = self.container.node(self.node.neighbour(name)) or self.container.node(name)
+            if not node or not node.value_dims or not set(node.value_dims) <= set(dims):
+                continue
+            if str(node.attrs.get("NAME", "")).startswith("This is a netCDF dimension"):
+                continue  # a placeholder of zeros
+            found[name.rpartition("/")[2]] = node.name, node.value_dims
+        return found
 
 
-def _as_stored(mark: Any, written: DType, stored: DType) -> Iterator[Any]:
-    """Fill values as they appear among the stored ones. Some cannot appear, and are passed over."""
-    for value in _numbers(mark):
-        if written.kind == "f":
-            if np.isfinite(value) and abs(value) <= float(np.finfo(written).max):
-                yield written.type(value)
-        elif float(value).is_integer():
-            for dtype in (written, stored):
-                if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
-                    yield np.array(value, dtype).view(stored)[()]
-                    break
+def referred_to(nodes: Iterable[Node]) -> set[str]:
+    """The arrays that only serve these: their bounds, coordinates, cell areas and so on."""
+    return {
+        node.neighbour(name)
+        for node in nodes
+        for key in _REFERENCES
+        for name in str(node.attrs.get(key, "")).split()
+    }
 
 
-def decoded(values: Array, node: Node) -> Array:
-    if (packing := Packing.of(replace(node, dtype=values.dtype))) is None:
-        return values
-    return packing.decode(values, np.empty(values.shape, packing.dtype))
-
-
-def decoding(raw: Source, node: Node) -> Source:
-    packing = Packing.of(replace(node, dtype=raw.dtype))
-    return raw if packing is None else Decoded(raw, packing)
-
-
-class Decoded(Source):
-    def __init__(self, raw: Source, packing: Packing) -> None:
-        self._raw, self._packing = raw, packing
-        self.shape, self.dtype = raw.shape, packing.dtype
-        self._in_place = raw.dtype == self.dtype
-
-    def layout(self, axis: int) -> Layout:
-        layout = self._raw.layout(axis)
-        more = self.shape[1 - axis] * (1 + (0 if self._in_place else self.dtype.itemsize))
-        return replace(layout, line_bytes=layout.line_bytes + more)
-
-    @contextmanager
-    def open(self) -> Iterator[ReadBlock]:
-        def read(rows: Span, columns: Span, out: Array | None) -> Matrix:
-            out = self._block(rows, columns, out)
-            raw = read_raw(rows, columns, out if self._in_place else None)
-            return self._packing.decode(raw, out)
-
-        with self._raw.open() as read_raw:
-            yield read
+def time_axis_notice(features: Axes, label: str) -> tuple[str, ...]:
+    """For an array whose first axis became the samples by default."""
+    return tuple(
+        f"{dim} is among the features of {label}, as it is not the first axis; to make it the "
+        f"samples, use --sample-axes {dim}"
+        for dim, length in zip(features.dims or (), features.shape, strict=False)
+        if dim.lower() in _TIME_DIMS and length > 1
+    )

@@ -1,28 +1,28 @@
-"""One input, a file or an object in memory, as a source with its labels."""
+"""Opening one input: finding its array, and parting its axes into samples and features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import scipy.sparse
 
 from streampca.errors import InputError
 from streampca.options import Reading
 from streampca.storage import conventions
-from streampca.storage.conventions import cf, objects
+from streampca.storage.conventions import cf, objects, packing
+from streampca.storage.conventions.convention import Convention, SampleAxes
 from streampca.storage.files.location import Location
 from streampca.storage.formats import open_container
 from streampca.storage.formats.arrays import LiveArray, StoredArray
 from streampca.storage.formats.container import Container, Node
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.compressed import Compressed
+from streampca.storage.matrix.labels import Frame, Label
 from streampca.storage.matrix.samples import IN_MEMORY, Member
 from streampca.storage.matrix.source import Flattened
 from streampca.types import COLUMNS, ROWS
-
-Wanted: TypeAlias = tuple[int | str, ...] | None
-"""Sample axes as the user gives them."""
 
 _SPARSE_PARTS = "data", "indices", "indptr"
 
@@ -34,7 +34,7 @@ def open_member(item: Any, reading: Reading, fallback: Reading) -> tuple[Member,
         item, reading = twin[0], replace(reading, dataset=twin[1])
     if not isinstance(item, Location):
         member, features = _from_object(objects.unwrap(item), reading, fallback)
-        return replace(member, tables=objects.tables(item)), features
+        return replace(member, find_frame=objects.frame_finder(item)), features
     with open_container(item) as container:
         return _from_file(container, reading, fallback)
 
@@ -45,35 +45,47 @@ def _from_file(container: Container, reading: Reading, fallback: Reading) -> tup
         name = fallback.dataset
     data, location = conventions.find_data(container, name), container.location
     label = f"{data.name} in {location}" if data.name else str(location)
-    node, major = replace(data, dims=conventions.dimensions(container, data)), None
+    convention = conventions.followed_by(container, data)
+    node, major = replace(data, dims=convention.dims()), None
     names = [data.name]
-    if form := conventions.sparse_form(container, data):
+    if form := convention.sparse_form():
         node, major = replace(node, shape=form[0]), form[1]
         names = [f"{data.name}/{part}".lstrip("/") for part in _SPARSE_PARTS]
     for name in names:
         where = f"{name} in {location}" if form else label
         check_numeric(container.node(name) or Node(name), where)
 
-    wanted = reading.sample_axes or _applicable(fallback.sample_axes, node)
-    if conventions.is_10x(container, data):
-        if reading.sample_axes not in (None, (1,), (-1,), ("obs",)):
-            raise InputError(f"the samples of {label} are its cells; leave out --sample-axes")
-        wanted = None
+    remembered = _applicable(fallback.sample_axes, node)
+    wanted = convention.sample_axes(reading.sample_axes, remembered, label)
     member, features = _split([container.array(n) for n in names], node, major, wanted, label)
     member = replace(
         member,
         location=location,
         dataset=data.name,
-        notices=member.notices + conventions.other_assays_notice(container, data),
-        is_logarithmic=conventions.is_logarithmic(container, data),
-        read_labels=partial(_labelled, location, data.name, member.samples) if node.dims else None,
+        notices=member.notices + convention.notices(),
+        is_logarithmic=convention.is_logarithmic(),
     )
-    return member, conventions.labelled(container, data, features)
+    if node.dims:
+        labels = partial(_find_labels, location, data.name, member.samples)
+        frame = partial(_find_frame, location, data.name)
+        member = replace(member, find_labels=labels, find_frame=frame)
+    return member, conventions.labelled(convention, features)
 
 
-def _labelled(location: Location, dataset: str, samples: Axes) -> Axes:
+@contextmanager
+def _reopened(location: Location, dataset: str) -> Iterator[Convention]:
     with open_container(location) as container:
-        return conventions.labelled(container, conventions.find_data(container, dataset), samples)
+        yield conventions.followed_by(container, conventions.find_data(container, dataset))
+
+
+def _find_labels(location: Location, dataset: str, samples: Axes) -> dict[str, Label]:
+    with _reopened(location, dataset) as data:
+        return conventions.labels(data, samples)
+
+
+def _find_frame(location: Location, dataset: str, dim: str) -> Frame | None:
+    with _reopened(location, dataset) as data:
+        return data.frame(dim)
 
 
 def _from_object(
@@ -94,7 +106,7 @@ def _from_object(
 
 
 def _split(
-    arrays: Sequence[StoredArray], node: Node, major: int | None, wanted: Wanted, label: str
+    arrays: Sequence[StoredArray], node: Node, major: int | None, wanted: SampleAxes, label: str
 ) -> tuple[Member, Axes]:
     """Part the axes into samples and features. A sparse matrix has a `major` axis."""
     whole = Axes(node.shape or (), node.dims)
@@ -102,23 +114,23 @@ def _split(
     samples = whole.only(sample_axes)
     features = whole.only([axis for axis in range(len(whole.shape)) if axis not in sample_axes])
     if major is None:
-        source = cf.decoding(Flattened(arrays[0], sample_axes), node)
+        source = packing.decoding(Flattened(arrays[0], sample_axes), node)
     else:
         major = ROWS if major == sample_axes[0] else COLUMNS
         source = Compressed(arrays, (samples.size, features.size), major, label)
     units = str(node.attrs.get("units", ""))
-    notices = () if wanted else conventions.time_axis_notice(features, label)
+    notices = () if wanted else cf.time_axis_notice(features, label)
     return Member(source, tuple(arrays), samples, sample_axes, units, notices=notices), features
 
 
-def _applicable(remembered: Wanted, node: Node) -> Wanted:
+def _applicable(remembered: SampleAxes, node: Node) -> SampleAxes:
     """The remembered sample axes, unless this array cannot be read that way."""
     axes, ndim = remembered or (), len(node.shape or ())
     fits = all(a in (node.dims or ()) if isinstance(a, str) else a < ndim for a in axes)
     return axes if fits and 0 < len(axes) < ndim else None
 
 
-def _resolve(wanted: Wanted, whole: Axes, label: str) -> tuple[int, ...]:
+def _resolve(wanted: SampleAxes, whole: Axes, label: str) -> tuple[int, ...]:
     axes, ndim, dims = [], len(whole.shape), whole.dims or ()
     for axis in wanted or (0,):
         if isinstance(axis, str) and axis in dims:

@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import h5py
@@ -11,14 +12,18 @@ import numpy as np
 import scipy.sparse
 
 from streampca.errors import InputError
-from streampca.storage import conventions
+from streampca.storage.conventions.convention import CELL_DIMS
+from streampca.storage.conventions.stored_labels import kept_attributes
 from streampca.storage.files.location import Location
 from streampca.storage.formats import hdf5
 from streampca.storage.formats.container import Node, plain_text
 from streampca.storage.matrix.axes import Coordinate
+from streampca.storage.matrix.labels import Frame, Label
 
 
 class Unwrapped(NamedTuple):
+    """An object taken apart."""
+
     values: Any  # can be sliced, or is a SciPy matrix
     node: Node
     coords: Mapping[str, Coordinate]
@@ -59,7 +64,7 @@ def unwrap(item: Any) -> Unwrapped:
         return _described(values, tuple(map(str, item.dims)), coords, item.attrs)
     if _is_anndata(item):
         names = _names("obs", item.obs_names) | _names("var", item.var_names)
-        return _described(item.X, conventions.CELL_DIMS, names, {})
+        return _described(item.X, CELL_DIMS, names, {})
     if hasattr(item, "columns") and hasattr(item, "to_numpy"):  # a data frame
         values = item.to_numpy()
         if values.dtype == object and all(getattr(t, "kind", "O") in "biuf" for t in item.dtypes):
@@ -74,8 +79,31 @@ def unwrap(item: Any) -> Unwrapped:
     return _described(item, None, {}, {})
 
 
-def tables(item: Any) -> dict[str, Any]:
-    return {dim: getattr(item, dim) for dim in conventions.CELL_DIMS if _is_anndata(item)}
+def frame_finder(item: Any) -> Callable[[str], Frame] | None:
+    """For AnnData, what gives its `obs` and `var`."""
+    return partial(_frame, {"obs": item.obs, "var": item.var}) if _is_anndata(item) else None
+
+
+def _frame(tables: Mapping[str, Any], dim: str) -> Frame:
+    table = tables[dim]
+    columns = {str(name): _column(dim, column) for name, column in table.items()}
+    return Frame(len(table), columns, Label.of(_names(dim, table.index)[dim]), table.index.name)
+
+
+def _column(dim: str, series: Any) -> Label:
+    def held(values: Any) -> Label:
+        return Label.of(Coordinate((dim,), plain_text(np.asarray(values))))
+
+    if series.dtype == "category":
+        categories = plain_text(np.asarray(series.cat.categories))
+        return held(series.cat.codes).as_codes_of(categories, series.cat.ordered)
+    if series.dtype == object:
+        if sys.modules["pandas"].api.types.infer_dtype(series) == "boolean":
+            series = series.astype("boolean")
+    elif isinstance(series.dtype, np.dtype):
+        return held(series)
+    dtype = getattr(series.dtype, "numpy_dtype", object)
+    return held(series.to_numpy(dtype, na_value=0)).with_gaps(held(series.isna()))
 
 
 def _is_anndata(item: Any) -> bool:
@@ -92,7 +120,7 @@ def _encoded(variable: Any) -> Coordinate:
     if variable.dtype.kind in "mMOb":
         with suppress(ValueError, NotImplementedError):  # objects other than dates become text
             variable = sys.modules["xarray"].conventions.encode_cf_variable(variable)
-    attrs = conventions.kept_attributes(variable.attrs)
+    attrs = kept_attributes(variable.attrs)
     return Coordinate(tuple(map(str, variable.dims)), plain_text(variable.values), attrs)
 
 

@@ -18,6 +18,7 @@ _URL_SECRETS = re.compile(
 )
 _SECRET_OPTION = re.compile("key|secret|token|passw|credential|auth", re.IGNORECASE)
 _REMOTE_BLOCK = 2**20
+ZARR_METADATA = "zarr.json", ".zgroup", ".zarray"
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Location:
         return os.path.isdir(self.url) if self.is_local else bool(self.fs.isdir(self.path))
 
     def is_zarr_store(self) -> bool:
-        return any((self / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+        return any((self / name).exists() for name in ZARR_METADATA)
 
     def names(self) -> list[str]:
         """What is in this directory, if it is one."""
@@ -112,7 +113,7 @@ class Location:
                 urls = [self.url.removesuffix(pattern) + path for path in paths]
         if not urls:
             raise InputError(f"no file matches {self}")
-        return [replace(self, url=url) for url in sorted(urls, key=_natural_order)]
+        return [replace(self, url=url) for url in sorted(urls, key=natural_order)]
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -177,5 +178,5 @@ def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
             yield value
 
 
-def _natural_order(url: str) -> list[int | str]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", url))]
+def natural_order(text: str) -> list[int | str]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", text))]

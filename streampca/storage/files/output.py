@@ -18,14 +18,14 @@ from types import TracebackType
 from typing import Any
 
 from streampca.errors import OutputError
-from streampca.storage.files.location import Location
+from streampca.storage.files.location import ZARR_METADATA, Location
 from streampca.storage.files.lock import Lock
 
 log = logging.getLogger("streampca")
 
 _UNFINISHED = ".streampca-unfinished"
 _LARGEST_PUT = 5 * 10**9
-_METADATA = "zarr.json", ".zgroup", ".zarray", ".zmetadata"
+_METADATA = *ZARR_METADATA, ".zmetadata"
 
 
 class Output:

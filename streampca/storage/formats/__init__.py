@@ -1,5 +1,6 @@
 """Opening a file as the format that its content shows it to be."""
 
+import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -7,10 +8,18 @@ from typing import Any
 from streampca.errors import InputError
 from streampca.storage.files.location import Location
 from streampca.storage.formats.container import Container
-from streampca.storage.formats.flat_files import Netcdf3Container, NpyContainer
-from streampca.storage.formats.hdf5 import Hdf5Container
 
-_HDF5 = b"\x89HDF\r\n\x1a\n"
+_HDF5, _ZIP = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
+
+FORMATS = {
+    _HDF5: "hdf5:Hdf5Container",
+    _ZIP: "zarr:ZarrContainer",
+    b"\x93NUMPY": "npy:NpyContainer",
+    b"CDF\x01": "netcdf3:Netcdf3Container",
+    b"CDF\x02": "netcdf3:Netcdf3Container",
+}
+"""By a file's first bytes, its container as module:class, since some are slow to import."""
+
 _ADVICE = {
     b"MATLAB 5": "is an old MATLAB file; save it again with -v7.3",
     b"CDF\x05": "is NetCDF in the CDF-5 format; convert it with `nccopy -k nc4`",
@@ -21,8 +30,10 @@ _ADVICE = {
 
 @contextmanager
 def open_container(location: Location) -> Iterator[Container]:
-    with location.reading(), closing(_format_of(location)(location)) as container:
-        yield container
+    with location.reading():
+        kind = pkgutil.resolve_name(f"{__name__}.{_format_of(location)}")
+        with closing(kind(location)) as container:
+            yield container
 
 
 def root_attributes(location: Location) -> Mapping[str, Any]:
@@ -32,10 +43,10 @@ def root_attributes(location: Location) -> Mapping[str, Any]:
     return {}
 
 
-def _format_of(location: Location) -> type[Container]:
+def _format_of(location: Location) -> str:
     is_folder = location.is_directory()
     if (is_folder or location.suffix == ".zarr") and location.is_zarr_store():
-        return _zarr()
+        return FORMATS[_ZIP]
     if is_folder:
         raise InputError(
             f"{location} is a directory but not a (finished) Zarr store; to read the files in it, "
@@ -43,16 +54,13 @@ def _format_of(location: Location) -> type[Container]:
         )
     with location.open() as file:
         head = file.read(32)
-        if head.startswith(b"\x93NUMPY"):
-            return NpyContainer
-        if head.startswith((b"CDF\x01", b"CDF\x02")):
-            return Netcdf3Container
-        if head.startswith(b"PK\x03\x04") and location.is_local:
-            return _zarr()
+        for start, name in FORMATS.items():
+            if head.startswith(start) and (start != _ZIP or location.is_local):
+                return name
         signature, offset = head, 512
         while signature:  # a user block puts the signature at a power of two
             if signature.startswith(_HDF5):
-                return Hdf5Container
+                return FORMATS[_HDF5]
             file.seek(offset)
             signature, offset = file.read(len(_HDF5)), 2 * offset
     problem = (
@@ -60,9 +68,3 @@ def _format_of(location: Location) -> type[Container]:
     )
     advice = next((text for start, text in _ADVICE.items() if head.startswith(start)), problem)
     raise InputError(f"{location} {advice}")
-
-
-def _zarr() -> type[Container]:
-    from streampca.storage.formats.zarr import ZarrContainer  # slow to import
-
-    return ZarrContainer

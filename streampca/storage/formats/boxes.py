@@ -11,6 +11,10 @@ Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[Span, ...]
 
 
+def whole(shape: Shape) -> Box:
+    return tuple(Span(0, length) for length in shape)
+
+
 def shape_of(box: Box) -> Shape:
     return tuple(span.size for span in box)
 

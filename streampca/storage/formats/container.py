@@ -9,9 +9,12 @@ import numpy as np
 
 from streampca.errors import InputError
 from streampca.storage.files.location import Location
+from streampca.storage.formats import boxes
 from streampca.storage.formats.arrays import StoredArray
-from streampca.storage.formats.boxes import Shape
+from streampca.storage.formats.boxes import Box, Shape
 from streampca.types import Array, DType
+
+_TEXT_KINDS = "OSUT"
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Node:
     def is_numeric(self) -> bool:
         is_text = self.attrs.get("MATLAB_class") == "char"
         return self.dtype is not None and self.dtype.kind in "biuf" and not is_text
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype is not None and self.dtype.kind in _TEXT_KINDS
 
     @property
     def value_dims(self) -> tuple[str, ...] | None:
@@ -51,16 +58,16 @@ class Container(ABC):
     @abstractmethod
     def node(self, name: str) -> Node | None: ...
 
-    @abstractmethod
     def children(self, group: str) -> list[str]:
         """The full names of a group's members."""
+        return []
 
     @abstractmethod
     def array(self, name: str) -> StoredArray:
         """A recipe for reading a numeric array in pieces."""
 
     @abstractmethod
-    def _values(self, name: str) -> Any: ...
+    def _values(self, name: str, index: tuple[slice, ...]) -> Any: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -79,34 +86,36 @@ class Container(ABC):
             for child in self.children(name):
                 yield from self.walk(child)
 
-    def values(self, name: str) -> Array:
-        """A small array, whole, with text decoded. It may be a column of a table."""
+    def array_node(self, name: str) -> Node:
+        """Of an array that must exist. It may be a field of an array of records."""
+        node = self._field(name) or self.node(name)
+        if node is None or node.shape is None:
+            raise InputError(f"{self.location} has no array {name!r}; see `streampca inspect`")
+        return node
+
+    def values(self, name: str, box: Box | None = None) -> Array:
+        """An array or a box of it, in native byte order and with text decoded."""
+        node, index = self.array_node(name), boxes.slices(box or ())
+        if self._field(name):
+            table, _, column = name.rpartition("/")
+            values = np.asarray(self._values(table, index))[column]
+        else:
+            values = np.asarray(self._values(name, index))
+        if node.value_dims != node.dims:
+            values = np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0]
+        return plain_text(values) if node.is_text else values.astype(values.dtype.newbyteorder("="))
+
+    def _field(self, name: str) -> Node | None:
         parent, _, column = name.rpartition("/")
         table = self.node(parent)
         if table and table.dtype and column in (table.dtype.names or ()):
-            return plain_text(np.asarray(self._values(parent))[column])
-        node = self.node(name)
-        if node and node.shape is None and self.node(f"{name}/mask"):  # a nullable pandas column
-            return _with_gaps(self.values(f"{name}/values"), self.values(f"{name}/mask"))
-        if node and node.shape is None and self.node(f"{name}/codes"):  # a categorical one
-            codes = self.values(f"{name}/codes")
-            return _with_gaps(self.values(f"{name}/categories")[codes], codes < 0)
-        if node is None or node.shape is None:
-            raise InputError(f"{self.location} has no array {name!r}; see `streampca inspect`")
-        values = np.asarray(self._values(name))
-        if node.value_dims != node.dims:
-            values = np.ascontiguousarray(values).view(f"S{values.shape[-1]}")[..., 0]
-        return plain_text(values)
-
-
-def _with_gaps(values: Array, gaps: Array) -> Array:
-    blank = {"b": False, "O": ""}.get(values.dtype.kind, np.nan)
-    return np.where(gaps, np.array(blank), values) if gaps.any() else values
+            return Node(name, {}, table.shape, table.dtype[column], chunks=table.chunks)
+        return None
 
 
 def plain_text(values: Array) -> Array:
     """Any kind of strings as an object array of str; other arrays unchanged."""
-    if values.dtype.kind not in "OSUT":
+    if values.dtype.kind not in _TEXT_KINDS:
         return values
     texts = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values.flat]
     return np.array(texts, object).reshape(values.shape)

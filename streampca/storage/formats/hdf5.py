@@ -16,6 +16,8 @@ _LINK_ATTRIBUTES = "DIMENSION_LIST", "REFERENCE_LIST"
 
 
 class Hdf5Container(Container):
+    """An HDF5 file, local or remote."""
+
     format = "HDF5"
 
     def __init__(self, location: Location) -> None:
@@ -46,9 +48,9 @@ class Hdf5Container(Container):
         except InputError:  # a broken link matters only to whoever asks for it by name
             yield Node(name, is_broken=True)
 
-    def _values(self, name: str) -> Any:
+    def _values(self, name: str, index: tuple[slice, ...]) -> Any:
         load_filters(filters_of(self._item(name)), self.location)
-        return self._item(name)[()]
+        return self._item(name)[index]
 
     def array(self, name: str) -> StoredArray:
         return recipe(self._item(name), self.location)

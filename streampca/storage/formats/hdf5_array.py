@@ -83,6 +83,8 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
 
 @dataclass(frozen=True, kw_only=True)
 class Hdf5Array(StoredArray):
+    """A dataset that needs the library: chunked, virtual, external or of an odd type."""
+
     location: Location
     name: str
     fill: Any
@@ -96,7 +98,7 @@ class Hdf5Array(StoredArray):
         with open_file(self.location) as file:
             with self.location.reading():
                 sizes = self._file_sizes()
-                _limit_metadata_cache(file)
+                limit_metadata_cache(file)
                 dataset = file[self.name]
                 load_filters(self.filters, self.location)
             by_chunk = arrays.chunk_reader(self, lambda at, out: self._inflate(dataset, at, out))
@@ -155,8 +157,8 @@ def _read_into(out: Array, dataset: Any, box: Box) -> None:
     dataset.id.read(h5py.h5s.create_simple(out.shape), stored, out)
 
 
-def _limit_metadata_cache(file: Any) -> None:
-    """Left alone, it grows with the number of chunks read."""
+def limit_metadata_cache(file: Any) -> None:
+    """Left alone, it grows with the number of chunks or strings."""
     config = file.id.get_mdc_config()
     config.set_initial_size = True
     config.initial_size = config.min_size = config.max_size = 2**19

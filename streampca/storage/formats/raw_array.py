@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from streampca.errors import InputError
 from streampca.storage.files.location import Location
-from streampca.storage.formats import boxes
+from streampca.storage.formats import arrays, boxes
 from streampca.storage.formats.arrays import PAGE_BYTES, ReadBox, StoredArray, as_bytes
 from streampca.storage.formats.boxes import Box
+from streampca.storage.formats.container import Node
 from streampca.types import Array, Span
 
 ReadRuns: TypeAlias = Callable[[Iterable[int], Array], None]
@@ -28,6 +29,8 @@ _PREFETCH_BYTES = 2**19  # Linux heeds only about this much of one request
 
 @dataclass(frozen=True, kw_only=True)
 class RawArray(StoredArray):
+    """Values at an offset in a file, read without any library."""
+
     location: Location
     offset: int
     record_bytes: int | None = None  # the stride of the first axis, if other data lie between
@@ -115,6 +118,21 @@ class RawArray(StoredArray):
 
     def _truncated(self) -> InputError:
         return InputError(f"{self.location} is truncated: it ends before its data do")
+
+
+def raw_array(location: Location, node: Node, fortran: bool = False, **where: Any) -> RawArray:
+    assert node.shape is not None and node.dtype is not None
+    return RawArray(
+        shape=node.shape,
+        dtype=node.dtype,
+        chunks=arrays.page_chunks(node.shape, node.dtype.itemsize, fortran),
+        rate=arrays.read_rate(location, compressed=False),
+        files=(location,),
+        stamp=location.stamp(),
+        location=location,
+        fortran=fortran,
+        **where,
+    )
 
 
 def _prefetch(descriptor: int, offset: int, size: int) -> None:

@@ -17,15 +17,14 @@ import numpy as np
 import zarr
 
 from streampca.errors import InputError
-from streampca.storage.files.location import Location, stamp_of
+from streampca.storage.files.location import ZARR_METADATA, Location, stamp_of
 from streampca.storage.formats import arrays, boxes
 from streampca.storage.formats.arrays import ReadBox, StoredArray
 from streampca.storage.formats.boxes import Box, Shape
 from streampca.storage.formats.container import Container, Node
 from streampca.types import Array, ceil_div
 
-METADATA_FILES = "zarr.json", ".zgroup", ".zarray"
-_NOT_CHUNKS = (*METADATA_FILES, ".zattrs", ".zmetadata", ".DS_Store", ".partial")
+_NOT_CHUNKS = (*ZARR_METADATA, ".zattrs", ".zmetadata", ".DS_Store", ".partial")
 _DIRECT_CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
 _UNWRITTEN = np.frombuffer(b"\x9b\xe7\x01\x5a\xc3\x7f\xf1\xfe", np.uint8)
 
@@ -42,6 +41,8 @@ def open_store(location: Location, read_only: bool = True) -> Any:
 
 
 class ZarrContainer(Container):
+    """A Zarr group, or one array."""
+
     format = "Zarr"
 
     def __init__(self, location: Location) -> None:
@@ -64,8 +65,8 @@ class ZarrContainer(Container):
         with warnings.catch_warnings(action="ignore"):  # about stray files among the members
             return sorted(f"{group}/{name}".lstrip("/") for name in self._item(group).keys())  # noqa: SIM118
 
-    def _values(self, name: str) -> Any:
-        return self._item(name)[...]
+    def _values(self, name: str, index: tuple[slice, ...]) -> Any:
+        return self._item(name)[index or ...]
 
     def array(self, name: str) -> StoredArray:
         array, digest, stored = self._item(name), hashlib.sha256(), 0
@@ -138,7 +139,7 @@ def describe(item: Any, name: str) -> Node:
 def _zip_prefix(location: Location) -> str:
     """Zipping a store's folder, rather than its contents, puts the root one level down."""
     with zipfile.ZipFile(location.url) as archive:
-        roots = [name for name in archive.namelist() if os.path.basename(name) in METADATA_FILES]
+        roots = [name for name in archive.namelist() if os.path.basename(name) in ZARR_METADATA]
     if not roots:
         raise InputError(f"{location} is a zip file with no Zarr store in it; unpack it first")
     return os.path.dirname(min(roots, key=lambda name: name.count("/")))
@@ -176,6 +177,8 @@ class _CompleteStore(zarr.storage.WrapperStore[Any]):
 
 @dataclass(frozen=True, kw_only=True)
 class ZarrArray(StoredArray):
+    """A Zarr array."""
+
     location: Location
     path: str
     codec: str | None  # set where chunks are decoded here, straight into the block

@@ -1,4 +1,4 @@
-"""Labels: the shapes, names and coordinates of the sample axes and of the feature axes."""
+"""The shapes and names of the sample axes and of the feature axes, with labels in memory."""
 
 import math
 from collections import Counter
@@ -18,6 +18,8 @@ _LATITUDE_UNITS = "degrees_north", "degree_north", "degrees_n", "degree_n"
 
 @dataclass(frozen=True)
 class Coordinate:
+    """A label that is held in memory."""
+
     dims: tuple[str, ...]
     values: Array
     attrs: Mapping[str, Any] = field(default_factory=dict)
@@ -25,6 +27,8 @@ class Coordinate:
 
 @dataclass(frozen=True)
 class Axes:
+    """The axes that are flattened into the samples, or into the features."""
+
     shape: Shape
     dims: tuple[str, ...] | None = None
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
@@ -108,11 +112,10 @@ class Axes:
         for name, (own, theirs) in pairs.items():
             if theirs is None:
                 continue
-            converted = times.in_units_of(own.values, own.attrs, theirs.attrs)
-            values = own.values if converted is None else converted
+            values = times.converted(own.values, own.attrs, theirs.attrs)
             if {*own.dims} == {*theirs.dims}:
                 values = values.transpose([own.dims.index(dim) for dim in theirs.dims])
-            if found := _first_difference(values, theirs.values):
+            if found := first_difference(values, theirs.values):
                 return f"{name}{found}"
         return None
 
@@ -120,7 +123,7 @@ class Axes:
         return self.coords.get(self.dims[axis]) if self.dims else None
 
 
-def _first_difference(own: Array, theirs: Array) -> str | None:
+def first_difference(own: Array, theirs: Array) -> str | None:
     if own.shape != theirs.shape:
         return f" of shape {own.shape}, not {theirs.shape}"
     if own.dtype != object and theirs.dtype != object and "f" in own.dtype.kind + theirs.dtype.kind:
@@ -144,42 +147,9 @@ def _made_unique(names: Array) -> Array:
     return np.array(unique, object).reshape(names.shape)
 
 
-def shared_times_notice(samples: Axes) -> list[str]:
-    """For stacked inputs, where it often means that files overlap."""
-    index = samples._index(0)
-    if index is None or " since " not in index.attrs.get("units", ""):
-        return []
-    repeats = index.values.size - np.unique(index.values).size
-    return [
-        f"{repeats:,} of {index.values.size:,} values of {index.dims[0]} repeat an earlier one; "
-        "if the inputs overlap, those samples count twice"
-    ] * bool(repeats)
-
-
 def stacked(parts: Sequence[Axes]) -> Axes:
-    """Sample axes joined along the first, with the coordinates that all parts can supply."""
+    """Sample axes joined along the first, without their labels."""
     first = parts[0]
     if any(part.shape[1:] != first.shape[1:] for part in parts):
         return Axes((sum(part.size for part in parts),))
-    joined = {
-        name: _joined([part.coords.get(name) for part in parts], first) for name in first.coords
-    }
-    coords = {name: coord for name, coord in joined.items() if coord is not None}
-    return Axes((sum(part.shape[0] for part in parts), *first.shape[1:]), first.dims, coords)
-
-
-def _joined(parts: Sequence[Coordinate | None], axes: Axes) -> Coordinate | None:
-    """One coordinate over all the inputs, unless they disagree about it."""
-    found = [part for part in parts if part is not None]
-    kinds = {(part.dims, part.values.dtype == object) for part in found}
-    if len(found) < len(parts) or len(kinds) > 1 or not axes.dims:
-        return None
-    # Times go into the finest of the units, so that whole numbers stay whole.
-    finest = min(found, key=lambda part: times.time_step(part.attrs))
-    converted = (times.in_units_of(part.values, part.attrs, finest.attrs) for part in found)
-    pieces = [piece for piece in converted if piece is not None]
-    if len(pieces) < len(parts):
-        return None
-    if axes.dims[0] in finest.dims:
-        return replace(finest, values=np.concatenate(pieces, finest.dims.index(axes.dims[0])))
-    return None if any(_first_difference(piece, finest.values) for piece in pieces) else finest
+    return Axes((sum(part.shape[0] for part in parts), *first.shape[1:]), first.dims)

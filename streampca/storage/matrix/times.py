@@ -17,14 +17,20 @@ def time_step(attrs: Mapping[str, Any]) -> int:
     return next((i for i, s in enumerate(_TIME_STEPS) if units.startswith(s)), len(_TIME_STEPS))
 
 
-def in_units_of(values: Array, own: Mapping[str, Any], wanted: Mapping[str, Any]) -> Array | None:
-    """Times in another file's units; None for other quantities whose units differ."""
-    units = [str(attrs.get("units")) for attrs in (own, wanted)]
-    calendars = [_calendar(attrs) for attrs in (own, wanted)]
-    if not values.size or (units[0] == units[1] and calendars[0] == calendars[1]):
+def is_time(attrs: Mapping[str, Any]) -> bool:
+    return " since " in str(attrs.get("units"))
+
+
+def have_same_units(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
+    return str(a.get("units")) == str(b.get("units")) and _calendar(a) == _calendar(b)
+
+
+def converted(values: Array, own: Mapping[str, Any], wanted: Mapping[str, Any]) -> Array:
+    """Times in another file's units. Other quantities stay as they are."""
+    if not values.size or have_same_units(own, wanted) or not (is_time(own) and is_time(wanted)):
         return values
-    if not all(" since " in text for text in units):
-        return None
+    units = [str(attrs["units"]) for attrs in (own, wanted)]
+    calendars = [_calendar(attrs) for attrs in (own, wanted)]
     if calendars[0] != calendars[1] and {*calendars} != {"standard", "proleptic_gregorian"}:
         raise InputError(
             f"the inputs mix the calendars {calendars[1]} and {calendars[0]}; convert them to one"

@@ -1,10 +1,39 @@
-"""Outputs, one module for each format."""
+"""Outputs, one module for each format, chosen by the suffix of their name."""
 
+import pkgutil
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
 from streampca.storage.formats import root_attributes
+from streampca.storage.writers.writer import FileWriter
+
+
+class Entry(NamedTuple):
+    """A writer as module:class, since some are slow to import, and the results it can hold."""
+
+    writer: str
+    kinds: tuple[str, ...] = ("scores", "reconstruction")
+
+
+WRITERS = {
+    ".zarr": Entry("zarr:ZarrWriter"),
+    ".h5": Entry("hdf5:Hdf5Writer"),
+    ".hdf5": Entry("hdf5:Hdf5Writer"),
+    ".nc": Entry("hdf5:NetcdfWriter"),
+    ".h5ad": Entry("anndata:AnnDataWriter", ("scores",)),
+}
+
+
+def suffixes(kind: str) -> tuple[str, ...]:
+    """Of the formats that can hold "scores", or a "reconstruction"."""
+    return tuple(suffix for suffix, entry in WRITERS.items() if kind in entry.kinds)
+
+
+def writer_for(target: Location) -> type[FileWriter]:
+    writer: type[FileWriter] = pkgutil.resolve_name(f"{__name__}.{WRITERS[target.suffix].writer}")
+    return writer
 
 
 def claim(
@@ -19,4 +48,5 @@ def claim(
     def may_replace() -> bool:
         return overwrite or (job is not None and root_attributes(target).get("job") == job)
 
-    return Output(target, may_replace, inputs, job, waiting, is_store=target.suffix == ".zarr")
+    is_store = target.suffix in WRITERS and writer_for(target).is_store
+    return Output(target, may_replace, inputs, job, waiting, is_store)

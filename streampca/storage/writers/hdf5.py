@@ -14,26 +14,62 @@ import h5py
 
 from streampca.storage import records
 from streampca.storage.files.location import Location
+from streampca.storage.formats import boxes
 from streampca.storage.formats.arrays import as_bytes
-from streampca.storage.writers.writer import Sink, Table, WriteRows, start_writeback
+from streampca.storage.matrix.labels import Label
+from streampca.storage.writers.writer import (
+    FileWriter,
+    Fitted,
+    Sink,
+    Table,
+    WriteRows,
+    start_writeback,
+)
 from streampca.types import Array, DType, Span
 
+TEXT = h5py.string_dtype()
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable.{:10d}"
 
 
-def lay_out(staging: Location, table: Table, netcdf: bool) -> None:
-    """Dimensions are recorded where there are labels to attach, and always for NetCDF."""
-    with records.create_file(staging.url) as file:
-        records.write_tree(file, table.attrs)
-        dims = {name: table.dims(name) for name in table.arrays}
-        for name in table.arrays:
-            dataset = allocate(file, name, table.shape(name), table.dtype)
-            dataset.attrs.update(table.array_attrs(name))
-        for name, coord in table.coords.items():
-            records.write_array(file, name, coord.values).attrs.update(coord.attrs)
-            dims[name] = coord.dims
-        if netcdf or table.samples.dims or table.coords:
-            _attach_dimensions(file, dims)
+class Hdf5Writer(FileWriter):
+    """Dimensions are recorded only where the inputs name them or there are labels."""
+
+    def path(self, name: str) -> str:
+        """Where in the file an array of the table is."""
+        return name
+
+    def lay_out(self, table: Table, fitted: Fitted | None = None) -> None:
+        labels = self.labels(table)
+        with records.create_file(self.staging.url) as file:
+            records.write_tree(file, table.attrs)
+            for name in table.arrays:
+                dataset = allocate(file, name, table.shape(name), table.dtype)
+                dataset.attrs.update(self.array_attrs(table, name))
+            for name, label in labels.items():
+                _copy(file, name, label)
+            if self.is_always_labelled or table.samples.dims or labels:
+                dims = {name: table.dims(name) for name in table.arrays}
+                _attach_dimensions(file, dims | {name: c.dims for name, c in labels.items()})
+
+    def sink(self, table: Table) -> Sink:
+        with h5py.File(self.staging.url, "r") as file:
+            offsets = {name: file[self.path(name)].id.get_offset() for name in table.arrays}
+        return _Sink(self.staging, self.target, offsets)
+
+
+class NetcdfWriter(Hdf5Writer):
+    """NetCDF-4 is HDF5 in which every axis has a dimension."""
+
+    is_always_labelled = True
+
+
+def _copy(file: Any, name: str, label: Label) -> None:
+    """Numbers get a checksum, so that a damaged file is an error and not a wrong result."""
+    dtype = TEXT if label.is_text else label.dtype
+    dataset = file.create_dataset(name, label.shape, dtype, fletcher32=not label.is_text)
+    dataset.attrs.update(label.attrs)
+    for box in label.pieces():
+        dataset[boxes.slices(box)] = label.filled(box)
 
 
 def allocate(group: Any, name: str, shape: tuple[int, ...], dtype: DType) -> Any:
@@ -55,19 +91,12 @@ def _attach_dimensions(file: Any, dims: Mapping[str, tuple[str, ...]]) -> None:
 
 
 @dataclass(frozen=True)
-class Hdf5Sink(Sink):
-    """Only one process may write."""
+class _Sink:
+    """Writes each array's rows from its offset in the file."""
 
     staging: Location
-    target: Location  # only for messages
+    target: Location
     offsets: Mapping[str, int]
-
-    @classmethod
-    def into(cls, staging: Location, target: Location, paths: Mapping[str, str]) -> "Hdf5Sink":
-        """`paths` says where in the file each array of the table is."""
-        with h5py.File(staging.url, "r") as file:
-            offsets = {name: file[path].id.get_offset() for name, path in paths.items()}
-        return cls(staging, target, offsets)
 
     @contextmanager
     def open(self) -> Iterator[WriteRows]:

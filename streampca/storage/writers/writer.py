@@ -1,15 +1,17 @@
-"""Sinks: outputs with one row for each sample, written a chunk at a time."""
+"""What every output offers: arrays with one row for each sample, written a chunk at a time."""
 
-import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias
 
+from streampca.storage.files.location import Location
 from streampca.storage.formats import boxes
-from streampca.storage.matrix.axes import Axes, Coordinate
+from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.labels import Label
+from streampca.storage.matrix.samples import Samples
 from streampca.types import Array, DType, Segment, Span
 
 WriteRows: TypeAlias = Callable[[Span, Mapping[str, Array]], None]
@@ -20,7 +22,7 @@ WriteRows: TypeAlias = Callable[[Span, Mapping[str, Array]], None]
 class Table:
     """What an output holds: arrays that have the sample axes first and then axes of their own."""
 
-    samples: Axes
+    samples: Axes  # a writer takes their labels from the inputs
     arrays: Mapping[str, Axes]
     dtype: DType
     chunk_rows: int
@@ -39,46 +41,68 @@ class Table:
     def segments(self) -> tuple[Segment, ...]:
         return boxes.chunk_segments(self.samples.shape, self.sample_chunks)
 
-    @property
-    def coords(self) -> dict[str, Coordinate]:
-        every = (self.samples, *self.arrays.values())
-        found = {name: coord for axes in every for name, coord in axes.coords.items()}
-        return {name: coord for name, coord in found.items() if name not in self.arrays}
-
     def shape(self, name: str) -> boxes.Shape:
         return self.samples.shape + self.arrays[name].shape
 
     def dims(self, name: str) -> tuple[str, ...]:
         return self.samples.dims_or("sample") + self.arrays[name].dims_or("feature")
 
-    def array_attrs(self, name: str) -> dict[str, str]:
-        """CF names the coordinates that are not simply a dimension's own."""
-        dims = self.dims(name)
-        others = [n for n, c in self.coords.items() if c.dims != (n,) and {*c.dims} <= {*dims}]
-        return {"coordinates": " ".join(others)} if others else {}
-
     def nbytes(self) -> int:
-        return math.prod(self.samples.shape) * self.row_bytes
-
-
-class Sink(ABC):
-    """A picklable recipe for writing into an output that has been laid out."""
-
-    @abstractmethod
-    def open(self) -> AbstractContextManager[WriteRows]: ...
+        return self.samples.size * self.row_bytes
 
 
 @dataclass(frozen=True)
-class MemorySink(Sink):
-    arrays: Mapping[str, Array]
+class Fitted:
+    """The model behind some scores, for a format that stores the two together."""
 
-    @contextmanager
-    def open(self) -> Iterator[WriteRows]:
-        def write(rows: Span, arrays: Mapping[str, Array]) -> None:
-            for name, values in arrays.items():
-                self.arrays[name].reshape(-1, values.shape[1])[rows.slice] = values
+    components: Array  # k × d
+    variance: Array
+    variance_ratio: Array
+    is_centred: bool
+    features: str = ""  # the array that chose them, as the option names it
 
-        yield write
+
+class Sink(Protocol):
+    """A picklable recipe for writing rows into an output that has been laid out."""
+
+    def open(self) -> AbstractContextManager[WriteRows]: ...
+
+
+class Writer(ABC):
+    """An output for the rows of some samples."""
+
+    is_shared: ClassVar[bool] = False  # any process may write, not only the one that laid it out
+    is_always_labelled: ClassVar[bool] = False  # it names its axes even if the inputs do not
+
+    @abstractmethod
+    def lay_out(self, table: Table, fitted: Fitted | None = None) -> None:
+        """Write everything but the rows."""
+
+    @abstractmethod
+    def sink(self, table: Table) -> Sink:
+        """An earlier run may have laid the table out."""
+
+
+class FileWriter(Writer):
+    """Making one loads its libraries, so that the plan counts them, and checks the labels."""
+
+    is_store: ClassVar[bool] = False  # a folder of files
+
+    def __init__(self, samples: Samples, staging: Location, target: Location) -> None:
+        """It writes to `staging`; `target` is only for messages."""
+        self.staging, self.target, self._sample_labels = staging, target, samples.labels
+
+    def labels(self, table: Table) -> dict[str, Label]:
+        """Of the samples, and of every array's own axes."""
+        own = {n: Label.of(c) for axes in table.arrays.values() for n, c in axes.coords.items()}
+        found = {**self._sample_labels, **own}
+        return {name: label for name, label in found.items() if name not in table.arrays}
+
+    def array_attrs(self, table: Table, name: str) -> dict[str, str]:
+        """CF names the coordinates that are not simply a dimension's own."""
+        dims, labels = {*table.dims(name)}, self.labels(table)
+        others = [n for n, label in labels.items() if label.dims != (n,) and {*label.dims} <= dims]
+        return {"coordinates": " ".join(others)} if others else {}
 
 
 def start_writeback(descriptor: int, offset: int = 0, size: int = 0) -> None:

@@ -13,43 +13,68 @@ import zarr
 from streampca.storage.files.location import Location
 from streampca.storage.formats import boxes
 from streampca.storage.formats.zarr import open_store
-from streampca.storage.writers.writer import Sink, Table, WriteRows, start_writeback
+from streampca.storage.matrix.labels import PIECE, Label
+from streampca.storage.writers.writer import (
+    FileWriter,
+    Fitted,
+    Sink,
+    Table,
+    WriteRows,
+    start_writeback,
+)
 from streampca.types import Array, Span
 
 
-def lay_out(staging: Location, table: Table) -> None:
-    if staging.is_local:
-        os.mkdir(staging.url)
-    store = open_store(staging, read_only=False)
-    root = zarr.create_group(store, attributes=dict(table.attrs), zarr_format=3)
-    for name, axes in table.arrays.items():
-        root.create_array(
-            name,
-            shape=table.shape(name),
-            chunks=table.sample_chunks + axes.shape,
-            dtype=table.dtype,
-            fill_value=np.nan,  # so that a lost chunk cannot pass for numbers
-            compressors=None,  # scores are mostly mantissa, which does not compress
-            dimension_names=table.dims(name),
-            attributes=dict(table.array_attrs(name)),
-        )
-    for name, coord in table.coords.items():
-        is_text = coord.values.dtype == object
-        dtype = np.dtypes.StringDType() if is_text else coord.values.dtype.newbyteorder("=")
-        root.create_array(
-            name,
-            data=coord.values.astype(dtype),
-            dimension_names=coord.dims,
-            attributes=dict(coord.attrs),
-        )
-    with warnings.catch_warnings(action="ignore"):  # it is not in the standard, but xarray wants it
-        zarr.consolidate_metadata(store)
+class ZarrWriter(FileWriter):
+    """A Zarr group as xarray would write it."""
+
+    is_shared = is_always_labelled = is_store = True
+
+    def lay_out(self, table: Table, fitted: Fitted | None = None) -> None:
+        if self.staging.is_local:
+            os.mkdir(self.staging.url)
+        store = open_store(self.staging, read_only=False)
+        root = zarr.create_group(store, attributes=dict(table.attrs), zarr_format=3)
+        for name, axes in table.arrays.items():
+            root.create_array(
+                name,
+                shape=table.shape(name),
+                chunks=table.sample_chunks + axes.shape,
+                dtype=table.dtype,
+                fill_value=np.nan,  # so that a lost chunk cannot pass for numbers
+                compressors=None,  # scores are mostly mantissa, which does not compress
+                dimension_names=table.dims(name),
+                attributes=dict(self.array_attrs(table, name)),
+            )
+        for name, label in self.labels(table).items():
+            _copy(root, name, label)
+        with warnings.catch_warnings(action="ignore"):  # not in the standard, but xarray wants it
+            zarr.consolidate_metadata(store)
+
+    def sink(self, table: Table) -> Sink:
+        return _Sink(self.staging, self.target, table.samples.shape)
+
+
+def _copy(root: Any, name: str, label: Label) -> None:
+    dtype = np.dtypes.StringDType() if label.is_text else label.dtype.newbyteorder("=")
+    array = root.create_array(
+        name,
+        shape=label.shape,
+        chunks=boxes.grouped(label.shape, (1,) * len(label.shape), PIECE),
+        dtype=dtype,
+        dimension_names=label.dims,
+        attributes=dict(label.attrs),
+    )
+    for box in label.pieces():
+        array[boxes.slices(box)] = label.filled(box).astype(dtype)
 
 
 @dataclass(frozen=True)
-class ZarrSink(Sink):
+class _Sink:
+    """Writes whole chunks, each as a file of its own."""
+
     staging: Location
-    target: Location  # only for messages
+    target: Location
     sample_shape: boxes.Shape
 
     @contextmanager

@@ -1,0 +1,77 @@
+"""Cell Ranger's HDF5 files: genes × cells by columns, which is cells × genes by rows."""
+
+from streampca.errors import InputError
+from streampca.storage.conventions.convention import (
+    CELL_DIMS,
+    Convention,
+    LabelPaths,
+    SampleAxes,
+    SparseForm,
+)
+from streampca.storage.conventions.stored_labels import stored_label
+from streampca.storage.matrix.labels import Frame
+from streampca.types import ROWS
+
+# Where each column of scanpy's `var` is, since version 3 and before it.
+_COLUMNS = {
+    "features/id": "gene_ids",
+    "genes": "gene_ids",
+    "features/feature_type": "feature_types",
+    "features/genome": "genome",
+}
+
+
+class TenX(Convention):
+    """A group of counts with their barcodes."""
+
+    def applies(self) -> bool:
+        is_inner_group = bool(self.node.name) and self.node.shape is None
+        return is_inner_group and all(map(self._has, ("barcodes", "indptr", "shape")))
+
+    def sparse_form(self) -> SparseForm:
+        genes, cells = self.container.values(self._path("shape"))
+        return (int(cells), int(genes)), ROWS
+
+    def dims(self) -> tuple[str, ...]:
+        return CELL_DIMS
+
+    def sample_axes(self, given: SampleAxes, remembered: SampleAxes, label: str) -> SampleAxes:
+        if given not in (None, (1,), (-1,), ("obs",)):
+            raise InputError(f"the samples of {label} are its cells; leave out --sample-axes")
+        return None
+
+    def label_paths(self, dims: tuple[str, ...]) -> LabelPaths:
+        names = {
+            "obs": "barcodes",
+            "var": "features/name" if self._has("features") else "gene_names",
+        }
+        return {dim: (self._path(names[dim]), (dim,)) for dim in dims}
+
+    def frame(self, dim: str) -> Frame:
+        index = stored_label(self.container, *self.label_paths((dim,))[dim])
+        columns = {
+            column: stored_label(self.container, self._path(name), (dim,))
+            for name, column in _COLUMNS.items()
+            if dim == "var" and self._has(name)
+        }
+        return Frame(index.shape[0], columns, index)
+
+    def notices(self) -> tuple[str, ...]:
+        """Cell Ranger counts antibodies and guides with the genes; scanpy reads only the genes."""
+        if not self._has("features/feature_type"):
+            return ()
+        kinds = self.container.values(self._path("features/feature_type"))
+        others = kinds[kinds != "Gene Expression"]
+        if len(others) in (0, len(kinds)):
+            return ()
+        return (
+            f"{len(others):,} of {len(kinds):,} features of {self.container.location} are not "
+            f"genes but {', '.join(dict.fromkeys(others))}; they count in totals, and in the PCA "
+            "unless --features leaves them out",
+        )
+
+    def _path(self, name: str) -> str:
+        return f"{self.node.name}/{name}"
+
+    def _has(self, name: str) -> bool:
+        return self.container.node(self._path(name)) is not None

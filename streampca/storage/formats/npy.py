@@ -1,0 +1,44 @@
+"""NumPy's .npy: one array behind a header."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from streampca.errors import InputError
+from streampca.storage.files.location import Location
+from streampca.storage.formats.arrays import StoredArray
+from streampca.storage.formats.container import Container, Node
+from streampca.storage.formats.raw_array import raw_array
+
+
+class NpyContainer(Container):
+    """Its root is the array."""
+
+    format = "NumPy"
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        npy = np.lib.format
+        with location.open() as file:
+            is_old = npy.read_magic(file) == (1, 0)
+            read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+            shape, self._fortran, dtype = read_header(file)
+            self._offset = file.tell()
+            end = self._offset + math.prod(shape) * dtype.itemsize
+            if not dtype.hasobject and file.seek(0, 2) < end:
+                raise InputError(f"{location} is truncated: it ends before its data do")
+        self._node = Node("", {}, shape, dtype)
+
+    def close(self) -> None:
+        """Nothing stays open."""
+
+    def node(self, name: str) -> Node | None:
+        return None if name else self._node
+
+    def _values(self, name: str, index: tuple[slice, ...]) -> Any:
+        with self.location.open() as file:
+            return np.load(file)[index]
+
+    def array(self, name: str) -> StoredArray:
+        return raw_array(self.location, self._node, self._fortran, offset=self._offset)

@@ -1,0 +1,212 @@
+"""Labels as sources: read by range, so that memory does not grow with the samples."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.storage.formats import boxes
+from streampca.storage.formats.boxes import Box, Shape
+from streampca.storage.matrix import times
+from streampca.storage.matrix.axes import Axes, Coordinate, first_difference
+from streampca.types import Array, DType, Span, ceil_div
+
+PIECE = 2**15  # values read at a time; as Python strings they take a few megabytes
+_MOST_SORTED = 2**20
+
+
+@dataclass(frozen=True)
+class Label:
+    """A picklable recipe for values along some axes. Text has the dtype `object`."""
+
+    dims: tuple[str, ...]
+    shape: Shape
+    dtype: DType
+    read: Callable[[Box], Array]  # gives a masked array if the label may have gaps
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    chunks: Shape | None = None
+    may_have_gaps: bool = False
+    categories: Array | None = None
+    is_ordered: bool = False
+
+    @classmethod
+    def of(cls, coordinate: Coordinate) -> "Label":
+        values, read = coordinate.values, partial(_from_memory, coordinate.values)
+        return cls(coordinate.dims, values.shape, values.dtype, read, coordinate.attrs)
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype == object
+
+    def pieces(self) -> Iterator[Box]:
+        """The boxes in which to read it all. Each is made of whole chunks."""
+        chunks = self.chunks or (1,) * len(self.shape)
+        steps = boxes.grouped(self.shape, chunks, PIECE // math.prod(chunks))
+        return boxes.pieces(boxes.whole(self.shape), steps)
+
+    def filled(self, box: Box) -> Array:
+        """With False, empty text or NaN in the gaps."""
+        values = self.read(box)
+        if not np.ma.is_masked(values):
+            return np.asarray(values)
+        blank = {"b": False, "O": ""}.get(self.dtype.kind, np.nan)
+        return np.where(np.ma.getmask(values), np.array(blank), values)
+
+    def loaded(self) -> Coordinate:
+        return Coordinate(self.dims, self.filled(boxes.whole(self.shape)), self.attrs)
+
+    def flattened(self, axes: Axes) -> "Label":
+        """With one value for each position of `axes`, in C order."""
+        if len(axes.shape) == 1:
+            return self
+        read = partial(_spread, self, axes)
+        return Label(("position",), (axes.size,), self.dtype, read, self.attrs)
+
+    def with_gaps(self, mask: "Label") -> "Label":
+        return replace(self, read=partial(_masked, self, mask), may_have_gaps=True)
+
+    def as_codes_of(self, categories: Array, is_ordered: bool) -> "Label":
+        """The categories that these integers pick. A negative one is a gap."""
+        read = partial(_picked, self, np.append(categories, np.zeros(1, categories.dtype)))
+        label = replace(self, dtype=categories.dtype, read=read, may_have_gaps=True)
+        return replace(label, categories=categories, is_ordered=is_ordered)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A table with a row for each position of one axis, such as AnnData's `obs`."""
+
+    length: int
+    columns: Mapping[str, Label]
+    index: Label | None = None
+    index_name: str | None = None
+
+
+def index_of(axes: Axes, labels: Mapping[str, Label]) -> Label | None:
+    """The names of the positions, where there is one axis and it is labelled with text."""
+    index = labels.get(axes.dims[0]) if axes.dims and len(axes.dims) == 1 else None
+    return index if index and index.is_text else None
+
+
+def joined(inputs: Sequence[Mapping[str, Label]], dim: str) -> dict[str, Label]:
+    """The labels of inputs stacked along `dim`: those that all have, and agree about."""
+    shared = [name for name in inputs[0] if all(name in labels for labels in inputs)]
+    found = {name: _joined([labels[name] for labels in inputs], dim) for name in shared}
+    return {name: label for name, label in found.items() if label}
+
+
+def count_repeats(label: Label) -> int:
+    """How many numbers of a label with one axis equal an earlier one."""
+    if _is_rising(label):
+        return 0
+    # Equal numbers have equal hashes, so each share of the hashes can be counted alone.
+    shares, distinct = ceil_div(label.shape[0], _MOST_SORTED), 0
+    for share in range(shares):
+        pieces = map(label.filled, label.pieces())
+        found = [np.unique(values[_hashed(values) % shares == share]) for values in pieces]
+        distinct += np.unique(np.concatenate(found)).size
+    return label.shape[0] - distinct
+
+
+def _is_rising(label: Label) -> bool:
+    last = np.empty(0, label.dtype)
+    for box in label.pieces():
+        values = np.append(last, label.filled(box))
+        if not (values[1:] > values[:-1]).all():
+            return False
+        last = values[-1:]
+    return True
+
+
+def _hashed(values: Array) -> Array:
+    bits: Array = (values.astype(np.float64) + 0.0).view(np.uint64)  # adding turns −0 into 0
+    mixed: Array = (bits ^ bits >> 32) * np.uint64(0x9E3779B97F4A7C15)
+    return mixed >> np.uint64(32)
+
+
+def _joined(parts: Sequence[Label], dim: str) -> Label | None:
+    if len(parts) == 1:
+        return parts[0]
+    if len({(part.dims, part.is_text) for part in parts}) > 1:
+        return None
+    # Times go into the finest of the units, so that whole numbers stay whole.
+    finest = min(parts, key=lambda part: times.time_step(part.attrs))
+    converted = [found for part in parts if (found := _in_units_of(part, finest))]
+    if len(converted) < len(parts):
+        return None
+    if dim not in finest.dims:
+        return finest if all(_is_same(part, finest) for part in converted) else None
+    axis = finest.dims.index(dim)
+    starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
+    dtype = np.result_type(*{part.dtype for part in converted})
+    return Label(
+        finest.dims,
+        (*finest.shape[:axis], starts[-1], *finest.shape[axis + 1 :]),
+        dtype,
+        partial(_concatenated, converted, starts, axis, dtype),
+        finest.attrs,
+        max((part.chunks for part in parts if part.chunks), key=math.prod, default=None),
+        any(part.may_have_gaps for part in parts),
+    )
+
+
+def _in_units_of(label: Label, other: Label) -> Label | None:
+    if not math.prod(label.shape) or times.have_same_units(label.attrs, other.attrs):
+        return label
+    if not times.is_time(label.attrs) or not times.is_time(other.attrs):
+        return None
+    read = partial(_converted, label, other.attrs)
+    # Only the values tell whether they stay whole numbers.
+    dtype = np.result_type(*{read(box).dtype for box in label.pieces()})
+    return replace(label, dtype=dtype, read=read, attrs=other.attrs)
+
+
+def _is_same(label: Label, other: Label) -> bool:
+    return label.shape == other.shape and not any(
+        first_difference(label.filled(box), other.filled(box)) for box in label.pieces()
+    )
+
+
+def _from_memory(values: Array, box: Box) -> Array:
+    return values[boxes.slices(box)]
+
+
+def _masked(values: Label, mask: Label, box: Box) -> Array:
+    return np.ma.masked_array(values.read(box), mask.read(box))
+
+
+def _picked(codes: Label, categories: Array, box: Box) -> Array:
+    numbers = codes.read(box)
+    return np.ma.masked_array(categories[numbers], numbers < 0)
+
+
+def _converted(label: Label, attrs: Mapping[str, Any], box: Box) -> Array:
+    return times.converted(label.read(box), label.attrs, attrs)
+
+
+def _concatenated(
+    parts: Sequence[Label], starts: Sequence[int], axis: int, dtype: DType, box: Box
+) -> Array:
+    found = [np.empty((*boxes.shape_of(box[:axis]), 0, *boxes.shape_of(box[axis + 1 :])), dtype)]
+    wanted = box[axis]
+    for at in range(
+        bisect.bisect(starts, wanted.start) - 1, bisect.bisect(starts, wanted.stop - 1)
+    ):
+        own = wanted.overlap(Span(starts[at], starts[at + 1])).shifted(-starts[at])
+        found.append(parts[at].read((*box[:axis], own, *box[axis + 1 :])))
+    join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, found)) else np.concatenate
+    values: Array = join(found, axis)
+    return values
+
+
+def _spread(label: Label, axes: Axes, box: Box) -> Array:
+    found, dims = [np.empty(0, label.dtype)], axes.dims or ()
+    for _, part in boxes.cover(box[0], axes.shape):
+        values = label.filled(tuple(part[dims.index(dim)] for dim in label.dims))
+        found.append(Axes(boxes.shape_of(part), dims).spread(values, label.dims).ravel())
+    return np.concatenate(found)
