@@ -6,13 +6,12 @@ Only the names exported here are public.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from streampca import pickles
 from streampca.errors import InputError, StreamPCAError, StreamPCAWarning
 from streampca.version import __version__
 
 if TYPE_CHECKING:
-    from streampca.api.model import Model
-    from streampca.api.statistics import Statistics
-    from streampca.api.verbs import (
+    from streampca.api import (
         accumulate,
         fit,
         fit_transform,
@@ -24,7 +23,9 @@ if TYPE_CHECKING:
         transform,
     )
     from streampca.estimator import PCA
+    from streampca.model import Model
     from streampca.reporting import report
+    from streampca.statistics import Statistics
 
 __all__ = [
     "PCA",
@@ -47,12 +48,8 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `streampca --help` and the verbs pay only for what they need.
-_HOMES = {
-    "Model": "api.model",
-    "Statistics": "api.statistics",
-    "PCA": "estimator",
-    "report": "reporting",
-}
+_HOMES = {"Model": "model", "Statistics": "statistics", "PCA": "estimator", "report": "reporting"}
+pickles.forward_old_modules()
 
 
 def __dir__() -> list[str]:
@@ -62,4 +59,4 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'streampca' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"streampca.{_HOMES.get(name, 'api.verbs')}"), name)
+    return getattr(importlib.import_module(f"streampca.{_HOMES.get(name, 'api')}"), name)

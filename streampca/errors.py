@@ -1,6 +1,10 @@
 """What streampca raises and warns."""
 
 import importlib
+import os
+import sys
+import traceback
+import warnings
 from types import ModuleType
 
 
@@ -38,6 +42,13 @@ class Stopped(StreamPCAError):
 
 class StreamPCAWarning(UserWarning):
     """The result is usable, but there is something to know about it."""
+
+
+def warn(text: str) -> None:
+    """As from the line that called into this package."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
+    ours = [file.startswith(os.path.dirname(__file__) + os.sep) for file in files]
+    warnings.warn(text, StreamPCAWarning, stacklevel=len(ours) - ours[::-1].index(True) + 1)
 
 
 def require(module: str, purpose: str, distribution: str | None = None) -> ModuleType:

@@ -13,12 +13,12 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from streampca.api import model_views, verbs
-from streampca.api.model import Model
-from streampca.api.statistics import Statistics
+from streampca import api
 from streampca.errors import InputError
+from streampca.model import Model, exports
 from streampca.numerics.probabilistic import Gaussian, likeliest_rank
-from streampca.options import validate
+from streampca.options import parsed
+from streampca.statistics import Statistics
 from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.storage.matrix.samples import Samples
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Span
@@ -94,8 +94,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             fit.add(samples, weights)
             fit.solved()
         else:
-            choices = {"solver": self.solver, "precision": self.precision}
-            fit.finish(verbs.fit(samples, sample_weights=weights, **choices, **fit.options))
+            choices: dict[str, Any] = {"solver": self.solver, "precision": self.precision}
+            fit.finish(api.fit(samples, sample_weights=weights, **choices, **fit.options))
             fit.statistics = None
         self._fit = fit
         return self
@@ -176,7 +176,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     explained_variance_ = _fitted("explained_variance")
     explained_variance_ratio_ = _fitted("explained_variance_ratio")
     singular_values_ = _fitted("singular_values")
-    noise_variance_ = property(lambda self: model_views.noise_variance(self.model_))
+    noise_variance_ = property(lambda self: exports.noise_variance(self.model_))
     n_samples_ = n_samples_seen_ = property(lambda self: self.model_.n_samples)
     n_components_ = _n_features_out = property(lambda self: self.model_.n_components)
 
@@ -193,7 +193,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         by_mle = isinstance(self.n_components, str) and self.n_components == "mle"
         options = {name: getattr(self, name) for name in ("whiten", "memory_limit", "n_jobs")}
         options["n_components"] = None if by_mle else self.n_components
-        validate("fit", options | {"solver": self.solver, "precision": self.precision})
+        parsed("fit", options | {"solver": self.solver, "precision": self.precision})
         return _Fit(options, by_mle, self.precision)
 
     def _checked(self, X: Any, reset: bool = False, **rules: Any) -> Any:
@@ -202,13 +202,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             return validate_data(self, X, reset=reset, accept_sparse=("csr", "csc"), **rules)
         if reset:
             self.__dict__.pop("feature_names_in_", None)
-            X = verbs.open_source(X)
+            X = api.open_source(X)
             self.n_features_in_ = X.shape[1]
         return X
 
     def _opened(self, data: Any) -> Samples:
         """With the column names that validation took off, so that `model_` has them."""
-        samples = verbs.open_source(data)
+        samples = api.open_source(data)
         if samples.shape[1] != self.n_features_in_:
             raise InputError(
                 f"X has {samples.shape[1]} features, but PCA is expecting {self.n_features_in_}"
@@ -253,7 +253,7 @@ class _Fit:
     def add(self, data: Any, weights: Any) -> None:
         assert self.statistics is not None
         limits = {name: self.options[name] for name in ("memory_limit", "n_jobs")}
-        self.statistics = self.statistics + verbs.accumulate(
+        self.statistics = self.statistics + api.accumulate(
             data, sample_weights=weights, precision=self.precision, **limits
         )
 
@@ -273,7 +273,7 @@ class _Fit:
         record = self.statistics._filled
         n_rows = max(record.tally.n_rows, int(self.statistics.n_samples))
         repeated = Statistics._of(replace(record, tally=replace(record.tally, n_rows=n_rows)))
-        return self.finish(verbs.solve(repeated, **self.options))
+        return self.finish(api.solve(repeated, **self.options))
 
     def finish(self, model: Model) -> Model:
         if self.by_mle:

@@ -17,8 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
 import streampca
-from streampca import PCA, InputError
-from streampca.api import verbs
+from streampca import PCA, InputError, api
 from tests.support import planted, svd, write_h5
 
 ATTRIBUTES = (
@@ -172,8 +171,8 @@ def test_partial_fit_shares_passes_and_solves_only_when_asked(monkeypatch, form)
     calls = []
 
     def count(name):
-        verb = getattr(verbs, name)
-        monkeypatch.setattr(verbs, name, lambda *a, **k: calls.append(name) or verb(*a, **k))
+        verb = getattr(api, name)
+        monkeypatch.setattr(api, name, lambda *a, **k: calls.append(name) or verb(*a, **k))
 
     count("accumulate")
     count("solve")

@@ -1,14 +1,13 @@
 """The click commands, generated from the verbs and their option groups."""
 
 import json
-from dataclasses import Field, fields
 from typing import Any
 
 import click
 
 from streampca.cli import running
 from streampca.cli.verbs import VERBS
-from streampca.options import VERB_OPTIONS
+from streampca.options import VERB_OPTIONS, Option, declared
 from streampca.version import __version__
 
 _SHORT = {"output": "-o", "model": "-m"}
@@ -18,17 +17,16 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _option(spec: Field[Any]) -> click.Option:
-    """Values stay text here; their group parses them, as it does for Python and TOML."""
-    help, metavar = spec.metadata["help"], spec.metadata["metavar"]
-    if spec.name == "storage_options":
-        names = ["--storage-option", spec.name]
+def _option(name: str, option: Option) -> click.Option:
+    """Values stay text here, and are parsed as those from Python and TOML are."""
+    help, metavar = option.help, option.metavar
+    if name == "storage_options":
+        names = ["--storage-option", name]
         return click.Option(names, multiple=True, metavar=metavar, help=help, callback=_settings)
-    if isinstance(spec.default, bool):
-        name = _flag(f"no_{spec.name}" if spec.default else spec.name)
-        return click.Option([name, spec.name], flag_value=not spec.default, default=None, help=help)
-    names = [*filter(None, [spec.metadata["short"]]), _flag(spec.name)]
-    return click.Option(names, metavar=metavar, help=help)
+    if isinstance(option.default, bool):
+        flag = _flag(f"no_{name}" if option.default else name)
+        return click.Option([flag, name], flag_value=not option.default, default=None, help=help)
+    return click.Option([*filter(None, [option.short]), _flag(name)], metavar=metavar, help=help)
 
 
 def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
@@ -79,7 +77,7 @@ def _command(name: str) -> click.Command:
         parameters.append(
             click.Option(names, required=path not in verb.optional, metavar="PATH", help=help)
         )
-    parameters += [_option(spec) for group in VERB_OPTIONS[name] for spec in fields(group)]
+    parameters += [_option(*each) for each in declared(VERB_OPTIONS[name]).items()]
     parameters += _console_options(dry_run=name not in ("inspect", "report"))
     return click.Command(name.replace("_", "-"), None, callback, parameters, help=verb.help)
 

@@ -1,7 +1,6 @@
 """A job described in TOML, in the command line's vocabulary."""
 
 import glob
-import json
 import os
 import re
 import tomllib
@@ -10,7 +9,7 @@ from typing import Any
 
 from streampca.cli.verbs import VERBS
 from streampca.errors import OptionError
-from streampca.options import option_names, reject_unknown, validate
+from streampca.options import VERB_OPTIONS, declared, parsed, reject_unknown
 
 _DATASETS = "sample_weights", "features", "feature_weights"
 
@@ -18,8 +17,7 @@ _DATASETS = "sample_weights", "features", "feature_weights"
 def read_config(path: str) -> tuple[str, Any, dict[str, Any]]:
     """The verb, its inputs and its settings, with paths made relative to the file."""
     try:
-        data = Path(path).read_bytes()
-        text = data.decode(json.detect_encoding(data))  # by its byte order mark
+        text = Path(path).read_text("utf-8-sig")
         table = tomllib.loads(text)
     except OSError as error:
         raise OptionError(f"cannot read the config {path}: {error.strerror}") from None
@@ -54,11 +52,11 @@ def _checked(table: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         raise OptionError(f"the key 'command' {found}; it must be one of {commands}")
     verb = VERBS[name]
     paths = ["inputs", *verb.paths]
-    reject_unknown(settings, [*paths, *option_names(name)], command)
+    reject_unknown(settings, [*paths, *declared(VERB_OPTIONS[name])], command)
     for key in paths:
         if key not in settings and key not in verb.optional:
             raise OptionError(f"{command} needs the key {key!r}")
-    validate(name, {key: value for key, value in settings.items() if key not in paths})
+    parsed(name, {key: value for key, value in settings.items() if key not in paths})
     return name, settings
 
 

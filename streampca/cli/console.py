@@ -20,6 +20,8 @@ LOG_EVERY_SECONDS = 30.0
 
 @dataclass
 class Console:
+    """Takes over the log while it is entered."""
+
     as_json: bool
     quiet: bool
     verbose: bool

@@ -1,6 +1,7 @@
 """Running a verb as a command: its messages, its signals and its exit status."""
 
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -13,7 +14,7 @@ from streampca.cli.tables import printable
 from streampca.cli.verbs import VERBS
 from streampca.engine import signals
 from streampca.errors import OptionError, Stopped, StreamPCAError
-from streampca.options import validate
+from streampca.options import parsed
 
 FAILED, USAGE, STOPPED, INTERRUPTED = 1, 2, 75, 130
 
@@ -51,17 +52,17 @@ def summary_of(
 ) -> dict[str, Any]:
     verb = VERBS[name]
     options = {key: value for key, value in settings.items() if key not in verb.paths}
-    validate(name, options)
+    parsed(name, options)
     with ExitStack() as stack:
         if options.get("checkpoint"):  # from now on, as the imports below take a while
             stack.enter_context(signals.deferred(swallow=True))
-        from streampca.api.job import Caller, start
+        from streampca.context import Caller, start
+        from streampca.jobs.plan import summary
 
-        function = verb.function()
+        plan = pkgutil.resolve_name(f"streampca.{verb.plan}")
         caller = Caller(console.progress, console.warn, whole_process=True, dry_run=console.dry_run)
-        with start(name, options, caller) as job:
-            function(job, inputs, *(settings.get(path) for path in verb.paths))
-    return job.summary
+        with start(name, options, caller) as context:
+            return summary(context, plan(context, inputs, *map(settings.get, verb.paths)))
 
 
 def _exit(status: int, message: str) -> NoReturn:

@@ -84,7 +84,7 @@ def _arrays(arrays: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _plan(plan: Mapping[str, Any]) -> Iterator[str]:
-    from streampca.engine.plan import format_size
+    from streampca.planning.plan import format_size
 
     if "solver" in plan:
         yield f"solver:       {plan['solver']}, as {plan['solver_reason']}"

@@ -1,15 +1,15 @@
 """The verbs that a command line or a config can name, and how each is run."""
 
-import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 
 @dataclass(frozen=True)
 class Verb:
+    """A command, apart from its options."""
+
     help: str
-    job: str  # module:function, called with the job, the inputs and `paths` in their order
+    plan: str  # module:function, called with the context, the inputs and `paths` in their order
     inputs: str  # what they are called in the usage line
     paths: Mapping[str, str] = field(default_factory=dict)  # option name: help
     optional: tuple[str, ...] = ()
@@ -17,10 +17,6 @@ class Verb:
     @property
     def takes_many(self) -> bool:
         return self.inputs.endswith("...")
-
-    def function(self) -> Any:
-        module, _, name = self.job.partition(":")
-        return getattr(importlib.import_module(f"streampca.{module}"), name)
 
 
 _MODEL_IN = {"model": "The model to apply."}
@@ -31,40 +27,40 @@ _STATISTICS_OUT = {"output": "The statistics file (.h5)."}
 VERBS = {
     "fit": Verb(
         "Find the principal components, and save the model.",
-        *("api.modelling:fit", "INPUT...", _MODEL_OUT, ("output",)),
+        *("jobs.fit:plan", "INPUT...", _MODEL_OUT, ("output",)),
     ),
     "transform": Verb(
         "Write the scores of samples under a model.",
-        *("api.scoring:transform", "INPUT...", _SCORES_OUT | _MODEL_IN),
+        *("jobs.transform:plan", "INPUT...", _SCORES_OUT | _MODEL_IN),
     ),
     "fit_transform": Verb(
         "Fit a model, and write the scores of the same samples.",
-        *("api.modelling:fit", "INPUT..."),
+        *("jobs.fit:plan", "INPUT..."),
         {"save_model": "Also save the model here (.h5)."} | _SCORES_OUT,
         ("save_model",),
     ),
     "inverse_transform": Verb(
         "Rebuild samples from their scores.",
-        *("api.scoring:inverse_transform", "SCORES"),
+        *("jobs.inverse_transform:plan", "SCORES"),
         {"output": "The reconstruction (.zarr, .h5 or .nc)."} | _MODEL_IN,
     ),
     "accumulate": Verb(
         "Run pass one alone, and save its statistics.",
-        *("api.accumulating:accumulate", "INPUT...", _STATISTICS_OUT),
+        *("jobs.accumulate:plan", "INPUT...", _STATISTICS_OUT),
     ),
-    "merge": Verb("Join statistics files.", "api.accumulating:merge", "STATS...", _STATISTICS_OUT),
+    "merge": Verb("Join statistics files.", "jobs.merge:plan", "STATS...", _STATISTICS_OUT),
     "solve": Verb(
         "Make a model from statistics.",
-        *("api.modelling:solve", "STATS...", _MODEL_OUT, ("output",)),
+        *("jobs.solve:plan", "STATS...", _MODEL_OUT, ("output",)),
     ),
     "report": Verb(
         "Write a model up as one HTML page.",
-        *("reporting:write_report", "MODEL"),
+        *("reporting:plan", "MODEL"),
         {"output": "The page (.html).", "scores": "Scores to plot, and to search for outliers."},
         ("scores",),
     ),
     "inspect": Verb(
         "List a file's arrays, or summarise one that streampca wrote.",
-        *("api.inspection:inspect", "PATH"),
+        *("jobs.inspect:plan", "PATH"),
     ),
 }

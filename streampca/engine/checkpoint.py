@@ -10,9 +10,10 @@ T = TypeVar("T")
 
 
 class Checkpoint:
-    """Named values: numbers, text, arrays and dataclasses of those. Without `write` it keeps none.
+    """Named values: numbers, text, arrays and records of those. Without `write` it keeps none.
 
-    All are saved together, so what is on disk always describes one moment.
+    A record has `to_tree` and `from_tree`, or lists in `STORED` the names that its fields, in their
+    order, are stored under. All are saved together, so what is on disk always describes one moment.
     """
 
     def __init__(
@@ -28,17 +29,13 @@ class Checkpoint:
     def get(self, name: str, kind: type[T]) -> T | None:
         return _from_tree(self._entries[name], kind) if name in self._entries else None
 
-    def put(self, name: str, value: object) -> None:
+    def put(self, name: str, value: T) -> T:
         if self._write is not None:
             self._entries[name] = _to_tree(value)
+        return value
 
     def drop(self, *prefixes: str) -> None:
         self._entries = {k: v for k, v in self._entries.items() if not k.startswith(prefixes)}
-
-    def remember(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
-        if (value := self.get(name, kind)) is None:
-            self.put(name, value := compute())
-        return value
 
     def save_if_due(self, next_chance: float = 0.0) -> None:
         """`next_chance` is how many seconds will pass before this is called again."""
@@ -57,13 +54,18 @@ class Checkpoint:
 
 
 def _to_tree(value: Any) -> Any:
-    if not dataclasses.is_dataclass(value):
-        return value
-    return {field.name: _to_tree(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if hasattr(value, "STORED"):
+        fields = _stored_fields(type(value))
+        return {key: _to_tree(getattr(value, name)) for key, name in fields.items()}
+    return value.to_tree() if hasattr(value, "to_tree") else value
 
 
-def _from_tree(tree: Any, kind: type[T]) -> T:
-    if not dataclasses.is_dataclass(kind):
-        return typing.cast(T, tree)
-    hints = typing.get_type_hints(kind)
-    return kind(**{name: _from_tree(value, hints[name]) for name, value in tree.items()})
+def _from_tree(tree: Any, kind: Any) -> Any:
+    if hasattr(kind, "STORED"):
+        fields, hints = _stored_fields(kind), typing.get_type_hints(kind)
+        return kind(**{fields[k]: _from_tree(v, hints[fields[k]]) for k, v in tree.items()})
+    return kind.from_tree(tree) if hasattr(kind, "from_tree") else tree
+
+
+def _stored_fields(kind: Any) -> dict[str, str]:
+    return dict(zip(kind.STORED, (field.name for field in dataclasses.fields(kind)), strict=False))

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from streampca.engine import signals
-from streampca.engine.plan import Capacity, format_size
 from streampca.errors import InputError, MemoryLimitError, OutputError, StreamPCAError
 from streampca.options import Running
+from streampca.planning.plan import Capacity, format_size
 
 log = logging.getLogger("streampca")
 
@@ -33,6 +33,8 @@ _LOST = "the connection to the scheduler was lost"
 
 
 class Executor(ABC):
+    """Something that computes dask graphs."""
+
     is_local: bool
 
     @abstractmethod
@@ -54,6 +56,8 @@ class Executor(ABC):
 
 
 class Threads(Executor):
+    """A pool in this process."""
+
     is_local = True
 
     def __init__(self) -> None:
@@ -214,12 +218,12 @@ def _ignore_interrupts() -> None:
 def open_executor(running: Running) -> Iterator[Executor]:
     with ExitStack() as stack:
         executor: Executor
-        if running.scheduler == "processes":
+        if running["scheduler"] == "processes":
             executor = Processes()
-        elif running.scheduler_file or running.scheduler not in (None, "threads"):
-            executor = Cluster(stack.enter_context(_connect(running)), running.n_jobs)
-        elif running.scheduler is None and (client := _active_client()) is not None:
-            executor = Cluster(client, running.n_jobs)
+        elif running["scheduler_file"] or running["scheduler"] not in (None, "threads"):
+            executor = Cluster(stack.enter_context(_connect(running)), running["n_jobs"])
+        elif running["scheduler"] is None and (client := _active_client()) is not None:
+            executor = Cluster(client, running["n_jobs"])
         else:
             executor = Threads()
         stack.callback(executor.close)
@@ -241,7 +245,7 @@ def _connect(running: Running) -> Iterator[Any]:
     from distributed import Client
     from distributed.utils import silence_logging_cmgr
 
-    address = running.scheduler or _address_in(Path(running.scheduler_file or ""))
+    address = running["scheduler"] or _address_in(Path(running["scheduler_file"] or ""))
     try:
         signals.interruptibly(
             lambda: asyncio.run(asyncio.wait_for(_greet(address), CONNECT_SECONDS))

@@ -16,6 +16,7 @@ class Census:
     gaps: Floats
     lowest: Floats
     highest: Floats
+    STORED = "weight", "total", "gaps", "lowest", "highest"
 
     @classmethod
     def of(cls, tile: Floats, weights: Floats | None) -> "Census":

@@ -6,11 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from streampca.numerics import sparse
 from streampca.numerics.precision import LONGEST_SUM
-from streampca.types import FLOAT64, Array, Csr, Floats, Matrix, Span, ceil_div
+from streampca.types import FLOAT64, Array, Floats, Span, ceil_div
 
-Check: TypeAlias = Callable[[Floats], object]
+Check: TypeAlias = Callable[[], object]
 
 _SAMPLE_ROWS = 64
 _PIECE_BYTES = 2**21
@@ -23,6 +22,7 @@ class Mean:
 
     shift: Floats
     residual: Floats
+    STORED = "shift", "residual"
 
     @classmethod
     def zeros(cls, size: int) -> "Mean":
@@ -53,21 +53,11 @@ def subtract_row(tile: Floats, row: Floats) -> None:
     tile -= row
 
 
-def centre_on(tile: Matrix, mean: Mean) -> tuple[Matrix, Floats]:
-    """Subtract as much of `mean` as the tile's type allows; return the tile and the remainder."""
-    if isinstance(tile, np.ndarray):
-        shift = mean.shift.astype(tile.dtype, copy=False)
-        subtract_row(tile, shift)
-    else:
-        tile, shift = sparse.shift_full_columns(tile, mean.shift)
-    return tile, (mean.shift - shift) + mean.residual
-
-
 def centre(tile: Floats, weights: Floats | None, check: Check | None, coarse: bool) -> Mean:
     """Subtract a shift near the tile's own mean, and return that mean.
 
-    A constant column becomes exactly zero. If the tile may have gaps, `check` is called on it at a
-    moment when they are its only values that are not finite.
+    A constant column becomes exactly zero. If the tile may have gaps, `check` is called at a
+    moment when they are its only values that are not finite. For `coarse`, see `_coarsened`.
     """
     shift, spread = _sample_moments(tile)
     if coarse:
@@ -76,10 +66,10 @@ def centre(tile: Floats, weights: Floats | None, check: Check | None, coarse: bo
     limits = np.finfo(tile.dtype)
     keeps_finite = (np.abs(shift) < limits.max * limits.eps / 4).all()
     if check and not keeps_finite:
-        check(tile)
+        check()
     residual = _subtract_and_average(tile, shift, weights)
     if check and keeps_finite and not np.isfinite(residual).all():
-        check(tile)
+        check()
     if weights is None and (np.abs(residual) <= 0.7 * spread).all():
         return Mean(shift.astype(FLOAT64), residual)
 
@@ -91,18 +81,6 @@ def centre(tile: Floats, weights: Floats | None, check: Check | None, coarse: bo
     if (step := target.astype(tile.dtype) - shift).any():
         residual = _subtract_and_average(tile, step, weights)
     return Mean(shift.astype(FLOAT64) + step, residual)
-
-
-def centre_sparse(tile: Csr, weights: Floats | None) -> tuple[Csr, Mean]:
-    """As `centre`, but only for the columns that are mostly filled, and in a new tile."""
-    shares = np.ones(tile.shape[0]) if weights is None else weights
-    total, shift = shares.sum(), np.zeros(tile.shape[1])
-    filled = np.bincount(tile.indices, sparse.per_entry(tile, shares), tile.shape[1]) / total
-    if (full := np.flatnonzero(filled > 0.5)).size:
-        first = tile[:1, full].toarray()[0]
-        shift[full] = first + shares @ sparse.plus_row(tile[:, full], -first) / total
-        tile = sparse.plus_row(tile, -shift)
-    return tile, Mean(shift, shares @ tile / total)
 
 
 def _coarsened(shift: Floats, spread: Floats) -> Floats:

@@ -58,6 +58,7 @@ class Subspace:
     products: Floats
     block: Floats
     steps: int = 0
+    STORED = "basis", "products", "block", "steps"
 
     @classmethod
     def starting_from(cls, guess: Floats, steps: int = 0) -> "Subspace":

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.numerics import blas, sparse
-from streampca.numerics.centring import Check, Mean, centre, centre_sparse
+from streampca.numerics import blas
+from streampca.numerics.centring import Check, Mean
 from streampca.numerics.scatter import Scatter, symmetrize
-from streampca.types import FLOAT32, FLOAT64, Csr, Floats, Indices, Matrix
+from streampca.numerics.tiles import Tile
+from streampca.types import FLOAT32, FLOAT64, Floats, Indices
 
 FOLD_TILES = 32
 
@@ -19,6 +20,7 @@ class Moments:
     count: int | float
     mean: Mean
     scatter: Floats
+    STORED = "count", "mean", "scatter"
 
     @classmethod
     def empty(cls, size: int, diagonal: bool) -> "Moments":
@@ -64,66 +66,52 @@ def add_outer(scatter: Floats, vector: Floats) -> None:
         blas.gemm(vector[:, None], vector[None, :], scatter, keep=1.0)
 
 
-class _Squares:
-    """The diagonal of a `Scatter`."""
-
-    def __init__(self, size: int) -> None:
-        self.matrix: Floats = np.zeros(size)
-
-    def add(self, tile: Floats, sign: float = 1.0) -> None:
-        self.matrix += sign * np.einsum("ij,ij->j", tile, tile)
-
-    def add_sparse(self, tile: Csr, compiled: bool) -> None:
-        self.matrix += np.bincount(tile.indices, tile.data**2, tile.shape[1])
-
-
 class MomentsAccumulator:
     """Adds tiles, each centred on a shift of its own.
 
     So drifting or sorted data lose no digits, and a tile's contribution does not depend on which
     task it fell in. What the shifts leave out is added for many tiles at once, in `_fold`.
+    Without a `scatter` to add to, it keeps only the diagonal.
     """
 
-    def __init__(self, size: int, diagonal: bool, threads: int = 1, compiled: bool = False) -> None:
-        self._products = _Squares(size) if diagonal else Scatter(size, threads)
-        self._compiled = compiled
-        self._fold_at = 1 if diagonal else FOLD_TILES
+    def __init__(self, size: int, scatter: Scatter | None) -> None:
+        self._scatter, self._squares = scatter, np.zeros(size)
         self._count: int | float = 0
         self._mean = Mean.zeros(size)
         self._tiles: list[tuple[int | float, Mean]] = []
 
-    def add(self, tile: Matrix, weights: Floats | None = None, check: Check | None = None) -> None:
-        """Add the rows of `tile`, which is overwritten. For `check`, see `centre`."""
-        if not tile.shape[0]:
+    def add(self, tile: Tile, check: Check | None = None) -> None:
+        """Add the rows of `tile`, which is overwritten. For `check`, see `centring.centre`."""
+        if not (count := len(tile.rows)):
             return
-        if isinstance(tile, np.ndarray):
-            coarse = tile.dtype == FLOAT32 and isinstance(self._products, Scatter)
-            mean = centre(tile, weights, check, coarse)
-            if weights is not None:
-                tile *= np.sqrt(weights)[:, None]
-            self._products.add(tile)
+        mean = tile.centre(bool(self._scatter) and tile.values.dtype == FLOAT32, check)
+        self._tiles.append((count if tile.weights is None else float(tile.weights.sum()), mean))
+        if tile.weights is not None:
+            tile.scale_rows(np.sqrt(tile.weights))
+        if self._scatter:
+            tile.add_scatter(self._scatter)
         else:
-            tile, mean = centre_sparse(tile, weights)
-            if weights is not None:
-                tile.data *= sparse.per_entry(tile, np.sqrt(weights))
-            self._products.add_sparse(tile, self._compiled)
-        self._tiles.append((tile.shape[0] if weights is None else float(weights.sum()), mean))
-        if len(self._tiles) >= self._fold_at:
+            self._squares += tile.squares(axis=0)
+        if len(self._tiles) >= (FOLD_TILES if self._scatter else 1):
             self._fold()
 
     def result(self) -> Moments:
         self._fold()
-        scatter = self._products.matrix
-        return Moments(
-            self._count, self._mean, symmetrize(scatter) if scatter.ndim > 1 else scatter
-        )
+        scatter = symmetrize(self._scatter.result()) if self._scatter else self._squares
+        return Moments(self._count, self._mean, scatter)
+
+    def _add_products(self, rows: Floats, sign: float) -> None:
+        if self._scatter:
+            self._scatter.add(rows, sign)
+        else:
+            self._squares += sign * np.einsum("ij,ij->j", rows, rows)
 
     def _fold(self) -> None:
         """Turn products about the tiles' shifts into products about the mean of all rows."""
         if not self._tiles:
             return
         excess = np.array([np.sqrt(count) * mean.residual for count, mean in self._tiles])
-        self._products.add(excess, sign=-1.0)
+        self._add_products(excess, -1.0)
 
         groups = [(self._count, self._mean), *self._tiles] if self._count else self._tiles
         counts = np.array([count for count, _ in groups], FLOAT64)
@@ -132,7 +120,7 @@ class MomentsAccumulator:
         step = counts @ gaps / counts.sum()
         gaps -= step
         gaps *= np.sqrt(counts)[:, None]
-        self._products.add(gaps)
+        self._add_products(gaps, 1.0)
 
         self._count = sum(count for count, _ in groups)
         self._mean = Mean(origin.shift, origin.residual + step).rounded()

@@ -3,13 +3,16 @@
 import numpy as np
 
 from streampca.numerics import blas
-from streampca.numerics.centring import Mean, centre_on
-from streampca.types import FLOAT64, DType, Floats, Matrix
+from streampca.numerics.centring import Mean
+from streampca.numerics.tiles import Tile
+from streampca.types import FLOAT64, DType, Floats
 
 _FLOAT32_ROWS = 1024  # how many may be summed before the sum moves to float64
 
 
 class ProductAccumulator:
+    """Adds tiles, which are overwritten."""
+
     def __init__(self, count: int, origin: Mean, dtype: DType, directions: Floats | None) -> None:
         self._origin, self._directions = origin, directions
         self._total = np.zeros((count, len(origin.shift)))
@@ -19,42 +22,39 @@ class ProductAccumulator:
         self._remainder: Floats | None = None
         self._offsets, self._sums = np.zeros(count), np.zeros(count)
 
-    def add_projected(self, tile: Matrix, weights: Floats | None) -> None:
+    def add_projected(self, tile: Tile) -> None:
         """With y = weight · (x − origin) · directions."""
-        tile = self._centre(tile)
-        projected = tile @ self._directions
+        self._centre(tile)
+        projected = tile.values @ self._directions
         projected -= self._offsets.astype(projected.dtype)
-        if weights is not None:
-            projected *= weights[:, None]
+        if tile.weights is not None:
+            projected *= tile.weights[:, None]
         self._add(tile, projected)
 
-    def add_combined(self, tile: Matrix, coefficients: Floats) -> None:
+    def add_combined(self, tile: Tile, coefficients: Floats) -> None:
         """With y given for each row."""
-        self._add(self._centre(tile), coefficients)
+        self._centre(tile)
+        self._add(tile, coefficients)
 
     def result(self) -> Floats:
         self._flush()
         self._remove_remainder()
         return self._total
 
-    def _centre(self, tile: Matrix) -> Matrix:
-        tile, remainder = centre_on(tile, self._origin)
+    def _centre(self, tile: Tile) -> None:
+        remainder = tile.centre_on(self._origin)
         if self._remainder is None or not np.array_equal(remainder, self._remainder):
             self._remove_remainder()
             self._remainder = remainder
             if self._directions is not None:
                 self._offsets = remainder.astype(self._directions.dtype) @ self._directions
-        return tile
 
-    def _add(self, tile: Matrix, factors: Floats) -> None:
-        if not tile.shape[0]:
+    def _add(self, tile: Tile, factors: Floats) -> None:
+        if not len(factors):
             return
         self._sums += factors.sum(axis=0, dtype=FLOAT64)
-        if not isinstance(tile, np.ndarray):
-            self._total += (tile.T @ factors).T
-            return
-        blas.gemm(factors.T, tile, self._recent, keep=1.0)
-        self._recent_rows += len(tile)
+        tile.add_product(factors, self._recent)
+        self._recent_rows += len(factors)
         if self._recent_rows >= _FLOAT32_ROWS:
             self._flush()
 

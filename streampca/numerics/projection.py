@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from streampca.numerics.centring import Mean, centre_on, subtract_row
+from streampca.numerics.centring import Mean, subtract_row
 from streampca.numerics.spectrum import RESOLVED
-from streampca.types import FLOAT32, FLOAT64, Floats, Matrix
+from streampca.numerics.tiles import Tile
+from streampca.types import FLOAT32, FLOAT64, Floats
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,12 @@ class Projection:
     def _is_scaled(self) -> bool:
         return bool((self.multiplier != 1).any())
 
-    def project(self, tile: Matrix, by_row: bool = False) -> tuple[Floats, Floats]:
+    def project(self, tile: Tile, by_row: bool) -> tuple[Floats, Floats]:
         """The scores of a prepared tile, which is overwritten, and its squared distance from the
         origin: one for each row, or their sum."""
-        tile, remainder = centre_on(tile, self.origin)
-        scores: Floats = tile @ (self._matrix32 if tile.dtype == FLOAT32 else self._matrix)
+        remainder = tile.centre_on(self.origin)
+        matrix = self._matrix32 if tile.values.dtype == FLOAT32 else self._matrix
+        scores: Floats = tile.values @ matrix
         subtract_row(scores, (remainder @ self._matrix).astype(scores.dtype))
         return scores, self._squared_distance(tile, remainder, by_row)
 
@@ -73,15 +75,11 @@ class Projection:
         rows += self.origin.shift
         return rows
 
-    def _squared_distance(self, tile: Matrix, remainder: Floats, by_row: bool) -> Floats:
+    def _squared_distance(self, tile: Tile, remainder: Floats, by_row: bool) -> Floats:
         """Σⱼ (tileⱼ − remainderⱼ)² multiplierⱼ², expanded so that a sparse tile stays sparse."""
-        remainder = remainder * self.multiplier
-        if isinstance(tile, np.ndarray):
-            if self._is_scaled:
-                tile *= self.multiplier.astype(tile.dtype)
-            squares = np.einsum("ij,ij->i", tile, tile) if by_row else np.vdot(tile, tile)
-        else:
-            tile.data *= self.multiplier[tile.indices]
-            squares = tile.power(2).sum(axis=1) if by_row else tile.data @ tile.data
-        cross = remainder @ remainder - 2 * (tile @ remainder.astype(tile.dtype))
+        if self._is_scaled:
+            remainder = remainder * self.multiplier
+            tile.scale_columns(self.multiplier.astype(tile.values.dtype))
+        squares = tile.squares(axis=1) if by_row else np.vdot(tile.stored, tile.stored)
+        cross = remainder @ remainder - 2 * (tile.values @ remainder.astype(tile.values.dtype))
         return np.asarray(squares + (cross if by_row else cross.sum()), FLOAT64)

@@ -1,17 +1,20 @@
 """The sum of outer products, Σ tᵀt over tiles t, kept in float64."""
 
+import importlib.util
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from queue import Empty, SimpleQueue
 
 import numpy as np
 
-from streampca.numerics import blas, sparse
+from streampca.numerics import blas
 from streampca.numerics.precision import LONGEST_SUM
 from streampca.types import FLOAT64, Csr, DType, Floats, Span
 
 # Panels bound the float32 scratch, let threads share one matrix, and keep syrk far below the
 # size at which threaded OpenBLAS crashes.
 PANEL = 2048
+DENSIFIED_ROWS = 256
 _SPARSE_PANEL = 128
 _PADDING = 16  # with a stride that is a power of two, a column's cells evict each other from cache
 
@@ -23,14 +26,30 @@ def scratch_bytes(size: int, dtype: DType) -> int:
 
 
 class Scatter:
-    """Accumulates into the lower triangle of `matrix`; see `symmetrize`."""
+    """The plain kernel. Faster ones are subclasses, and are tested against it."""
+
+    densify_above = 0.04  # the density from which a dense syrk beats the sparse scatter
 
     def __init__(self, size: int, threads: int = 1) -> None:
-        self.matrix: Floats = np.zeros((size, size))
+        self._matrix: Floats = np.zeros((size, size))
         self._panels = list(Span(0, size).split_evenly(PANEL))
         self._threads = min(threads, len(self._panels))
         # float32 products land here. A dask worker would fault fresh memory in for each tile.
         self._spare: SimpleQueue[Floats] = SimpleQueue()
+
+    @staticmethod
+    def loading_bytes() -> int:
+        """What using this kernel would add to the memory of the process."""
+        return 0
+
+    @staticmethod
+    def sparse_seconds(pairs: float, cells: float) -> float:
+        """For so many products of sparse values, and so many cells of the matrix walked."""
+        return 5e-9 * pairs + 1.5e-9 * cells
+
+    def result(self) -> Floats:
+        """The sum, in the lower triangle only; see `symmetrize`."""
+        return self._matrix
 
     def add(self, tile: Floats, sign: float = 1.0) -> None:
         """Add tileᵀtile, in the tile's own precision; a float64 one may be subtracted."""
@@ -43,25 +62,23 @@ class Scatter:
             for panel in self._panels:
                 self._add_panel(tile, panel, sign)
 
-    def add_sparse(self, tile: Csr, compiled: bool) -> None:
+    def add_sparse(self, tile: Csr) -> None:
         """Add tileᵀtile by the method that is fastest at its density."""
-        density = tile.nnz / max(1, tile.shape[0] * tile.shape[1])
-        if density > sparse.densify_above(compiled):
-            for _, rows in sparse.dense_tiles(tile):
-                self.add(rows)
-        elif compiled:
-            from streampca.numerics.compiled import add_scatter
+        if tile.nnz <= self.densify_above * tile.shape[0] * tile.shape[1]:
+            self._add_pairs(tile)
+            return
+        for rows in Span(0, tile.shape[0]).split(DENSIFIED_ROWS):
+            self.add(tile[rows.slice].toarray())
 
-            add_scatter(tile, self.matrix)
-        else:
-            columns = tile.T.tocsr()
-            for panel in Span(0, len(self.matrix)).split(_SPARSE_PANEL):
-                self.matrix[panel.slice] += (columns[panel.slice] @ tile).toarray()
+    def _add_pairs(self, tile: Csr) -> None:
+        columns = tile.T.tocsr()
+        for panel in Span(0, len(self._matrix)).split(_SPARSE_PANEL):
+            self._matrix[panel.slice] += (columns[panel.slice] @ tile).toarray()
 
     def _add_panel(self, tile: Floats, panel: Span, sign: float) -> None:
         """Add the rows `panel` of the product, up to the diagonal."""
         own, earlier = tile[:, panel.slice], tile[:, : panel.start]
-        total, size = self.matrix[panel.slice, : panel.stop], len(self.matrix)
+        total, size = self._matrix[panel.slice, : panel.stop], len(self._matrix)
         if tile.dtype == FLOAT64:
             blas.syrk(own, total[:, panel.slice], 1.0, sign)
             if panel.start:
@@ -78,6 +95,34 @@ class Scatter:
             np.matmul(own[rows.slice].T, earlier[rows.slice], out=product[:, : panel.start])
             total += product
         self._spare.put(scratch)
+
+
+class CompiledScatter(Scatter):
+    """With numba's loop for sparse tiles."""
+
+    densify_above = 0.15
+
+    @staticmethod
+    def is_installed() -> bool:
+        return importlib.util.find_spec("numba") is not None
+
+    @staticmethod
+    def loading_bytes() -> int:
+        """Importing numba and compiling once take about 125 MB."""
+        return 0 if "streampca.numerics.compiled" in sys.modules else 150 * 2**20
+
+    @staticmethod
+    def sparse_seconds(pairs: float, cells: float) -> float:
+        """It visits only the cache lines that it changes."""
+        return 0.6e-9 * pairs + 5e-9 * min(pairs, cells / 8)
+
+    def _add_pairs(self, tile: Csr) -> None:
+        try:
+            from streampca.numerics.compiled import add_scatter
+        except ImportError:  # a worker may lack what the client has
+            super()._add_pairs(tile)
+        else:
+            add_scatter(tile, self._matrix)
 
 
 def symmetrize(matrix: Floats) -> Floats:

@@ -28,6 +28,7 @@ class Frame:
     multiplier: Floats  # √weight / scale
     divisor: float  # n − ddof
     total_variance: float
+    STORED = "origin", "scale", "multiplier", "divisor", "total_variance"
 
     @classmethod
     def of(
@@ -75,6 +76,7 @@ class Spectrum:
     variances: Floats
     components: Floats
     residuals: Floats | None = None  # relative, from an iterative solver
+    STORED = "variances", "components", "residuals"
 
     def finished(self, count: int) -> "Spectrum":
         """The first `count`, with unresolved variances set to zero and signs made repeatable."""

@@ -1,158 +1,141 @@
-"""Pass one: the moments of the prepared rows, and the lighter passes that may come before it."""
+"""Pass one: the moments of the prepared rows, as a whole scatter matrix or only its diagonal."""
 
-import importlib.util
-import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
+from functools import partial
 
-import numpy as np
-
-from streampca.engine.plan import Cost, PassPlan
 from streampca.errors import MemoryLimitError
-from streampca.numerics import scatter, sparse, tally
-from streampca.numerics.census import Census
-from streampca.numerics.moments import FOLD_TILES
-from streampca.numerics.preparation import GAP
-from streampca.numerics.tally import FeatureAppeared, Tally, TallyAccumulator
-from streampca.passes.rows import TILE_BYTES, RowPass, Tile, bad_value, flops
-from streampca.passes.session import Session
-from streampca.types import FLOAT32, DType, Indices, Span
+from streampca.numerics import scatter, tally
+from streampca.numerics.moments import FOLD_TILES, MomentsAccumulator
+from streampca.numerics.scatter import CompiledScatter, Scatter
+from streampca.numerics.tally import Tally
+from streampca.numerics.tiles import Tile
+from streampca.passes.extent import TILE_BYTES, Extent, flops
+from streampca.passes.rows import RowPass
+from streampca.planning.plan import Capacity, Cost, PassPlan, plan_pass
+from streampca.prepare.preparation import Preparation
+from streampca.types import FLOAT32, FLOAT64, ROWS, DType, Span
 
-_NUMBA_BYTES = 150 * 2**20  # importing it and compiling once take about 125 MB
 _NUMBA_SECONDS = 1.0
-_AMPLE_MEMORY = 10**9
-
-
-@dataclass(frozen=True)
-class Absent:
-    """Features that the first row lacks, and that every row must then lack."""
-
-    row: int
-    columns: Indices
 
 
 @dataclass(frozen=True)
 class TallyPass(RowPass[Tally]):
-    absent: Absent
-    diagonal: bool = False
-    name: str = "scatter pass"
-    compiled: bool = False
-    tile_bytes: int = TILE_BYTES
+    """Without a kernel, it keeps only each feature's mean and variance: a survey."""
+
+    preparation: Preparation
+    kernel: type[Scatter] | None = None
     result_type = Tally
 
-    def cost(self) -> Cost:
-        width, preparing = self.width, self.preparing_bytes
-        touching = 1e-9 * self.entries * self.dtype.itemsize / 4
-        if self.diagonal:
-            # float32 sums of squares stay accurate over this few rows.
-            rows = self.tile_rows(16, most=128 if self.dtype == FLOAT32 else 2**14)
-            return Cost(
-                rows, preparing + self._sample_bytes(rows), touching, 40 * width, 120 * width
-            )
-
-        matrix, threads = 8 * width**2, scatter.scratch_bytes(width, self.dtype)
-        rows = self.tile_rows(1024, size=self.tile_bytes, most=2**17)
-        working = threads + 8 * width * (5 * FOLD_TILES + 16)
-        if self.preparation.missing.startswith("drop"):  # the features kept may change on the way
-            working += 2 * matrix
-        if self.samples.source.is_sparse:
-            working += 8 * width * sparse.DENSE_TILE_ROWS
-        return Cost(
-            tile_lines=rows,
-            tile_line_bytes=preparing + self._sample_bytes(rows),
-            line_seconds=touching + self._product_seconds(),
-            partial_bytes=matrix + 32 * width,
-            worker_bytes=working,
-            shared_bytes=_NUMBA_BYTES * (self.compiled and not _is_compiled_yet()),
-            thread_bytes=threads + 2**23 if width > scatter.PANEL else 0,
-        )
-
-    def _sample_bytes(self, rows: int) -> int:
-        """Centring copies up to 128 rows of a dense tile."""
-        share = 0 if self.samples.source.is_sparse else min(1.0, 128 / rows)
-        return int(self.width * self.dtype.itemsize * share)
-
-    def _product_seconds(self) -> float:
-        density = self.layout().density
-        if density is None or density > sparse.densify_above(self.compiled):
-            return self.width**2 / flops(self.dtype)
-        # Each tile also walks the matrix, which at large d costs more than its products do.
-        pairs, cells = (density * self.width) ** 2, self.width**2 / self.tile_rows(1)
-        if self.compiled:  # it visits only the cache lines that it changes
-            return 0.6e-9 * pairs + 5e-9 * min(pairs, cells / 8)
-        return 5e-9 * pairs + 1.5e-9 * cells
-
-    def accumulator(self, dtype: DType, plan: PassPlan) -> TallyAccumulator:
-        compiled = self.compiled and _has_numba()  # a worker may lack it
-        settings = self.diagonal, plan.threads, compiled
-        return TallyAccumulator(self.preparation, self.absent.columns, dtype, *settings)
-
-    def add(self, accumulator: TallyAccumulator, tile: Tile) -> None:
-        try:
-            with self.locating(tile):
-                accumulator.add(tile.values, tile.weights)
-        except FeatureAppeared as seen:
-            raise bad_value(self.samples, "error", self.absent.row, seen.column, GAP) from None
-
-    def run(self, steps: Iterator[Span], plan: PassPlan) -> Tally:
-        accumulator = self.accumulator(self.dtype, plan)
-        for tile in self.tiles(steps, plan):
-            self.add(accumulator, tile)
-        return accumulator.result()
+    def run(self, spans: Iterator[Span], plan: PassPlan) -> Tally:
+        total = TallyAccumulator(self.preparation, self.kernel, plan.threads)
+        with self.tiles(spans, plan) as tiles:
+            for tile in tiles:
+                total.add(tile)
+        return total.result()
 
     def merge(self, a: Tally, b: Tally) -> Tally:
-        return tally.merge(a, b, self.preparation.missing)
-
-    def at_best_speed(self, session: Session) -> "TallyPass":
-        """With memory spent on speed, where there is enough."""
-        if self.samples.source.is_sparse:
-            return self._compiled_if_faster(session)
-        # Adding up a wide product costs as much as many rows do. Under a tight limit, though, the
-        # memory is better spent on another worker.
-        is_ample = (session.running.memory_limit or _AMPLE_MEMORY) >= _AMPLE_MEMORY
-        return replace(self, tile_bytes=2 * TILE_BYTES) if is_ample and self.width > 256 else self
-
-    def _compiled_if_faster(self, session: Session) -> "TallyPass":
-        """With the compiled kernel, where it is installed, fits, and repays its import."""
-        if not _has_numba():
-            return self
-        faster = replace(self, compiled=True)
-        saved = (self._product_seconds() - faster._product_seconds()) * self.samples.shape[0]
-        try:
-            session.plan(faster)
-        except MemoryLimitError:
-            return self
-        return faster if saved > _NUMBA_SECONDS else self
+        return tally.merge(a, b, self.preparation.missing.join)
 
 
-def _has_numba() -> bool:
-    return importlib.util.find_spec("numba") is not None
+class TallyAccumulator:
+    """Prepares raw tiles and adds them up, settling on the features to keep as it goes."""
+
+    def __init__(self, wanted: Preparation, kernel: type[Scatter] | None, threads: int = 1) -> None:
+        self._wanted = self._current = wanted
+        self._kernel, self._threads = kernel, threads
+        self._closed = Tally.empty(diagonal=kernel is None)
+        self._open: MomentsAccumulator | None = None
+        self._n_rows = self._n_dropped = 0
+
+    def add(self, tile: Tile) -> None:
+        """The tile is overwritten."""
+        rule, n_rows = self._wanted.missing, len(tile.rows)
+        # Where any gap ends the job, centring can watch for one, which spares reading the tile.
+        check = partial(self._wanted.apply, tile) if self._wanted.only_refuses_gaps else None
+        gaps = None if check else tile.gaps()
+        so_far = None if self._open is None else self._current.columns
+        kept = rule.features_to_keep(gaps, self._wanted.columns, so_far)
+        if self._open is None or len(kept) != len(self._current.columns):
+            self.result()
+            self._current = replace(self._wanted, columns=kept)
+            matrix = None if self._kernel is None else self._kernel(len(kept), self._threads)
+            self._open = MomentsAccumulator(len(kept), matrix)
+        if gaps is not None:
+            rule.close(tile, gaps, kept)
+        if not check:
+            self._current.apply(tile)
+        self._n_rows += len(tile.rows)
+        self._n_dropped += n_rows - len(tile.rows)
+        self._open.add(tile, check)
+
+    def result(self) -> Tally:
+        if self._open is not None:
+            last = Tally(self._current.columns, self._open.result(), self._n_rows, self._n_dropped)
+            self._closed = tally.merge(self._closed, last, self._wanted.missing.join)
+            self._open, self._n_rows, self._n_dropped = None, 0, 0
+        return self._closed
 
 
-def _is_compiled_yet() -> bool:
-    return "streampca.numerics.compiled" in sys.modules
+def plan_survey(name: str, extent: Extent, dtype: DType, capacity: Capacity) -> PassPlan:
+    # float32 sums of squares stay accurate over this few rows.
+    rows = extent.tile_rows(dtype, 16, most=128 if dtype == FLOAT32 else 2**14)
+    cost = _centring_cost(extent, dtype, rows)
+    cost = replace(cost, partial_bytes=40 * extent.width, worker_bytes=120 * extent.width)
+    return plan_pass(name, extent.layout(ROWS), cost, capacity)
 
 
-@dataclass(frozen=True)
-class CensusPass(RowPass[Census]):
-    name = "census pass"
-    result_type = Census
+def plan_scatter(
+    name: str, extent: Extent, dtype: DType, kernel: type[Scatter], capacity: Capacity
+) -> PassPlan:
+    cost = scatter_cost(extent, dtype, kernel, capacity)
+    return plan_pass(name, extent.layout(ROWS), cost, capacity)
 
-    def cost(self) -> Cost:
-        whole = self.samples.shape[1]
-        rows = max(1, min(2**14, 2**19 // whole))
-        return Cost(rows, 40 * whole, 4e-9 * whole, 40 * whole, 80 * whole)
 
-    def run(self, steps: Iterator[Span], plan: PassPlan) -> Census:
-        censuses = (
-            Census.of(
-                t.values if isinstance(t.values, np.ndarray) else t.values.toarray(), t.weights
-            )
-            for t in self.tiles(steps, plan)
-        )
-        return reduce(add, censuses, Census.of(np.empty((0, self.samples.shape[1])), None))
+def scatter_cost(extent: Extent, dtype: DType, kernel: type[Scatter], capacity: Capacity) -> Cost:
+    width = extent.width
+    matrix, scratch = 8 * width**2, scatter.scratch_bytes(width, dtype)
+    # Adding up a wide product costs as much as many rows do. Under a tight limit, though, the
+    # memory is better spent on another worker.
+    size = TILE_BYTES * (2 if width > 256 and not capacity.is_tight else 1)
+    working = scratch + 8 * width * (5 * FOLD_TILES + 16)
+    if extent.preparation.missing.drops:
+        working += 2 * matrix
+    if extent.is_sparse:
+        working += 8 * width * scatter.DENSIFIED_ROWS
+    cost = _centring_cost(extent, dtype, extent.tile_rows(dtype, 1024, size, most=2**17))
+    return replace(
+        cost,
+        line_seconds=cost.line_seconds + _product_seconds(extent, dtype, kernel),
+        partial_bytes=matrix + 32 * width,
+        worker_bytes=working,
+        shared_bytes=kernel.loading_bytes(),
+        thread_bytes=scratch + 2**23 if width > scatter.PANEL else 0,
+    )
 
-    def merge(self, a: Census, b: Census) -> Census:
-        return a + b
+
+def fastest_kernel(extent: Extent, capacity: Capacity) -> type[Scatter]:
+    """The compiled one where it is installed, fits, and repays its import."""
+    if extent.is_sparse and CompiledScatter.is_installed():
+        plain, compiled = (_product_seconds(extent, FLOAT64, k) for k in (Scatter, CompiledScatter))
+        if (plain - compiled) * extent.n_rows > _NUMBA_SECONDS:
+            with suppress(MemoryLimitError):
+                plan_scatter("", extent, FLOAT64, CompiledScatter, capacity)
+                return CompiledScatter
+    return Scatter
+
+
+def _centring_cost(extent: Extent, dtype: DType, rows: int) -> Cost:
+    """Centring copies up to 128 rows of a dense tile."""
+    share = 0 if extent.is_sparse else min(1.0, 128 / rows)
+    line_bytes = extent.preparing_bytes(dtype) + int(extent.width * dtype.itemsize * share)
+    return Cost(rows, line_bytes, 1e-9 * extent.entries * dtype.itemsize / 4)
+
+
+def _product_seconds(extent: Extent, dtype: DType, kernel: type[Scatter]) -> float:
+    if extent.density > kernel.densify_above:
+        return extent.width**2 / flops(dtype)
+    # Each tile also walks the matrix, which at large d costs more than its products do.
+    cells = extent.width**2 / extent.tile_rows(dtype, 1)
+    return kernel.sparse_seconds((extent.density * extent.width) ** 2, cells)

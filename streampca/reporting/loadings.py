@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streampca.api.model import Model
+from streampca.model import Model
 from streampca.reporting import figures, markup
 from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.types import Array, Floats, ceil_div

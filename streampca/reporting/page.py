@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from streampca.api.model import Model
+from streampca.model import Model
 from streampca.reporting import figures, loadings, markup
 from streampca.reporting.survey import Outlier, Survey
 from streampca.version import __version__

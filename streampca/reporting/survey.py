@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from streampca.api.job import Job
-from streampca.api.model import Model
-from streampca.api.scoring import open_scores
+from streampca.context import Context
 from streampca.engine.progress import Progress
+from streampca.jobs.inverse_transform import open_scores
+from streampca.model import Model
 from streampca.storage.formats import open_container
 from streampca.storage.matrix.labels import index_of
 from streampca.storage.matrix.samples import Samples
@@ -36,17 +36,17 @@ class Scores:
     progress: Progress
 
     @classmethod
-    def open(cls, job: Job, scores: Any, model: Model) -> "Scores":
-        samples, diagnostics = job.open(open_scores(job, scores, model)), {}
+    def open(cls, context: Context, scores: Any, model: Model) -> "Scores":
+        samples, diagnostics = open_scores(context, scores, model), {}
         if isinstance(scores, str | os.PathLike):
-            with open_container(job.locate(scores)) as container:
+            with open_container(context.locate(scores)) as container:
                 for name, folder in itertools.product(("t2", "q"), ("obs/", "")):
                     node = container.node(folder + name)
                     if node and node.shape and node.is_numeric:
                         axes = tuple(range(len(node.shape)))
                         diagnostics[name] = Flattened(container.array(folder + name), axes)
         whole = {name: s for name, s in diagnostics.items() if s.shape[0] == samples.shape[0]}
-        return cls(samples, whole, job.caller.progress)
+        return cls(samples, whole, context.caller.progress)
 
     def blocks(self, purpose: str, source: Source, width: int) -> Iterator[tuple[Span, Floats]]:
         """The first `width` columns of the scores or of a diagnostic."""
@@ -87,7 +87,7 @@ class Survey:
 
 
 def gather(scores: Scores, model: Model) -> Survey:
-    source, projection = scores.samples.source, model._solution.projection(model._whiten)
+    source, projection = scores.samples.source, model._scorer.projection
     leading, random = min(_LEADING, model.n_components), np.random.default_rng(0)
     worst = {"t2": _Largest(_OUTLIERS)}
     pilot, count = _Largest(8 * _MOST_POINTS, leading), 0

@@ -19,7 +19,7 @@ from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.types import Array
 from streampca.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the highest that is read; a file is marked with the lowest that can hold it
 _LONGEST_ATTRIBUTE = 60_000
 
 Tree: TypeAlias = Mapping[str, Any]
@@ -29,7 +29,7 @@ Tree: TypeAlias = Mapping[str, Any]
 def header(kind: str) -> dict[str, Any]:
     return {
         "streampca_kind": kind,
-        "format_version": FORMAT_VERSION,
+        "format_version": 1,
         "created_by": f"streampca {__version__}",
     }
 

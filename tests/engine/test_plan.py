@@ -5,9 +5,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from streampca.engine.grid import Grid
-from streampca.engine.plan import Capacity, Cost, plan_pass
 from streampca.errors import MemoryLimitError
+from streampca.planning.grid import Grid
+from streampca.planning.plan import Capacity, Cost, plan_pass
 from streampca.types import Layout, Segment, Span, union
 
 segments = st.lists(st.builds(Segment, st.integers(0, 3000), st.integers(1, 4000)), min_size=1)
@@ -47,7 +47,7 @@ def steps_in_order(plan, todo):
         assert 0 < len(waves) <= plan.most_waves
         assert all(0 < len(wave) <= plan.workers for wave in waves)
         for task in chain.from_iterable(waves):
-            yield from (step for span in task for step in plan.steps.blocks(span))
+            yield from (step for span in task for step in plan.cuts.blocks(span))
 
 
 @settings(max_examples=200)

@@ -1,26 +1,21 @@
 import pytest
 
-from streampca.engine.checkpoint import Checkpoint
 from streampca.engine.executors import Threads
-from streampca.engine.plan import Capacity, Cost, plan_pass
 from streampca.engine.progress import silent
-from streampca.engine.sweep import Pass, sweep
+from streampca.engine.session import Session
+from streampca.passes import Pass
+from streampca.planning.plan import Capacity, Cost, plan_pass
 from streampca.types import Layout, Segment, Span, union
 
 EVERYTHING = [Span(0, 21_000)]
+LAYOUT = Layout((Segment(21_000, 1),), line_bytes=1, read_bytes=0, line_seconds=0)
 
 
 class Listing(Pass):
-    name, result_type = "listing", list
+    key, result_type = "listing", list
 
     def __init__(self):
         self.begun = []
-
-    def layout(self):
-        return Layout((Segment(21_000, 1),), line_bytes=1, read_bytes=0, line_seconds=0)
-
-    def cost(self):
-        return Cost(10, 0, line_seconds=5e-4)
 
     def run(self, steps, plan):
         self.begun.append(union(steps))
@@ -38,9 +33,9 @@ class OneThread(Threads):
 @pytest.mark.parametrize("workers", [1, 2, 3, 8])
 def test_results_merge_in_order_and_short_tasks_start_last(workers):
     job = Listing()
-    plan = plan_pass(job.name, job.layout(), job.cost(), Capacity(workers, 10**9))
+    plan = plan_pass(job.key, LAYOUT, Cost(10, 0, line_seconds=5e-4), Capacity(workers, 10**9))
     waves, _ = plan.next_round(EVERYTHING)
-    spans = sweep(job, plan, EVERYTHING, OneThread(), Checkpoint(), silent)
+    spans = Session({"n_jobs": 1}, OneThread(), silent, whole_process=False).sweep(job, plan)
     assert spans == [span for wave in waves for task in wave for span in task]
     started = [index for task in job.begun for index, wave in enumerate(waves) if task in wave]
     # The first two waves are equally deep in the graph, so either may lead.

@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from streampca.errors import StreamPCAError
 from streampca.numerics import blas, centring, eigensolve, moments, scatter, spectrum
 from streampca.numerics.moments import MomentsAccumulator
-from streampca.numerics.preparation import BadValue, Preparation
 from streampca.numerics.spectrum import Frame
-from streampca.numerics.tally import TallyAccumulator
+from streampca.numerics.tiles import BadValue, Tile
+from streampca.passes.tallying import TallyAccumulator
+from streampca.prepare.preparation import Preparation
 from tests.support import planted
 
 
@@ -28,7 +29,7 @@ def test_dense_scatter(monkeypatch, shape, dtype, order, threads):
     total = scatter.Scatter(shape[1], threads)
     total.add(tile)
     total.add(tile[:1].astype(np.float64), sign=-1.0)
-    assert_array_equal(scatter.symmetrize(total.matrix), tile[1:].T @ tile[1:])
+    assert_array_equal(scatter.symmetrize(total.result()), tile[1:].T @ tile[1:])
 
 
 def test_a_long_tile_is_summed_in_runs_that_float32_can_hold(monkeypatch):
@@ -36,16 +37,16 @@ def test_a_long_tile_is_summed_in_runs_that_float32_can_hold(monkeypatch):
     tile = np.random.default_rng(0).integers(19, 23, (4 * 2**15 - 5, 5))
     total = scatter.Scatter(5)
     total.add(tile.astype(np.float32))
-    assert_array_equal(scatter.symmetrize(total.matrix), tile.T @ tile)
+    assert_array_equal(scatter.symmetrize(total.result()), tile.T @ tile)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("kernel", [scatter.Scatter, scatter.CompiledScatter])
 @pytest.mark.parametrize("density", [0, 0.01, 0.1, 0.5])
-def test_sparse_scatter(compiled, density):
+def test_sparse_scatter(kernel, density):
     tile = scipy.sparse.random_array((600, 300), density=density, format="csr", rng=0)
-    total = scatter.Scatter(300)
-    total.add_sparse(tile, compiled)
-    assert_allclose(scatter.symmetrize(total.matrix), (tile.T @ tile).toarray(), rtol=1e-13)
+    total = kernel(300)
+    total.add_sparse(tile)
+    assert_allclose(scatter.symmetrize(total.result()), (tile.T @ tile).toarray(), rtol=1e-13)
 
 
 def test_a_size_at_which_threaded_syrk_crashes_is_never_asked_for(monkeypatch):
@@ -55,10 +56,15 @@ def test_a_size_at_which_threaded_syrk_crashes_is_never_asked_for(monkeypatch):
     assert max(size for name, size in sizes if name == "syrk") <= 2048
 
 
+def tile_of(values):
+    return Tile.of(values.copy(), values.dtype, *map(np.arange, values.shape))
+
+
 def moments_of(tiles):
-    accumulator = MomentsAccumulator(tiles[0].shape[1], diagonal=False)
-    for tile in tiles:
-        accumulator.add(tile.copy())
+    width = tiles[0].shape[1]
+    accumulator = MomentsAccumulator(width, scatter.Scatter(width))
+    for values in tiles:
+        accumulator.add(tile_of(values))
     return accumulator.result()
 
 
@@ -96,11 +102,13 @@ def test_a_wrong_answer_from_the_library_is_caught(monkeypatch):
         eigensolve.leading_eigenpairs(np.cov(planted(50, 6).T), 2)
 
 
-def add_unprepared(tile, weights=None):
-    preparation = Preparation(tile.shape[1], np.arange(tile.shape[1]))
-    accumulator = TallyAccumulator(preparation, np.arange(0), tile.dtype, diagonal=False)
+def add_unprepared(values, weights=None):
+    tile = tile_of(values)
+    tile.weights = weights
+    preparation = Preparation.of({"missing": "error"}, len(tile.columns), tile.columns)
+    accumulator = TallyAccumulator(preparation, scatter.Scatter)
     with np.errstate(all="ignore"):
-        accumulator.add(tile.copy(), weights)
+        accumulator.add(tile)
         return accumulator.result().moments
 
 

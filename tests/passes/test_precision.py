@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca.passes.covariance import Covariance
+from streampca.solvers import choice
 from tests.support import planted, read_h5, svd
 
 N, D = 20_000, 48
@@ -17,8 +17,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
 @pytest.fixture(autouse=True)
 def as_if_large(monkeypatch):
     """Small jobs always get float64; these must be treated as large ones are."""
-    monkeypatch.setattr("streampca.passes.fitting._FLOAT32_FROM_SECONDS", 0)
-    monkeypatch.setattr(Covariance, "suits_float32", lambda self: True)
+    monkeypatch.setattr(choice, "_FLOAT32_FROM_SECONDS", 0)
+    eager = choice.SOLVERS["covariance"]._replace(suits_float32=lambda *_: True)
+    monkeypatch.setitem(choice.SOLVERS, "covariance", eager)
 
 
 def fit_and_check(data, k, **options):

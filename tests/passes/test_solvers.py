@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca.passes import krylov
+from streampca.solvers import krylov
 from tests.support import planted, svd, walsh, write_h5
 
 SOLVERS = ["covariance", "gram", "krylov"]
@@ -181,7 +181,7 @@ def jobs(draw):
 @pytest.fixture
 def small_tiles(monkeypatch):
     """So that small inputs cross many tiles and tasks."""
-    monkeypatch.setattr("streampca.passes.rows.RowPass.tile_rows", lambda *_, **__: 7)
+    monkeypatch.setattr("streampca.passes.extent.Extent.tile_rows", lambda *_, **__: 7)
     monkeypatch.setattr("streampca.passes.gram.TILE_COLUMNS", (9, 9))
 
 

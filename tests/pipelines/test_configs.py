@@ -46,7 +46,7 @@ def test_an_example_does_what_its_keys_do_in_python(config, cli, tmp_path, monke
         np.testing.assert_allclose(summary["explained_variance"], result.explained_variance)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_as_editors_save_it(cli, job, encoding, newline):
     path, data = job
@@ -100,5 +100,6 @@ def test_a_mistake_is_named(cli, job, old, new, message):
 def test_a_file_that_cannot_be_read(cli, job):
     path, _ = job
     assert "cannot read the config" in cli("run", path, status=2).stderr
-    path.write_text(JOB, "cp1252")
-    assert "not UTF-8" in cli("run", path, status=2).stderr
+    for encoding in ("cp1252", "utf-16"):
+        path.write_text(JOB, encoding)
+        assert "not UTF-8" in cli("run", path, status=2).stderr

@@ -5,19 +5,20 @@ from pathlib import Path
 import numpy as np
 
 import streampca
-from streampca.engine.plan import Capacity, format_size, plan_pass
-from streampca.options import Preparing
-from streampca.passes.problem import selection
-from streampca.passes.tallying import Absent, TallyPass
+from streampca.numerics.scatter import Scatter
+from streampca.passes.extent import Extent
+from streampca.passes.tallying import plan_scatter
+from streampca.planning.plan import Capacity, format_size
+from streampca.prepare.preparation import Preparation
 from streampca.types import FLOAT64, ceil_div
 
 
 def table_rows():
     samples = streampca.open_source(np.broadcast_to(np.float32(0), (10**9, 2000)))
-    job = TallyPass(samples, selection(samples, Preparing()), FLOAT64, Absent(0, np.arange(0)))
+    extent = Extent.of(samples, Preparation.of({"missing": "error"}, 2000, np.arange(2000)))
     for workers in (1, 100, 1000):
         capacity = Capacity(workers, memory=4 * 10**9, worker_memory=10**9)
-        plan = plan_pass(job.name, job.layout(), job.cost(), capacity)
+        plan = plan_scatter("scatter pass", extent, FLOAT64, Scatter, capacity)
         seconds = plan.seconds / plan.workers
         cells = [
             f"{plan.workers:,}",

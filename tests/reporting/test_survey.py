@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca.api.job import start
+from streampca.context import start
 from streampca.reporting import survey
 from tests.reporting import cases
 from tests.support import planted, svd, write_h5

@@ -108,16 +108,6 @@ class Samples:
         return [*found[:3], *more, *mixed, *about_values]
 
     @property
-    def log1p_notices(self) -> list[str]:
-        """For a job that takes logarithms."""
-        return [
-            f"X in {member.label} seems to hold logarithms already, as uns/log1p is set; leave "
-            "out --log1p, or choose the counts with --dataset"
-            for member in self.members
-            if member.is_logarithmic
-        ][:1]
-
-    @property
     def overlap_notices(self) -> list[str]:
         """For a job that reads the labels anyway."""
         dim = self.sample_axes().dims_or("sample")[0]

@@ -1,1 +1,0 @@
-"""The verbs, and the values that they take and return."""

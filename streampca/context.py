@@ -1,0 +1,116 @@
+"""What every verb runs in: its options, its caller, its session, and the files it has touched."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from streampca import errors
+from streampca.engine import signals
+from streampca.engine.progress import Progress, silent
+from streampca.engine.session import open_session
+from streampca.errors import OptionError
+from streampca.options import VERB_OPTIONS, Path, Reading, Running, declared, parsed
+from streampca.storage import writers
+from streampca.storage.files.location import Location
+from streampca.storage.files.output import Output
+from streampca.storage.inputs import open_samples, with_weights
+from streampca.storage.matrix.samples import Samples
+
+# Any other option is stored only where it is set, so adding one leaves checkpoints valid.
+_ALWAYS_STORED = {
+    *("missing", "log1p", "standardize", "whiten", "center", "ddof"),
+    *("solver", "precision", "diagnostics", "update"),
+}
+
+
+@dataclass(frozen=True)
+class Caller:
+    """How the command line differs from a call in Python."""
+
+    progress: Progress = silent
+    warn: Callable[[str], None] = errors.warn
+    whole_process: bool = False  # the memory limit also covers what the process holds already
+    dry_run: bool = False
+
+
+class Context:
+    """What is entered on `stack` lasts until the verb ends."""
+
+    def __init__(
+        self, verb: str, given: Mapping[str, Any], caller: Caller, stack: ExitStack
+    ) -> None:
+        self.verb, self.options, self.caller, self.stack = verb, parsed(verb, given), caller, stack
+        self.warnings: list[str] = []
+        self.inputs: list[Location] = []  # which no output may replace
+        self.session = stack.enter_context(
+            open_session(self.options, caller.progress, caller.whole_process)
+        )
+
+    @property
+    def command(self) -> str:
+        return self.verb.replace("_", "-")
+
+    def warn(self, texts: Iterable[str]) -> None:
+        for text in texts:
+            if text not in self.warnings:
+                self.warnings.append(text)
+                self.caller.warn(text)
+
+    def locate(self, path: Path) -> Location:
+        if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+            raise OptionError(f"a path or URL is needed, not {path!r:.60}")
+        return Location.of(path, self.options["storage_options"])
+
+    def input(self, path: Path) -> Location:
+        self.inputs.append(self.locate(path))
+        return self.inputs[-1]
+
+    def open(self, data: Any, fallback: Reading | None = None) -> Samples:
+        options, reading = self.options, Reading.of(self.options)
+        if not isinstance(data, Samples):
+            data = open_samples(data, reading, None, options["storage_options"], fallback)
+        elif reading != Reading():
+            raise OptionError(
+                "this source is open already; give dataset and sample_axes to open_source"
+            )
+        samples = with_weights(data, options["sample_weights"])
+        self.inputs += samples.files
+        for given in (options["sample_weights"], options["features"], options["feature_weights"]):
+            if isinstance(given, str) and "::" in given:
+                self.input(given.rpartition("::")[0])
+        self.warn(samples.notices)
+        return samples
+
+    def claim(
+        self, path: Path, suffixes: Sequence[str] = (".h5", ".hdf5"), job: str | None = None
+    ) -> Output:
+        """`job` may replace its own result. An update waits for other runs, and replaces any."""
+        target, update = self.locate(path), self.options["update"]
+        if target.suffix not in suffixes:
+            raise OptionError(
+                f"the name of the output {target} must end in {' or '.join(suffixes)}"
+            )
+        overwrite, waiting = update or self.options["overwrite"], signals.check if update else None
+        output = writers.claim(target, overwrite, self.inputs, job, waiting)
+        return output if self.caller.dry_run else self.stack.enter_context(output)
+
+    def settings(self) -> dict[str, Any]:
+        """The options that shape the result, fit to be stored: no credentials and no arrays."""
+        chosen, own = dict[str, Any](), declared(VERB_OPTIONS[self.verb])
+        for name in sorted(own.keys() - declared(Running).keys()):
+            value = self.options.get(name)
+            if isinstance(value, str):
+                value = str(Location(value))
+            elif not (isinstance(value, int | float | None) or name in ("sample_axes", "part")):
+                value = "an array"
+            if name in _ALWAYS_STORED or value != own[name].default:
+                chosen[name] = value
+        return chosen
+
+
+@contextmanager
+def start(verb: str, given: Mapping[str, Any], caller: Caller | None = None) -> Iterator[Context]:
+    with ExitStack() as stack:
+        yield Context(verb, given, caller or Caller(), stack)

@@ -1,0 +1,1 @@
+"""One module for each verb. Its `plan` checks and sizes the job, and returns a `Plan` to run."""

@@ -1,0 +1,108 @@
+"""`accumulate`: of all the rows, of one part, or of those that a file of statistics lacks."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from streampca.context import Context
+from streampca.errors import InputError, OptionError, OutputError
+from streampca.jobs import merge
+from streampca.jobs.plan import Plan, Result
+from streampca.jobs.resuming import resuming
+from streampca.options import Path
+from streampca.parsers import part as parse_part
+from streampca.planning.grid import Grid
+from streampca.statistics import Statistics, record
+from streampca.statistics.catch_up import catch_up
+from streampca.statistics.counting import Count, blank_record
+from streampca.statistics.ledger import Ledger
+from streampca.storage.files.output import Output
+from streampca.storage.matrix.samples import Samples
+from streampca.types import ROWS, Span, union
+
+log = logging.getLogger("streampca")
+
+
+def plan(context: Context, data: Any, output: Path | None = None) -> Plan[Statistics]:
+    if context.options["update"]:
+        if output is None:
+            raise OptionError("update needs an output: the statistics file to bring up to date")
+        return _plan_update(context, data, context.claim(output))
+    samples = context.open(data)
+    part = parse_part(context.options["part"]) if context.options["part"] else None
+    blank, rows = blank_record(context, samples), _share(samples, part)
+    more = output and context.locate(output), blank.preparation.columns
+    job = context.stack.enter_context(resuming(context, samples, *more))
+    claimed = None if output is None else context.claim(output, job=job)
+    count = Count(context, samples, blank, union([rows]))
+
+    def run() -> Result[Statistics]:
+        counted = replace(count.run(), ledger=Ledger.of(samples, rows, part))
+        if claimed:
+            record.write(counted, claimed)
+        return merge.result(counted, claimed, n_rows_added=rows.size)
+
+    return Plan(run, count.stages, count.output_bytes, {"precision": blank.precision})
+
+
+def _plan_update(context: Context, data: Any, claimed: Output) -> Plan[Statistics]:
+    """A lock orders local runs. A remote file is replaced only if it is the one that was read."""
+    version, samples = claimed.version(), context.open(data)
+    claimed.refuse_inputs(context.inputs)
+
+    def again(error: Exception) -> Plan[Statistics]:
+        if claimed.version() == version:
+            raise error
+        log.info("another run replaced %s; starting again from its result", claimed.target)
+        return _plan_update(context, data, claimed)
+
+    def run() -> Result[Statistics]:
+        try:
+            return planned.run()
+        except (InputError, OutputError) as error:
+            retry = again(error)
+        return retry.run()
+
+    try:
+        planned = _plan_missing_rows(context, samples, claimed, version)
+    except (InputError, OutputError) as error:
+        return again(error)
+    return replace(planned, run=run)
+
+
+def _plan_missing_rows(
+    context: Context, samples: Samples, claimed: Output, version: str
+) -> Plan[Statistics]:
+    name, blank = str(claimed.target), blank_record(context, samples)
+    old = record.read(claimed.target, with_scatter=False) if version else blank
+    record.check_alike(name, old, "the new input", blank)
+    merge.check_complete(old, name)
+    catchup = catch_up(old.ledger, samples)
+    context.warn(catchup.notices)
+    count = Count(context, samples, blank, catchup.todo)
+
+    def run() -> Result[Statistics]:
+        with resuming(context, samples, claimed.target, blank.preparation.columns):
+            checkpoint = context.session.checkpoint
+            todo = ", ".join(f"Span(start={start}, stop={stop})" for start, stop in catchup.todo)
+            if checkpoint.get("rows", str) != f"[{todo}]":  # the file has had some added since
+                checkpoint.drop("")
+            checkpoint.put("rows", f"[{todo}]")
+            both = record.merged([(name, old), ("the new input", count.run())], consume=True)
+            if catchup.todo or not version:
+                both = replace(both, ledger=catchup.ledger)
+                record.write(both, claimed, version)
+        return merge.result(both, claimed, n_rows_added=sum(span.size for span in catchup.todo))
+
+    return Plan(run, count.stages, count.output_bytes, {"precision": blank.precision})
+
+
+def _share(samples: Samples, part: tuple[int, int] | None) -> Span:
+    """An equal share of the rows, cut between chunks where there are enough of them."""
+    index, count = part or (0, 1)
+    segments, n_rows = samples.source.layout(ROWS).segments, samples.shape[0]
+    chunks = Grid(segments, max(1, *(min(segment) for segment in segments)))
+    start, stop = (n_rows * edge // count for edge in (index, index + 1))
+    if len(chunks) >= 4 * count:
+        start, stop = chunks.nearest_edge(start), chunks.nearest_edge(stop)
+    return Span(start, stop)

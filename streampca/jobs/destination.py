@@ -1,0 +1,53 @@
+"""An output with a row for each sample: claiming it, laying it out, and resuming it."""
+
+import uuid
+from dataclasses import replace
+
+from streampca.context import Context
+from streampca.model import Model
+from streampca.options import Path
+from streampca.storage import records, writers
+from streampca.storage.formats import root_attributes
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.writers.writer import Fitted, Sink, Table
+
+
+class Destination:
+    """Made before any work, so that a bad output is refused at once."""
+
+    def __init__(
+        self, context: Context, samples: Samples, path: Path, kind: str, job: str | None
+    ) -> None:
+        self._context, self._kind = context, kind
+        self.output = output = context.claim(path, writers.suffixes(kind), job)
+        self.writer = writers.writer_for(output.target)(samples, output.staging, output.target)
+        self.returns_rows = not (self.writer.is_shared or context.session.executor.is_local)
+        context.warn(samples.overlap_notices)
+        context.session.checkpoint.before_saving.append(output.flush)
+
+    def require_space(self, table: Table) -> None:
+        if not self._context.caller.dry_run and not self.output.staging.exists():
+            self.output.require_space(table.nbytes())
+
+    def open(self, table: Table, key: str, model: Model) -> Sink:
+        """Lay the table out, unless the pass with this key has got some way through it."""
+        checkpoint, output = self._context.session.checkpoint, self.output
+        run = checkpoint.get("output", str)
+        # Rows count as done only while the very file that they went into is still there.
+        if run is None or root_attributes(output.staging).get("run") != run:
+            attrs = {**records.header(self._kind), **model._marks}
+            if output.job:
+                attrs |= {"job": output.job, "run": uuid.uuid4().hex}
+            checkpoint.drop(key)
+            with output.target.writing():
+                output.discard()
+                self.require_space(table)
+                self.writer.lay_out(replace(table, attrs=attrs), _fitted(model))
+            checkpoint.put("output", attrs.get("run"))
+        return self.writer.sink(table)
+
+
+def _fitted(model: Model) -> Fitted:
+    options = model._provenance["options"]
+    spectrum = model.components, model.explained_variance, model.explained_variance_ratio
+    return Fitted(*spectrum, options["center"], str(options.get("features", "")))

@@ -1,0 +1,79 @@
+"""`fit` and `fit-transform`."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from streampca.context import Context
+from streampca.errors import OptionError
+from streampca.jobs import modelling
+from streampca.jobs.plan import Plan, Result
+from streampca.jobs.resuming import resuming
+from streampca.jobs.transform import ScoreFile
+from streampca.model import Model, file
+from streampca.options import Path
+from streampca.passes.rows import without_absent
+from streampca.planning.plan import scan_notices, together
+from streampca.prepare.features import asked_for
+from streampca.schema import Schema
+from streampca.solvers import fitting
+from streampca.solvers.choice import Choice, choose
+from streampca.solvers.problem import Problem
+from streampca.types import Span
+
+
+def plan(
+    context: Context, data: Any, model_path: Path | None = None, scores_path: Path | None = None
+) -> Plan[Model]:
+    options, session = context.options, context.session
+    targets = [context.locate(p).canonical for p in (model_path, scores_path) if p is not None]
+    if len(set(targets)) < len(targets):
+        raise OptionError("the model and the scores need different files")
+    samples = context.open(data)
+    wanted, schema, n_rows = asked_for(options, samples), Schema.of(samples), samples.shape[0]
+    context.warn(wanted.notices(samples))
+    goal = modelling.goal_for(context, schema, samples.members[0].location)
+    goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.columns))
+    more = *targets, wanted.columns, goal.weights
+    job = context.stack.enter_context(resuming(context, samples, *more))
+    claimed = None if model_path is None else context.claim(model_path, job=job)
+    scores = None if scores_path is None else ScoreFile(context, samples, scores_path, job)
+
+    capacity = session.capacity
+    preparation = without_absent(samples, wanted, [Span(0, n_rows)], capacity.memory)
+    problem = Problem(samples, preparation, goal)
+    # How many components a fraction takes is known only later, and checked then.
+    count = 1 if goal.fraction else goal.count(n_rows, len(preparation.columns))
+
+    @cache
+    def chosen() -> Choice:
+        saved = session.checkpoint.get("choice", Choice)
+        return saved or choose(problem.extent, goal, options, capacity)
+
+    stages = together(
+        lambda: fitting.plan_fit(problem.extent, goal, chosen(), capacity),
+        lambda: [scores.plan(preparation, count)] if scores else [],
+    )
+    choice = session.checkpoint.put("choice", chosen())
+    context.warn(scan_notices(stages))
+
+    def run() -> Result[Model]:
+        solution, doubts = fitting.fit(session, problem, choice, options)
+        context.warn([*doubts, *modelling.notices_on(solution, wanted.columns, goal)])
+        labels = [member.label for member in samples.members]
+        model = modelling.model_of(context, solution, schema, labels, choice)
+        facts = {**modelling.describe(model), "passes": round(session.passes, 2)}
+        if scores:
+            facts |= scores.write(model)[1]
+        if claimed:
+            file.write(model, claimed)
+        if scores:
+            scores.output.publish()
+        facts["model" if scores else "output"] = claimed and str(claimed.target)
+        return Result(model, facts)
+
+    size = 8 * count * samples.shape[1] * (claimed is not None)
+    size += scores.table(count).nbytes() if scores else 0
+    choices = {"solver": choice.solver, "solver_reason": choice.reason}
+    return Plan(run, stages, size, {**choices, "precision": choice.precision})

@@ -1,0 +1,83 @@
+"""`merge`, and what the other jobs on statistics share with it."""
+
+import pickle
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+from streampca.context import Context
+from streampca.errors import InputError
+from streampca.jobs.plan import Plan, Result
+from streampca.options import Path
+from streampca.statistics import Statistics, counting, record
+from streampca.statistics.record import Named, Record
+from streampca.storage.files.output import Output
+
+T = TypeVar("T")
+
+
+def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[Statistics]:
+    parts = open_statistics(context, statistics)
+    claimed = None if output is None else context.claim(output)
+    width = max(len(held.tally.columns) for _, held in parts)
+
+    def run() -> Result[Statistics]:
+        both = record.merged(parts)
+        if claimed:
+            record.write(both, claimed)
+        return result(both, claimed)
+
+    stage = counting.plan_merge(width, parts[0][1].preparation, context.session.capacity)
+    return Plan(run, [stage], 8 * width**2)
+
+
+def open_statistics(context: Context, statistics: Any) -> list[Named]:
+    """Ready for `record.merged`: the matrices in files are not read yet."""
+    seen: dict[bytes, Any] = {}
+
+    def shared(value: T) -> T:
+        """So that a thousand files do not cost a thousand copies of the features' names."""
+        return cast(T, seen.setdefault(pickle.dumps(value), value))
+
+    parts: list[Named] = []
+    items = statistics if isinstance(statistics, list | tuple) else [statistics]
+    for number, item in enumerate(items):
+        if isinstance(item, Statistics):
+            parts.append((f"statistics {number}", item._filled))
+            continue
+        for location in context.locate(item).matches():
+            context.inputs.append(location)
+            held = record.read(location, with_scatter=False)
+            held = replace(
+                held,
+                tally=replace(held.tally, columns=shared(held.tally.columns)),
+                preparation=shared(held.preparation),
+                schema=shared(held.schema),
+            )
+            parts.append((str(location), held))
+    if not parts:
+        raise InputError("no statistics were given")
+    return parts
+
+
+def check_complete(held: Record, name: str) -> None:
+    if missing := held.ledger.missing_parts():
+        raise InputError(
+            f"{name} lacks {len(missing):,} of its parts: {', '.join(missing)}; accumulate those "
+            "from the same inputs, and merge again"
+        )
+
+
+def describe(held: Record) -> dict[str, Any]:
+    return {
+        "n_samples": held.tally.moments.count,
+        "n_samples_dropped": held.tally.n_dropped,
+        "n_features": held.preparation.n_features,
+        "n_features_used": len(held.tally.columns),
+        "n_files": len(held.ledger.entries),
+        "missing_parts": held.ledger.missing_parts(),
+    }
+
+
+def result(held: Record, claimed: Output | None, **more: int) -> Result[Statistics]:
+    facts = {**describe(held), "output": claimed and str(claimed.target), **more}
+    return Result(Statistics._of(held), facts)

@@ -1,0 +1,90 @@
+"""What `fit` and `solve` share: the goal before, and the model and its warnings after."""
+
+from typing import Any
+
+import numpy as np
+
+from streampca.context import Context
+from streampca.model import Model
+from streampca.numerics import spectrum
+from streampca.schema import Schema
+from streampca.solvers.choice import Choice
+from streampca.solvers.problem import Goal, Solution
+from streampca.storage.files.location import Location
+from streampca.storage.side_arrays import read_feature_array
+from streampca.types import Indices
+
+_LISTED_INPUTS = 20
+
+
+def goal_for(context: Context, schema: Schema, first_input: Location | None) -> Goal:
+    options, features = context.options, schema.features
+    weights = options["feature_weights"]
+    if weights is not None and not (isinstance(weights, str) and weights == "coslat"):
+        weights = read_feature_array(weights, features, first_input, options["storage_options"])
+    return Goal.of(options, features, weights)
+
+
+def model_of(
+    context: Context, solution: Solution, schema: Schema, inputs: list[str], choice: Choice
+) -> Model:
+    provenance = {
+        "command": context.command,
+        "inputs": inputs[:_LISTED_INPUTS],
+        "n_inputs": len(inputs),
+        "options": context.settings(),
+        "solver": choice.solver,
+        "solver_reason": choice.reason,
+        "warnings": list(context.warnings),
+    }
+    return Model(solution, schema, context.options["whiten"], provenance)
+
+
+def describe(model: Model) -> dict[str, Any]:
+    return {
+        "n_samples": model.n_samples,
+        "n_samples_dropped": model._solution.n_dropped,
+        "n_features": model.n_features,
+        "n_features_used": len(model._solution.preparation.columns),
+        "n_components": model.n_components,
+        "explained_variance": model.explained_variance.tolist(),
+        "explained_variance_ratio": model.explained_variance_ratio.tolist(),
+        "total_variance": model.total_variance,
+        "solver": model.solver,
+        "solver_reason": model._provenance["solver_reason"],
+        "precision": model._solution.precision,
+    }
+
+
+def notices_on(solution: Solution, wanted: Indices, goal: Goal) -> list[str]:
+    notices, variances = [], solution.spectrum.variances
+    if (gone := np.setdiff1d(wanted, solution.preparation.columns, assume_unique=True)).size:
+        why = solution.preparation.missing.why_left_out
+        notices.append(
+            f"{gone.size:,} of {len(wanted):,} features {why} and were left out; the first is "
+            f"{goal.features.describe(int(gone[0]))}"
+        )
+    if solution.n_dropped:
+        notices.append(f"{solution.n_dropped:,} samples have gaps and were left out")
+    if not variances[0]:
+        return [
+            *notices,
+            "the data have no variance: every sample is the same, so all scores are zero",
+        ]
+    promised = int(np.sum(variances >= spectrum.PROMISED * variances[0]))
+    resolved = int(np.sum(variances > 0))
+    if promised < resolved:
+        notices.append(
+            f"{_components(promised, resolved)} below 1e-10 of the largest variance, and may be "
+            "less accurate than 1e-5"
+        )
+    if resolved < len(variances):
+        notices.append(
+            f"{_components(resolved, len(variances))} unresolved, below 1e-12 of the largest "
+            "variance, with scores of zero"
+        )
+    return notices
+
+
+def _components(start: int, stop: int) -> str:
+    return f"component {stop} is" if stop == start + 1 else f"components {start + 1} to {stop} are"

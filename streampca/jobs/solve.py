@@ -1,0 +1,45 @@
+"""`solve`: a model from statistics."""
+
+from typing import Any
+
+from streampca.context import Context
+from streampca.jobs import merge, modelling
+from streampca.jobs.plan import Plan, Result
+from streampca.model import Model, file
+from streampca.numerics import precision
+from streampca.options import Path
+from streampca.solvers.arithmetic import FLOAT32_DOUBT
+from streampca.solvers.choice import Choice
+from streampca.solvers.covariance import plan_eigensolve
+from streampca.solvers.problem import Solution
+from streampca.statistics import record
+
+
+def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[Model]:
+    parts = merge.open_statistics(context, statistics)
+    claimed = None if output is None else context.claim(output)
+    widest = max((held for _, held in parts), key=lambda held: len(held.tally.columns))
+    inputs = list(dict.fromkeys(entry.path for _, held in parts for entry in held.ledger.entries))
+    goal = modelling.goal_for(context, widest.schema, context.locate(inputs[0]) if inputs else None)
+    width = len(widest.tally.columns)
+    count = min(width, goal.count(sum(held.tally.n_rows for _, held in parts), width))
+    choice = Choice("covariance", "the statistics hold the scatter matrix", widest.precision)
+
+    def run() -> Result[Model]:
+        held = record.merged(parts)
+        merge.check_complete(held, "the set of statistics" if parts[1:] else parts[0][0])
+        frame, found = goal.solve(context.session, held.tally)
+        solution = Solution.of(held.preparation, held.tally, frame, found, held.precision)
+        doubtful = held.precision == "float32" and not precision.leaves_room(found.variances)
+        context.warn([*held.notices, *[FLOAT32_DOUBT] * doubtful])
+        context.warn(modelling.notices_on(solution, held.preparation.columns, goal))
+        model = modelling.model_of(context, solution, held.schema, inputs, choice)
+        if claimed:
+            file.write(model, claimed)
+        return Result(
+            model, {**modelling.describe(model), "output": claimed and str(claimed.target)}
+        )
+
+    stages = [plan_eigensolve(widest.kept, count, context.session.capacity)]
+    choices = {"solver": choice.solver, "solver_reason": choice.reason}
+    return Plan(run, stages, 8 * count * widest.preparation.n_features, choices)

@@ -1,0 +1,119 @@
+"""A model in other libraries' terms, and as text."""
+
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streampca.errors import InputError, require, warn
+from streampca.numerics import probabilistic
+from streampca.types import FLOAT32, Floats
+
+if TYPE_CHECKING:
+    from streampca.model import Model
+
+_LISTED_COMPONENTS = 10
+_FAISS_ERROR = 1e-3  # of a score's standard deviation
+
+
+def to_xarray(model: "Model") -> Any:
+    xarray = require("xarray", "to_xarray")
+    features, solution = model._schema.features, model._solution
+    dims = features.dims_or("feature")
+
+    def as_map(values: Any) -> Any:
+        wide = solution.preparation.widened(values, np.nan)
+        return wide.reshape(*values.shape[:-1], *features.shape).copy()
+
+    variables = {
+        "components": (("mode", *dims), as_map(solution.spectrum.components)),
+        "mean": (dims, as_map(solution.frame.origin.shift)),
+        "scale": (dims, as_map(solution.frame.scale)),
+        "explained_variance": ("mode", model.explained_variance.copy()),
+        "explained_variance_ratio": ("mode", model.explained_variance_ratio),
+        "singular_values": ("mode", model.singular_values),
+    }
+    coords: dict[str, Any] = {
+        k: (c.dims, c.values, dict(c.attrs)) for k, c in features.coords.items()
+    }
+    coords["mode"] = np.arange(1, model.n_components + 1)
+    return xarray.Dataset(variables, coords, {"n_samples": model.n_samples})
+
+
+def to_sklearn(model: "Model") -> Any:
+    rows = _folded_components(model, "scikit-learn's PCA")
+    pca = require("sklearn.decomposition", "to_sklearn", "scikit-learn").PCA(
+        model.n_components, whiten=model._whiten, svd_solver="full"
+    )
+    pca.components_, pca.mean_ = rows, model.mean.copy()
+    pca.explained_variance_ = model.explained_variance.copy()
+    pca.explained_variance_ratio_ = model.explained_variance_ratio
+    pca.singular_values_, pca.noise_variance_ = model.singular_values, noise_variance(model)
+    pca.n_components_, pca.n_features_in_ = rows.shape
+    pca.n_samples_ = model.n_samples
+    return pca
+
+
+def to_faiss(model: "Model") -> Any:
+    rows, variances = _folded_components(model, "FAISS's PCAMatrix"), model.explained_variance
+    faiss = require("faiss", "to_faiss", "faiss-cpu")
+    deviations = np.sqrt(np.where(variances > 0, variances, 1.0))
+    # FAISS multiplies in float32 and only then takes the mean away.
+    error = float(np.max(np.finfo(FLOAT32).eps * (np.abs(rows) @ np.abs(model.mean)) / deviations))
+    if error > _FAISS_ERROR:
+        warn(
+            f"the mean is so large beside the spread that FAISS's scores may be off by {error:.1g} "
+            "of their standard deviation; use Model.transform, and give FAISS the scores"
+        )
+    linear = rows / deviations[:, None] if model._whiten else rows
+    matrix = faiss.PCAMatrix(model.n_features, model.n_components, -0.5 if model._whiten else 0.0)
+    parts = {"mean": model.mean, "eigenvalues": variances, "PCAMat": rows}
+    for name, values in (parts | {"A": linear, "b": -linear @ model.mean}).items():
+        faiss.copy_array_to_vector(values.astype(FLOAT32).ravel(), getattr(matrix, name))
+    matrix.is_trained = True
+    matrix.set_is_orthonormal()
+    return matrix
+
+
+def to_html(model: "Model") -> str:
+    ratios = model.explained_variance_ratio[:_LISTED_COMPONENTS]
+    rows = [
+        f"<tr><td>{number}</td><td>{variance:.6g}</td><td>{ratio:.2%}</td><td>{total:.2%}</td></tr>"
+        for number, (variance, ratio, total) in enumerate(
+            zip(model.explained_variance, ratios, np.cumsum(ratios), strict=False), 1
+        )
+    ]
+    if more := model.n_components - len(rows):
+        rows.append(f'<tr><td colspan="4">and {more:,} more</td></tr>')
+    made = model._provenance
+    origin = f"Made by {made['command']} with the {model.solver} solver"
+    if made["inputs"]:
+        origin += f", from {made['inputs'][0]}"
+        origin += f" and {made['n_inputs'] - 1:,} more" * (made["n_inputs"] > 1)
+    texts = [origin, *(f"Warning: {text}" for text in made["warnings"])]
+    notes = "".join(f"<p>{escape(text)}</p>" for text in texts)
+    return (  # the classes keep a notebook from typesetting a name that has two dollar signs
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<p><b>{escape(repr(model)[1:-1])}</b></p><table><thead><tr><th>Component</th>"
+        "<th>Variance</th><th>Share</th><th>Cumulative</th></tr></thead>"
+        f"<tbody>{''.join(rows)}</tbody></table>{notes}</div>"
+    )
+
+
+def noise_variance(model: "Model") -> float:
+    rank = int(min(model.n_samples, len(model._solution.preparation.columns)))
+    return probabilistic.noise_variance(model.explained_variance, model.total_variance, rank)
+
+
+def _folded_components(model: "Model", target: str) -> Floats:
+    """(k, d): what takes x − mean to the scores before whitening."""
+    solution = model._solution
+    preparation = solution.preparation
+    if used := [step.option() for step in preparation.steps if step is not preparation.missing]:
+        raise InputError(
+            f"{target} is a linear map, so it cannot express this model's {' and '.join(used)}; "
+            "use Model.transform, or fit on data that are prepared already"
+        )
+    rows = solution.spectrum.components * solution.frame.multiplier
+    rows[model.explained_variance == 0] = 0
+    return preparation.widened(rows, 0.0)

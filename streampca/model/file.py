@@ -1,0 +1,75 @@
+"""A model as a tree, for its file and its pickles. docs/formats.md describes the layout."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streampca.numerics.centring import Mean
+from streampca.numerics.spectrum import Frame, Spectrum
+from streampca.prepare.preparation import Preparation
+from streampca.schema import Schema
+from streampca.solvers.problem import Solution
+from streampca.storage import records
+from streampca.storage.files.location import Location
+from streampca.storage.files.output import Output
+
+if TYPE_CHECKING:
+    from streampca.model import Model
+
+Parts = tuple[Solution, Schema, bool, dict[str, Any]]
+
+
+def write(model: "Model", output: Output) -> None:
+    records.publish_record(output, "model", to_tree(model))
+
+
+def read(location: Location) -> Parts:
+    with records.open_record(location, "model") as root:
+        return from_tree(records.read_tree(root))
+
+
+def to_tree(model: "Model") -> dict[str, Any]:
+    solution = model._solution
+    frame, preparation = solution.frame, solution.preparation
+    return {
+        "format_version": preparation.format_version,
+        "components": preparation.widened(solution.spectrum.components, 0.0),
+        "mean": model.mean,
+        "mean_residual": preparation.widened(frame.origin.residual, 0.0),
+        "scale": model.scale,
+        "multiplier": preparation.widened(frame.multiplier, 0.0),
+        "explained_variance": model.explained_variance,
+        "explained_variance_ratio": model.explained_variance_ratio,
+        "singular_values": model.singular_values,
+        "residuals": model.residuals,
+        "n_samples": model.n_samples,
+        "n_samples_dropped": solution.n_dropped,
+        "divisor": frame.divisor,
+        "total_variance": frame.total_variance,
+        "whiten": model._whiten,
+        "solver": model.solver,
+        "precision": solution.precision,
+        "provenance": json.dumps(model._provenance),
+        "preparation": preparation.to_tree(),
+        "input": model._schema.to_tree(),
+    }
+
+
+def from_tree(tree: dict[str, Any]) -> Parts:
+    """Empties the tree as it goes, so that the components are not held twice."""
+    preparation = Preparation.from_tree(tree["preparation"])
+
+    def kept(name: str) -> Any:
+        values = tree.pop(name)
+        is_whole = len(preparation.columns) == preparation.n_features
+        return values if is_whole else np.take(values, preparation.columns, axis=-1)
+
+    origin = Mean(kept("mean"), kept("mean_residual"))
+    frame = Frame(
+        origin, kept("scale"), kept("multiplier"), tree["divisor"], tree["total_variance"]
+    )
+    found = Spectrum(tree["explained_variance"], kept("components"), tree.get("residuals"))
+    counts = tree["n_samples"], tree["n_samples_dropped"]
+    solution = Solution(preparation, frame, found, *counts, tree["precision"])
+    return solution, Schema.from_tree(tree["input"]), tree["whiten"], json.loads(tree["provenance"])

@@ -1,0 +1,132 @@
+"""Applying a model to samples, whichever writer takes the scores."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse
+
+from streampca.context import Context, start
+from streampca.errors import InputError
+from streampca.numerics.tiles import BadValue, Tile
+from streampca.options import Reading
+from streampca.passes.extent import Extent
+from streampca.passes.writing import WritingPass, table_for, writing_cost
+from streampca.planning.plan import Capacity, PassPlan, plan_pass
+from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.writers.memory import MemoryWriter
+from streampca.storage.writers.writer import Sink, Table
+from streampca.types import FLOAT32, FLOAT64, ROWS, Array, DType, Floats
+
+if TYPE_CHECKING:
+    from streampca.model import Model
+
+KEY = "projection pass"
+_ONE_TILE_VALUES = 2**17
+
+
+def open_for(context: Context, data: Any, model: "Model") -> Samples:
+    """Read as the model's own data were, or else plainly, if only that fits the model.
+
+    Weights are left out: every sample gets its scores.
+    """
+    schema = model._schema
+    samples = context.open(data, schema.reading)
+    if difference := samples.features.difference(schema.features):
+        samples = context.open(data, Reading(schema.reading.dataset))
+        if samples.features.difference(schema.features):
+            raise InputError(f"the model is for other data: {samples.label} has {difference}")
+    first, fitted = samples.members[0], schema.reading.dataset
+    if fitted and first.dataset not in ("", fitted) and not context.options["dataset"]:
+        context.warn(
+            [f"{first.label} has no {fitted}, as the model's data had; reading {first.dataset}"]
+        )
+    if schema.units and first.units not in ("", schema.units):
+        context.warn([f"{first.label} is in {first.units}, but the model is in {schema.units}"])
+    context.warn(model._solution.preparation.notices(samples))
+    return replace(samples, weights=None)
+
+
+def plan_scoring(
+    extent: Extent, dtype: DType, table: Table, returns_rows: bool, capacity: Capacity
+) -> PassPlan:
+    cost = writing_cost(extent, dtype, table, table.arrays["scores"].size, returns_rows)
+    return plan_pass("projection pass", extent.layout(ROWS), cost, capacity)
+
+
+def scoring_pass(
+    model: "Model", samples: Samples, table: Table, sink: Sink, returns_rows: bool = False
+) -> WritingPass:
+    score = partial(model._scorer.score, diagnostics="q" in table.arrays)
+    dtype = dtype_for(model, samples, table)
+    return WritingPass(KEY, samples, dtype, score, table, sink, returns_rows)
+
+
+def dtype_for(model: "Model", samples: Samples, table: Table) -> DType:
+    """q is a small difference, and always gets float64."""
+    is_exacting = "q" in table.arrays or samples.source.is_sparse
+    return FLOAT64 if is_exacting else _dtype(model, samples.dtype)
+
+
+def scores_in_memory(model: "Model", data: Any) -> Floats:
+    if getattr(data, "shape", None) == (model.n_features,) != (1,):  # one sample
+        row = data.toarray() if scipy.sparse.issparse(data) else np.asanyarray(data)
+        return scores_in_memory(model, row[None]).reshape(-1)
+    if (scores := _as_one_tile(model, data)) is not None:
+        return scores
+    with start("transform", {"scheduler": "threads"}) as context:
+        samples, writer = open_for(context, data, model), MemoryWriter()
+        table = table_for(samples, {"scores": Axes((model.n_components,))}, samples.score_dtype)
+        writer.lay_out(table)
+        if samples.shape[0]:
+            job, session = scoring_pass(model, samples, table, writer), context.session
+            extent = Extent.of(samples, model._solution.preparation)
+            session.sweep(job, plan_scoring(extent, job.dtype, table, False, session.capacity))
+        return writer.arrays["scores"]
+
+
+def reconstruction_in_memory(model: "Model", scores: Any) -> Floats:
+    scores = np.atleast_1d(scores)
+    check_count(scores.shape[-1], model, "the array")
+    tile = _tile(np.ma.filled(scores.astype(FLOAT64), np.nan).reshape(-1, model.n_components))
+    rows = model._scorer.restore(tile).arrays["reconstruction"]
+    rows = rows.astype(np.promote_types(scores.dtype, FLOAT32), copy=False)
+    return rows.reshape(*scores.shape[:-1], *model._schema.features.shape)
+
+
+def check_count(count: int, model: "Model", label: str) -> None:
+    if count != model.n_components:
+        raise InputError(
+            f"{label} has {count:,} scores a sample, but the model has {model.n_components:,} "
+            "components"
+        )
+
+
+def _as_one_tile(model: "Model", data: Any) -> Floats | None:
+    """A small plain array needs no source, plan or pass. None for all else, and for any error."""
+    schema = model._schema
+    is_plain = type(data) is np.ndarray and data.dtype.kind in "iuf" and data.itemsize <= 8
+    if not (is_plain and 0 < data.size <= _ONE_TILE_VALUES and data.ndim > 1):
+        return None
+    if data.shape[1:] != schema.features.shape or schema.reading.sample_axes:
+        return None
+    tile = _tile(data.astype(_dtype(model, data.dtype), "C").reshape(len(data), -1))
+    try:
+        with np.errstate(all="ignore"):
+            scores = model._scorer.score(tile).arrays["scores"]
+    except BadValue:
+        return None
+    return scores.astype(np.promote_types(data.dtype, FLOAT32), copy=False)
+
+
+def _tile(values: Array) -> Tile:
+    return Tile.of(values, values.dtype, np.arange(len(values)), np.arange(values.shape[1]))
+
+
+def _dtype(model: "Model", stored: DType) -> DType:
+    """float32 serves where it served the fit."""
+    solution = model._solution
+    is_rough = solution.precision == "float32" and solution.preparation.is_exact_in_float32(stored)
+    return FLOAT32 if is_rough else FLOAT64

@@ -1,0 +1,120 @@
+"""What an option's value may be. Each parser takes it typed or as text, and if it cannot, raises
+a ValueError that says what it wants."""
+
+import math
+import numbers
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+Parser: TypeAlias = Callable[[Any], Any]
+
+
+def one_of(*allowed: str) -> Parser:
+    def parse(value: Any) -> Any:
+        if value not in allowed:
+            raise ValueError(f"one of {', '.join(allowed)}")
+        return value
+
+    return parse
+
+
+def boolean(value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError("true or false")
+    return bool(value)
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("text")
+    return os.fspath(value)
+
+
+def _as_number(value: Any) -> float:
+    """The value of a number or a numeral; NaN, which fails every comparison, for all else."""
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def positive(value: Any) -> float:
+    if not 0 < (number := _as_number(value)) < math.inf:
+        raise ValueError("a number above 0")
+    return number
+
+
+def at_least(least: int) -> Parser:
+    def parse(value: Any) -> int:
+        number = _as_number(value)
+        if not (number >= least and number.is_integer()):
+            raise ValueError(f"a whole number, {least} or more")
+        return int(number)
+
+    return parse
+
+
+def components(value: Any) -> int | float:
+    number = _as_number(value)
+    # 1.0 could mean one component or all of the variance, so a count must be written as one.
+    is_count = isinstance(value, numbers.Integral) or (isinstance(value, str) and value.isdecimal())
+    if is_count and number >= 1:
+        return int(number)
+    if 0 < number < 1:
+        return number
+    raise ValueError("a count from 1, or a variance fraction between 0 and 1 (leave out for all)")
+
+
+def jobs(value: Any) -> int | None:
+    return None if _as_number(value) == -1 else int(at_least(1)(value))
+
+
+def size(value: Any) -> int:
+    from dask.utils import parse_bytes
+
+    try:
+        return int(positive(parse_bytes(value) if any(map(str.isdigit, str(value))) else None))
+    except (ValueError, AttributeError, OverflowError):
+        raise ValueError("a size such as 500MB or 4GiB") from None
+
+
+def axes(value: Any) -> tuple[int | str, ...]:
+    def axis(item: Any) -> int | str:
+        if isinstance(item, str):
+            return int(item) if item.strip().removeprefix("-").isdecimal() else item.strip()
+        return operator.index(item)
+
+    items = value.split(",") if isinstance(value, str) else value
+    try:
+        axes = tuple(map(axis, items if isinstance(items, Iterable) else [items]))
+    except TypeError:
+        axes = ()
+    if not axes:
+        raise ValueError("axis numbers or dimension names, such as 0,1 or time")
+    return axes
+
+
+def array_or_name(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not hasattr(value, "__len__") or isinstance(value, Mapping):
+        raise ValueError("an array, or the name of one")
+    return value
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError("a table of keys and values")
+    return dict(value)
+
+
+def part(value: Any) -> tuple[int, int]:
+    try:
+        index, count = map(at_least(0), value.split("/") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        index = count = 0
+    if index >= count:
+        raise ValueError("I/N, with I from 0 to N-1")
+    return index, count

@@ -1,0 +1,1 @@
+"""What happens to the values before PCA sees them: one module for each step."""

@@ -1,0 +1,27 @@
+"""--log1p"""
+
+import numpy as np
+
+from streampca.numerics.tiles import Tile
+from streampca.prepare.step import Step
+from streampca.storage.matrix.samples import Samples
+
+
+class Log1p(Step):
+    """Takes log(1 + x)."""
+
+    keeps_sparsity = True
+
+    def apply(self, tile: Tile) -> None:
+        if tile.stored.min(initial=0) <= -1:
+            problem = "is -1 or less, so log1p is undefined; check that the input holds raw counts"
+            tile.refuse(tile.stored <= -1, problem)
+        tile.map(np.log1p)
+
+    def notices(self, samples: Samples) -> list[str]:
+        return [
+            f"X in {member.label} seems to hold logarithms already, as uns/log1p is set; leave "
+            "out --log1p, or choose the counts with --dataset"
+            for member in samples.members
+            if member.is_logarithmic
+        ][:1]

@@ -1,0 +1,145 @@
+"""The steps of one job, in order, and the features that they keep.
+
+Standardising and feature weights are linear, so they are applied to the moments instead.
+"""
+
+import functools
+import hashlib
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from streampca.errors import InputError
+from streampca.numerics.tiles import Tile
+from streampca.options import Preparing, declared
+from streampca.prepare.missing import Missing
+from streampca.prepare.step import Look, Step
+from streampca.storage.matrix.samples import Samples
+from streampca.types import FLOAT32, DType, Floats, Indices
+
+_VERSION_1_KEYS = {
+    *("n_features", "columns", "missing", "normalize_total", "log1p"),
+    *("fill", "uncounted", "lower", "upper"),
+}
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """Takes a tile of raw rows to what PCA sees."""
+
+    n_features: int
+    columns: Indices  # the features that are kept, ascending
+    steps: tuple[Step, ...]
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], n_features: int, columns: Indices) -> "Preparation":
+        steps = (kind.from_tree(options) for kind in _kinds_of_step())
+        return cls(n_features, columns, tuple(step for step in steps if step))
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "Preparation":
+        preparation = cls.of(tree, tree["n_features"], tree["columns"])
+        if unknown := tree.keys() - preparation.to_tree().keys():
+            raise InputError(
+                f"it was prepared with {', '.join(sorted(unknown))}, which this streampca does not "
+                "know; upgrade it"
+            )
+        return preparation
+
+    def to_tree(self) -> dict[str, Any]:
+        """Version 1 always has log1p."""
+        tree = {"n_features": self.n_features, "columns": self.columns, "log1p": False}
+        for step in self.steps:
+            tree |= {key: value for key, value in step.to_tree().items() if value is not None}
+        return tree
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickles of version 1 hold the tree."""
+        if "steps" not in state:
+            state = vars(self.from_tree({k: v for k, v in state.items() if v is not None}))
+        vars(self).update(state)
+
+    @property
+    def format_version(self) -> int:
+        """Readers of version 1 would skip a step that they do not know. Later ones refuse it."""
+        return 1 if self.to_tree().keys() <= _VERSION_1_KEYS else 2
+
+    @property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for key, value in sorted(self.to_tree().items()):
+            digest.update(key.encode())
+            digest.update(value.encode() if isinstance(value, str) else np.float64(value).tobytes())
+        return digest.hexdigest()[:32]
+
+    def difference(self, other: "Preparation") -> str | None:
+        """What this one has, where it differs from `other`."""
+        own, others = self.to_tree(), other.to_tree()
+        for key in sorted((own.keys() | others.keys()) - {"columns"}):
+            if not np.array_equal(own.get(key, ()), others.get(key, ())):
+                return f"{key}={own.get(key)}, not {others.get(key)}"
+        if not np.array_equal(self.columns, other.columns):
+            return "another selection of features"
+        return None
+
+    @property
+    def missing(self) -> Missing:
+        return cast(Missing, self.steps[0])
+
+    @property
+    def looks(self) -> dict[int, Look]:
+        """The passes that must come first, by the position of the step that needs each."""
+        looks = enumerate(step.look(self.steps) for step in self.steps)
+        return {position: look for position, look in looks if look}
+
+    @property
+    def only_refuses_gaps(self) -> bool:
+        """Whether a tile either stays as it is, or has a gap that is an error."""
+        keeps_all = len(self.columns) == self.n_features
+        return self.missing.refuses and len(self.steps) == 1 and keeps_all
+
+    @property
+    def keeps_sparsity(self) -> bool:
+        return all(step.keeps_sparsity for step in self.steps)
+
+    @property
+    def needs_whole_rows(self) -> bool:
+        return any(step.needs_whole_rows for step in self.steps)
+
+    def is_exact_in_float32(self, stored: DType) -> bool:
+        return all(step.keeps_values for step in self.steps) and bool(np.can_cast(stored, FLOAT32))
+
+    def notices(self, samples: Samples) -> list[str]:
+        return [notice for step in self.steps for notice in step.notices(samples)]
+
+    def apply(self, tile: Tile) -> None:
+        for step in self.steps:
+            step.screen(tile, self.columns)
+        tile.keep_columns(self.columns)
+        for step in self.steps:
+            step.apply(tile)
+
+    def undo(self, rows: Floats) -> Floats:
+        """Back through the steps for as long as they can be undone. A feature left out is NaN."""
+        for step in reversed(self.steps):
+            if (earlier := step.undo(rows, self.columns)) is None:
+                break
+            rows = earlier
+        return self.widened(rows, np.nan)
+
+    def widened(self, values: Floats, fill: float) -> Floats:
+        """From the kept features to all of them, along the last axis."""
+        if len(self.columns) == self.n_features:
+            return values
+        wide = np.full((*values.shape[:-1], self.n_features), fill)
+        wide[..., self.columns] = values
+        return wide
+
+
+@functools.cache
+def _kinds_of_step() -> list[type[Step]]:
+    names = [f"{name}:{option.step}" for name, option in declared(Preparing).items() if option.step]
+    return [pkgutil.resolve_name(f"streampca.prepare.{name}") for name in names]

@@ -1,0 +1,70 @@
+"""What a step declares, and what it may do. Every default is the safe one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from streampca.numerics.census import Census
+from streampca.numerics.spectrum import Frame
+from streampca.numerics.tiles import Tile
+from streampca.storage.matrix.samples import Samples
+from streampca.types import Floats, Indices
+
+
+class Look(NamedTuple):
+    """A pass over all the rows, which a step needs before it can be applied to any."""
+
+    at: type[Census] | type[Frame]  # of the raw values, or of what the steps before it give
+    key: str  # the pass's name in checkpoints
+    culprit: str  # the flags that ask for it
+
+
+@dataclass(frozen=True)
+class Step:
+    """A picklable value. Its option is named as its module is, and `setting` is what that holds."""
+
+    setting: Any
+
+    keeps_sparsity: ClassVar[bool] = False  # zeros stay zero, so sparse tiles stay small
+    keeps_values: ClassVar[bool] = False  # each result is a stored value, so as exact in float32
+    needs_whole_rows: ClassVar[bool] = False  # then it keeps what it finds in `Tile.per_row`
+
+    @classmethod
+    def option(cls) -> str:
+        return cls.__module__.rpartition(".")[2]
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "Step | None":
+        """From the options of a job, or from what `to_tree` stored. None if it is not there."""
+        return cls(tree[cls.option()]) if tree.get(cls.option()) else None
+
+    def to_tree(self) -> dict[str, Any]:
+        """All that decides its results, to be stored and compared, under keys of its own."""
+        return {self.option(): self.setting}
+
+    def screen(self, tile: Tile, kept: Indices) -> None:
+        """Look at a tile, or change it, while it still has features other than the `kept` ones."""
+
+    def apply(self, tile: Tile) -> None:
+        """Change a tile of the kept features."""
+
+    def undo(self, rows: Floats, columns: Indices) -> Floats | None:
+        """Dense rows as they were before `apply`. None ends the way back at this step."""
+        return None
+
+    def look(self, steps: "tuple[Step, ...]") -> Look | None:
+        """The pass that it needs first, if any, among these steps."""
+        return None
+
+    def learn(self, found: Any, columns: Indices, n_features: int) -> "tuple[Step, Indices]":
+        """The step that can be applied, given what `look` asked for, and the columns to keep."""
+        return self, columns
+
+    @property
+    def deviations(self) -> Floats | None:
+        """What standardising must divide each input feature by, if this step has fixed that."""
+        return None
+
+    def notices(self, samples: Samples) -> list[str]:
+        """Warnings about taking this step on these samples."""
+        return []

@@ -1,0 +1,135 @@
+"""A fit's options, resolved against its data, and the result that solving it gives."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streampca.engine.session import Session
+from streampca.errors import InputError
+from streampca.numerics import spectrum
+from streampca.numerics.spectrum import Frame, Spectrum
+from streampca.numerics.tally import Tally
+from streampca.options import Modelling
+from streampca.passes.extent import Extent
+from streampca.prepare.features import one_each
+from streampca.prepare.preparation import Preparation
+from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.samples import Samples
+from streampca.types import FLOAT64, Floats, Indices
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The model asked for."""
+
+    options: Modelling
+    features: Axes
+    weights: Floats | None  # of every input feature
+    scale: Floats | None = None  # of every input feature, where a step has fixed it
+
+    @classmethod
+    def of(cls, options: Modelling, features: Axes, weights: Any) -> "Goal":
+        """`weights` is an array, "coslat" or None."""
+        if isinstance(weights, str):
+            if (latitudes := features.latitudes()) is None or (np.abs(latitudes) > 90).any():
+                raise InputError(
+                    "coslat needs a latitude coordinate, in degrees, along the feature axes, and "
+                    "there is none; give --feature-weights an array instead"
+                )
+            weights = np.maximum(np.cos(np.radians(latitudes)), 0)
+        if weights is not None:
+            weights = one_each(weights, features, "feature weights").astype(FLOAT64)
+        return cls(options, features, weights)
+
+    @property
+    def fraction(self) -> float | None:
+        """The share of the variance to keep, if that was asked for in place of a count."""
+        wanted = self.options["n_components"]
+        return wanted if isinstance(wanted, float) else None
+
+    def count(self, n_rows: int, width: int) -> int:
+        """How many eigenpairs to compute: all, unless their number was given."""
+        wanted = self.options["n_components"]
+        return wanted if isinstance(wanted, int) else min(n_rows, width)
+
+    def check(self, n_rows: int, count: float, width: int) -> None:
+        """Refuse what this many rows and features cannot give."""
+        wanted, ddof = self.count(n_rows, width), self.options["ddof"]
+        if n_rows < 1 or count <= ddof:
+            raise InputError(
+                f"there are too few samples: {count:,} usable, and variances with ddof={ddof} "
+                f"need more than {ddof}"
+            )
+        if wanted > min(n_rows, width):
+            raise InputError(
+                f"n_components={wanted} is too large: {n_rows:,} usable samples of {width:,} "
+                f"features have at most {min(n_rows, width):,} components"
+            )
+
+    def frame(self, tally: Tally) -> Frame:
+        options, columns = self.options, tally.columns
+        if tally.n_dropped and not tally.n_rows:
+            raise InputError("every sample has a gap, so none is left; try --missing mean")
+        if tally.n_rows and not columns.size:
+            raise InputError("every feature has a gap, so none is left; try --missing mean")
+        spectrum.check_range(tally.moments)
+        self.check(tally.n_rows, tally.moments.count, len(columns))
+        scale = None if self.scale is None else self.scale[columns]
+        if scale is None and options["standardize"]:
+            scale = spectrum.standard_deviations(tally.moments, options["ddof"])
+        weights = None if self.weights is None else self.weights[columns]
+        if weights is not None and not (valid := np.isfinite(weights) & (weights >= 0)).all():
+            at = int(np.argmin(valid))
+            raise InputError(
+                f"the weight of feature {self.features.describe(int(columns[at]))} is "
+                f"{weights[at]}; weights must be finite and not negative"
+            )
+        return Frame.of(tally.moments, options["center"], options["ddof"], scale, weights)
+
+    def keep(self, found: Spectrum, frame: Frame) -> Spectrum:
+        wanted = self.options["n_components"]
+        return found.finished(spectrum.count_for(wanted, found.variances, frame.total_variance))
+
+    def solve(self, session: Session, tally: Tally) -> tuple[Frame, Spectrum]:
+        """From the whole scatter matrix."""
+        frame, width = self.frame(tally), len(tally.columns)
+        given = tally.moments, frame, self.options["center"], self.count(tally.n_rows, width)
+        return frame, self.keep(session.compute(width, spectrum.solve_moments, *given), frame)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a solver is given."""
+
+    samples: Samples
+    preparation: Preparation
+    goal: Goal
+
+    @property
+    def extent(self) -> Extent:
+        return Extent.of(self.samples, self.preparation)
+
+    def keeping(self, columns: Indices) -> "Problem":
+        """Once a pass has found the features to keep."""
+        return replace(self, preparation=replace(self.preparation, columns=columns))
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A fitted model, as plain numbers."""
+
+    preparation: Preparation
+    frame: Frame
+    spectrum: Spectrum
+    n_samples: int | float
+    n_dropped: int
+    precision: str
+    STORED = "preparation", "frame", "spectrum", "n_samples", "n_dropped", "precision"
+
+    @classmethod
+    def of(
+        cls, preparation: Preparation, tally: Tally, frame: Frame, found: Spectrum, precision: str
+    ) -> "Solution":
+        preparation = replace(preparation, columns=tally.columns)
+        return cls(preparation, frame, found, tally.moments.count, tally.n_dropped, precision)

@@ -1,0 +1,46 @@
+"""What a solver offers, and the survey that those without a scatter matrix begin with."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from streampca.engine.session import Session
+from streampca.numerics.tally import Tally
+from streampca.passes.extent import Extent
+from streampca.passes.tallying import TallyPass, plan_survey
+from streampca.planning.plan import Capacity, PassPlan, Stage
+from streampca.solvers.arithmetic import Arithmetic
+from streampca.solvers.problem import Goal, Problem, Solution
+from streampca.types import FLOAT64, DType
+
+_FLOAT32_COMPONENTS = 128  # more than these seldom lie within a factor of 100
+
+
+class Solver(NamedTuple):
+    """`plan` lists each pass as often as it is expected to run, and refuses what cannot fit.
+
+    `suits_float32` is an early guess from the count of components; `Arithmetic` has the last word.
+    """
+
+    plan: Callable[[Extent, Goal, Arithmetic, Capacity], list[Stage]]
+    solve: Callable[[Session, Problem, Arithmetic], Solution]
+    could_win: Callable[[Extent], bool] = lambda extent: True  # whether `auto` should plan it
+    suits_float32: Callable[[Extent, int], bool] = lambda _, count: count <= _FLOAT32_COMPONENTS
+
+
+def survey_stage(extent: Extent, goal: Goal, dtype: DType, capacity: Capacity) -> PassPlan:
+    dtype = _survey_dtype(goal, dtype)
+    return plan_survey(f"{dtype} survey pass", extent, dtype, capacity)
+
+
+def survey(session: Session, problem: Problem, arithmetic: Arithmetic) -> Tally:
+    """The means and variances, and the features to keep."""
+    dtype = _survey_dtype(problem.goal, arithmetic.dtype)
+    job = TallyPass(f"{dtype} survey pass", problem.samples, dtype, problem.preparation)
+    tally = session.sweep(job, survey_stage(problem.extent, problem.goal, dtype, session.capacity))
+    arithmetic.vouch_for_range(tally)
+    return tally
+
+
+def _survey_dtype(goal: Goal, dtype: DType) -> DType:
+    """Scaling could bring a feature that underflows in float32 to the front."""
+    return FLOAT64 if goal.options["standardize"] or goal.weights is not None else dtype

@@ -1,0 +1,137 @@
+"""What statistics consist of, how they combine, and their file (see docs/formats.md)."""
+
+import copy
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from streampca.errors import InputError
+from streampca.numerics import tally as tallies
+from streampca.numerics.centring import Mean
+from streampca.numerics.moments import Moments
+from streampca.numerics.tally import Tally
+from streampca.prepare.preparation import Preparation
+from streampca.schema import Schema
+from streampca.statistics.ledger import Ledger, combine
+from streampca.storage import records
+from streampca.storage.files.location import Location
+from streampca.storage.files.output import Output
+
+
+@dataclass(frozen=True)
+class Record:
+    """The tally of some rows, with all that is needed to add to it or to solve it."""
+
+    tally: Tally
+    preparation: Preparation  # as asked for; gaps may have left the tally fewer features
+    schema: Schema
+    ledger: Ledger
+    precision: str
+    notices: tuple[str, ...] = ()
+    unread: Location | None = None  # the file that has the moments, if only their count is here
+
+    @property
+    def kept(self) -> Preparation:
+        return replace(self.preparation, columns=self.tally.columns)
+
+
+Named: TypeAlias = tuple[str, Record]
+
+
+def merged(parts: Sequence[Named], consume: bool = False) -> Record:
+    """Check that they can be joined, then add them up, with two matrices in memory at a time.
+
+    With `consume`, the parts may be overwritten.
+    """
+    best_labelled = max(parts, key=lambda part: len(part[1].schema.features.coords))
+    filled = [(name, held) for name, held in parts if not held.tally.is_blank]
+    for part in parts:
+        check_alike(*best_labelled, *part)
+    for part in filled:
+        _check_gaps(*filled[0], *part)
+    ledger = combine([(name, held.ledger) for name, held in parts])
+
+    total = Tally.empty(diagonal=False)
+    for _, held in filled:
+        total = tallies.merge(total, _spare_tally(held, consume), held.preparation.missing.join)
+    every, (_, model) = [held for _, held in parts], best_labelled
+    return Record(
+        total,
+        model.preparation,
+        replace(model.schema, dtype=max(held.schema.dtype for held in every)),
+        ledger,
+        min(held.precision for held in every),
+        tuple(dict.fromkeys(notice for held in every for notice in held.notices)),
+    )
+
+
+def _spare_tally(held: Record, consume: bool) -> Tally:
+    if held.unread is None:
+        return held.tally if consume else copy.deepcopy(held.tally)
+    whole = read(held.unread)
+    if (whole.ledger, whole.tally.n_rows) != (held.ledger, held.tally.n_rows):
+        raise InputError(f"{held.unread} changed while it was being read; try again")
+    return whole.tally
+
+
+def check_alike(first_name: str, first: Record, name: str, other: Record) -> None:
+    problem = other.schema.features.difference(first.schema.features)
+    if problem := problem or other.preparation.difference(first.preparation):
+        raise InputError(f"{name} cannot be joined with {first_name}: it has {problem}")
+
+
+def _check_gaps(first_name: str, first: Record, name: str, other: Record) -> None:
+    differing = np.setxor1d(first.tally.columns, other.tally.columns)
+    if first.preparation.missing.refuses and differing.size:
+        raise InputError(
+            f"feature {first.schema.features.describe(int(differing[0]))} is missing in one of "
+            f"{first_name} and {name} but not in the other; accumulate both with --missing "
+            "drop-features or drop-samples"
+        )
+
+
+def write(held: Record, output: Output, expected: str | None = None) -> None:
+    records.publish_record(output, "statistics", to_tree(held), expected)
+
+
+def read(location: Location, with_scatter: bool = True) -> Record:
+    """Without the scatter matrix, a record is good for checking, planning and `merged`."""
+    skipped = () if with_scatter else ("mean_shift", "mean_residual", "scatter")
+    with records.open_record(location, "statistics") as root:
+        held = from_tree(dict.fromkeys(skipped, np.empty(0)) | records.read_tree(root, skipped))
+    return held if with_scatter else replace(held, unread=location)
+
+
+def to_tree(held: Record) -> dict[str, Any]:
+    tally, moments = held.tally, held.tally.moments
+    return {
+        "format_version": held.preparation.format_version,
+        "n_samples": moments.count,
+        "n_rows": tally.n_rows,
+        "n_samples_dropped": tally.n_dropped,
+        "columns": tally.columns,
+        "mean_shift": moments.mean.shift,
+        "mean_residual": moments.mean.residual,
+        "scatter": moments.scatter,
+        "ledger": np.array(held.ledger.to_json(), object),
+        "precision": held.precision,
+        "warnings": json.dumps(held.notices),
+        "preparation": held.preparation.to_tree(),
+        "input": held.schema.to_tree(),
+    }
+
+
+def from_tree(tree: dict[str, Any]) -> Record:
+    mean = Mean(tree["mean_shift"], tree["mean_residual"])
+    moments = Moments(tree["n_samples"], mean, tree["scatter"])
+    return Record(
+        Tally(tree["columns"], moments, tree["n_rows"], tree["n_samples_dropped"]),
+        Preparation.from_tree(tree["preparation"]),
+        Schema.from_tree(tree["input"]),
+        Ledger.from_json(str(tree["ledger"])),
+        tree["precision"],
+        tuple(json.loads(tree["warnings"])),
+    )
