@@ -28,6 +28,7 @@ SECTIONS = USUAL_SECTIONS | {
     "larger-than-ram": large.larger_than_ram,
     "large-d": large.large_d,
     "large-sparse": large.large_sparse,
+    "gpu": extras.gpu,
 }
 
 

@@ -52,11 +52,11 @@ def plan(
         return saved or choose(problem.extent, goal, options, capacity)
 
     stages = together(
-        lambda: fitting.plan_fit(problem.extent, goal, chosen(), capacity),
+        lambda: fitting.plan_fit(problem, chosen(), options, capacity),
         lambda: [scores.plan(preparation, count)] if scores else [],
     )
     choice = session.checkpoint.put("choice", chosen())
-    context.warn(scan_notices(stages))
+    context.warn([*scan_notices(stages), *choice.notices(options["device"])])
 
     def run() -> Result[Model]:
         solution, doubts = fitting.fit(session, problem, choice, options)

@@ -105,8 +105,8 @@ def plan_gram(extent: Extent, dtype: DType, kernel: type[Scatter], capacity: Cap
     scratch = scatter.scratch_bytes(n_rows, dtype)
     cost = Cost(
         tile_lines=int(np.clip(2**19 // n_rows, *TILE_COLUMNS)),
-        tile_line_bytes=128 + n_rows * (3 * dtype.itemsize + 2),
-        line_seconds=n_rows * 1e-9 + kept_share * n_rows**2 / flops(dtype),
+        tile_line_bytes=128 + n_rows * ((3 + kernel.tile_copies) * dtype.itemsize + 2),
+        line_seconds=n_rows * 1e-9 + kept_share * n_rows**2 / flops(dtype) / kernel.speed,
         partial_bytes=8 * n_rows**2,
         worker_bytes=scratch,
         shared_bytes=80 * extent.n_features + kernel.loading_bytes(),

@@ -7,6 +7,7 @@ from functools import partial
 
 from streampca.errors import MemoryLimitError
 from streampca.numerics import scatter, tally
+from streampca.numerics.cuda import CudaScatter
 from streampca.numerics.moments import FOLD_TILES, MomentsAccumulator
 from streampca.numerics.scatter import CompiledScatter, Scatter
 from streampca.numerics.tally import Tally
@@ -17,6 +18,7 @@ from streampca.planning.plan import Capacity, Cost, PassPlan, plan_pass
 from streampca.prepare.preparation import Preparation
 from streampca.types import FLOAT32, FLOAT64, ROWS, DType, Span
 
+KERNELS: dict[str, type[Scatter]] = {"cpu": Scatter, "cuda": CudaScatter}
 _NUMBA_SECONDS = 1.0
 
 
@@ -107,6 +109,7 @@ def scatter_cost(extent: Extent, dtype: DType, kernel: type[Scatter], capacity: 
     cost = _centring_cost(extent, dtype, extent.tile_rows(dtype, 1024, size, most=2**17))
     return replace(
         cost,
+        tile_line_bytes=cost.tile_line_bytes + int(kernel.tile_copies * 8 * extent.entries),
         line_seconds=cost.line_seconds + _product_seconds(extent, dtype, kernel),
         partial_bytes=matrix + 32 * width,
         worker_bytes=working,
@@ -115,15 +118,15 @@ def scatter_cost(extent: Extent, dtype: DType, kernel: type[Scatter], capacity: 
     )
 
 
-def fastest_kernel(extent: Extent, capacity: Capacity) -> type[Scatter]:
-    """The compiled one where it is installed, fits, and repays its import."""
-    if extent.is_sparse and CompiledScatter.is_installed():
+def fastest_kernel(extent: Extent, device: str, capacity: Capacity) -> type[Scatter]:
+    """On the CPU, the compiled one where it is installed, fits, and repays its import."""
+    if device == "cpu" and extent.is_sparse and CompiledScatter.is_installed():
         plain, compiled = (_product_seconds(extent, FLOAT64, k) for k in (Scatter, CompiledScatter))
         if (plain - compiled) * extent.n_rows > _NUMBA_SECONDS:
             with suppress(MemoryLimitError):
                 plan_scatter("", extent, FLOAT64, CompiledScatter, capacity)
                 return CompiledScatter
-    return Scatter
+    return KERNELS[device]
 
 
 def _centring_cost(extent: Extent, dtype: DType, rows: int) -> Cost:
@@ -134,8 +137,8 @@ def _centring_cost(extent: Extent, dtype: DType, rows: int) -> Cost:
 
 
 def _product_seconds(extent: Extent, dtype: DType, kernel: type[Scatter]) -> float:
-    if extent.density > kernel.densify_above:
-        return extent.width**2 / flops(dtype)
+    if extent.density >= kernel.densify_above:
+        return extent.width**2 / flops(dtype) / kernel.speed
     # Each tile also walks the matrix, which at large d costs more than its products do.
     cells = extent.width**2 / extent.tile_rows(dtype, 1)
     return kernel.sparse_seconds((extent.density * extent.width) ** 2, cells)

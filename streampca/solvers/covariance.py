@@ -19,7 +19,7 @@ _PILOT_PLACES = 3
 
 
 def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity) -> list[Stage]:
-    dtype, kernel = arithmetic.dtype, fastest_kernel(extent, capacity)
+    dtype, kernel = arithmetic.dtype, fastest_kernel(extent, arithmetic.device, capacity)
     count = goal.count(extent.n_rows, extent.width)
     return together(
         lambda: plan_scatter(f"{dtype} scatter pass", extent, dtype, kernel, capacity),
@@ -40,8 +40,8 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
         if (expected := session.checkpoint.get("pilot variance", float)) is None:
             expected = session.checkpoint.put("pilot variance", _pilot(session, problem))
         arithmetic.vouch(expected > 0)
-    key, kernel = f"{dtype} scatter pass", fastest_kernel(extent, session.capacity)
-    job = TallyPass(key, problem.samples, dtype, problem.preparation, kernel)
+    kernel = fastest_kernel(extent, arithmetic.device, session.capacity)
+    job = TallyPass(f"{dtype} scatter pass", problem.samples, dtype, problem.preparation, kernel)
     stage = plan_scatter(f"{dtype} scatter pass", extent, dtype, kernel, session.capacity)
     tally = session.sweep(job, stage)
     arithmetic.vouch_for_range(tally)

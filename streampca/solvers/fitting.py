@@ -3,8 +3,6 @@
 import logging
 from dataclasses import replace
 
-import numpy as np
-
 from streampca.engine.session import Session
 from streampca.numerics.census import Census
 from streampca.numerics.spectrum import Frame
@@ -16,14 +14,17 @@ from streampca.planning.plan import Capacity, PassPlan, Stage, together
 from streampca.prepare.step import Look
 from streampca.solvers.arithmetic import Arithmetic, Imprecise
 from streampca.solvers.choice import SOLVERS, Choice
-from streampca.solvers.problem import Goal, Problem, Solution
+from streampca.solvers.problem import Problem, Solution
 from streampca.types import FLOAT64
 
 log = logging.getLogger("streampca")
 
 
-def plan_fit(extent: Extent, goal: Goal, choice: Choice, capacity: Capacity) -> list[Stage]:
-    arithmetic = Arithmetic(np.dtype(choice.precision))
+def plan_fit(
+    problem: Problem, choice: Choice, options: FitOptions, capacity: Capacity
+) -> list[Stage]:
+    extent, goal = problem.extent, problem.goal
+    arithmetic = Arithmetic.of(choice.precision, options)
     return together(
         lambda: [_plan_look(look, extent, capacity) for look in extent.preparation.looks.values()],
         lambda: SOLVERS[choice.solver].plan(extent, goal, arithmetic, capacity),
@@ -39,7 +40,7 @@ def fit(
         looks = problem.preparation.looks
         for position, look in looks.items():
             problem = _learned(session, problem, position, look)
-        arithmetic = Arithmetic(np.dtype(choice.precision), options["precision"] == "float32")
+        arithmetic = Arithmetic.of(choice.precision, options)
         while solution is None:
             try:
                 solution = solve(session, problem, arithmetic)

@@ -186,4 +186,5 @@ def _keep_patience(search: _Search, shortfall: float, arithmetic: Arithmetic) ->
     return search
 
 
-SOLVER = Solver(plan, solve)
+# Its products are so thin that sending a tile to a GPU would take about as long.
+SOLVER = Solver(plan, solve, uses_device=False)

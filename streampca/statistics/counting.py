@@ -48,7 +48,7 @@ class Count:
         capacity, dtype = context.session.capacity, np.dtype(blank.precision)
         preparation = without_absent(samples, blank.preparation, todo, capacity.memory)
         extent = Extent.of(samples, preparation)
-        kernel = fastest_kernel(extent, capacity)
+        kernel = fastest_kernel(extent, context.options["device"], capacity)
         self._job = TallyPass("scatter pass", samples, dtype, preparation, kernel)
         self._plan = plan_scatter("scatter pass", extent, dtype, kernel, capacity)
         self.stages = [self._plan, plan_merge(extent.width, preparation, capacity)]
