@@ -2,21 +2,18 @@
 
 import numpy as np
 
-from streampca.errors import StreamPCAError
-from streampca.numerics import blas, krylov
+from streampca.numerics import blas, checks, krylov
 from streampca.numerics.scatter import symmetrize
-from streampca.types import Floats, Span
+from streampca.types import Floats
 
-_RESIDUAL = 1e-11  # the most accepted, relative to the largest eigenvalue
 _ITERATED_RESIDUAL = 2e-14
 _ITERATE_FROM = 3000  # below this size LAPACK is as fast
 _BASIS_BLOCKS = 8
-_CHECK_ROWS = 256
 
 
 def work_bytes(size: int, count: int) -> int:
     """Memory beside the matrix itself."""
-    rows = count + 2 * min(count, _CHECK_ROWS) + 100
+    rows = count + 2 * min(count, checks.ROWS_AT_ONCE) + 100
     if _iterates(size, count):
         rows = (4 * _BASIS_BLOCKS + 6) * krylov.block_size(count, size)
     return 8 * size * rows
@@ -38,13 +35,10 @@ def leading_eigenpairs(matrix: Floats, count: int) -> tuple[Floats, Floats]:
     methods = [_by_iteration, _by_subset]
     for method in [*(methods if _iterates(len(matrix), count) else methods[::-1]), _by_full_solve]:
         vectors = method(matrix, count)
-        if len(vectors) == count and (values := _checked_values(matrix, vectors)) is not None:
+        if len(vectors) == count and (values := checks.eigenvalues_of(matrix, vectors)) is not None:
             # Only rounding can have put them out of order, so the vectors need not move.
             return np.sort(values)[::-1], vectors
-    raise StreamPCAError(
-        "the eigensolver gave no answer that passed its check, which points to a faulty BLAS; "
-        "try another build of NumPy and SciPy, or --solver krylov"
-    )
+    raise checks.failure()
 
 
 def _iterates(size: int, count: int) -> bool:
@@ -75,15 +69,3 @@ def _by_full_solve(matrix: Floats, count: int) -> Floats:
     """The last resort, as it needs several times the memory."""
     _, vectors = np.linalg.eigh(matrix)
     return vectors.T[::-1][:count].copy()
-
-
-def _checked_values(matrix: Floats, vectors: Floats) -> Floats | None:
-    """The Rayleigh quotients, or None if the vectors are not eigenvectors."""
-    values, worst = np.empty(len(vectors)), 0.0
-    for rows in Span(0, len(vectors)).split(_CHECK_ROWS):
-        some = np.ascontiguousarray(vectors[rows.slice])
-        products = some @ matrix
-        values[rows.slice] = np.einsum("ij,ij->i", products, some)
-        products -= values[rows.slice, None] * some
-        worst = np.maximum(worst, np.abs(products).max())
-    return values if worst <= _RESIDUAL * np.abs(values).max() else None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streampca.numerics import checks
 from streampca.types import Floats
 
 RESIDUAL = 1e-4  # relative to each eigenvalue
@@ -78,8 +79,7 @@ class Subspace:
         """Take in `product` = block A. Restarts so that the basis stays within `capacity` rows."""
         basis, products = np.vstack([self.basis, self.block]), np.vstack([self.products, product])
         projected = basis @ products.T
-        values, rotation = np.linalg.eigh((projected + projected.T) / 2)
-        values, rotation = values[::-1], np.ascontiguousarray(rotation.T[::-1])
+        values, rotation = checks.eigh((projected + projected.T) / 2)
 
         vectors, residuals = rotation[:width] @ basis, rotation[:width] @ products
         residuals -= values[:width, None] * vectors
@@ -107,10 +107,10 @@ def orthonormalize(rows: Floats, basis: Floats, draw: int = 0) -> Floats:
         rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
         if len(basis):
             rows -= rows @ basis.T @ basis
-        lengths, directions = np.linalg.eigh(rows @ rows.T)
+        lengths, directions = checks.eigh(rows @ rows.T)
         lost = lengths < 1e-12
-        rows = (directions / np.sqrt(np.where(lost, 1, lengths))).T @ rows
-        if lengths[0] > 0.5:  # well conditioned, so this round left only rounding errors
+        rows = directions / np.sqrt(np.where(lost, 1, lengths))[:, None] @ rows
+        if lengths[-1] > 0.5:  # well conditioned, so this round left only rounding errors
             break
         draw += 1_000_000
         rows[lost] = random_rows(int(lost.sum()), rows.shape[1], draw)

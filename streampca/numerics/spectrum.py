@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.numerics import krylov
+from streampca.numerics import checks, krylov
 from streampca.numerics.centring import Mean
 from streampca.numerics.eigensolve import leading_eigenpairs
 from streampca.numerics.moments import Moments, add_outer
@@ -140,4 +140,6 @@ def from_scaled_components(rows: Floats, frame: Frame) -> Spectrum:
     # A small component picks up rounding errors from the large ones, so clean them in order.
     resolved[...] = np.linalg.inv(np.linalg.cholesky(resolved @ resolved.T)) @ resolved
     rows[rank:] = krylov.orthonormalize(krylov.random_rows(*rows[rank:].shape), resolved)
+    if not checks.are_orthonormal(rows):
+        raise checks.failure()
     return Spectrum(variances * frame.unit, rows)

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+import streampca
 from streampca.errors import StreamPCAError
 from streampca.numerics import blas, centring, eigensolve, moments, scatter, spectrum
 from streampca.numerics.moments import MomentsAccumulator
@@ -14,7 +15,7 @@ from streampca.numerics.spectrum import Frame
 from streampca.numerics.tiles import BadValue, Tile
 from streampca.passes.tallying import TallyAccumulator
 from streampca.prepare.preparation import Preparation
-from tests.support import planted
+from tests.support import planted, svd
 
 
 @given(
@@ -100,6 +101,27 @@ def test_a_wrong_answer_from_the_library_is_caught(monkeypatch):
         monkeypatch.setattr(eigensolve, method, lambda matrix, count: np.eye(len(matrix))[:count])
     with pytest.raises(StreamPCAError, match="passed its check"):
         eigensolve.leading_eigenpairs(np.cov(planted(50, 6).T), 2)
+
+
+LIES = {
+    "zeros": np.zeros_like,
+    "one vector many times": lambda vectors: np.broadcast_to(vectors[-1], vectors.shape),
+    "not of unit length": lambda vectors: vectors * 1e-30,
+    "not numbers": lambda vectors: vectors * np.nan,
+}
+
+
+@pytest.mark.parametrize("lie", LIES)
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+def test_a_lying_lapack_is_replaced_or_refused(monkeypatch, lie, solver):
+    data, syevr, eigh = planted(60, 40), blas.syevr, np.linalg.eigh
+    monkeypatch.setattr(blas, "syevr", lambda *given: (None, LIES[lie](syevr(*given)[1])))
+    model = streampca.fit(data, n_components=3, solver=solver)
+    assert_allclose(model.explained_variance, svd(data, 3).variances, rtol=1e-5)
+
+    monkeypatch.setattr(np.linalg, "eigh", lambda m: (eigh(m)[0], LIES[lie](eigh(m)[1].T).T))
+    with pytest.raises(StreamPCAError, match="passed its check"):
+        streampca.fit(data, n_components=3, solver=solver)
 
 
 def add_unprepared(values, weights=None):
