@@ -37,14 +37,15 @@ def free_memory(
 ) -> int:
     """How much more this process may take, leaving a margin below every limit on it."""
     limits = [resource.getrlimit(resource.RLIMIT_RSS)[0]]
-    for group in _cgroups("memory", root, member):
-        limits += _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
     per_cpu = _setting(environment, "SLURM_MEM_PER_CPU")
     cpus = _setting(environment, "SLURM_CPUS_PER_TASK") or _setting(
         environment, "SLURM_CPUS_ON_NODE"
     )
     limits += [_setting(environment, "SLURM_MEM_PER_NODE") << 20, per_cpu * (cpus or 1) << 20]
     room = [0.9 * limit - resident_memory() for limit in limits if limit > 0]
+    for group in _cgroups("memory", root, member):
+        limits = _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
+        room += [0.9 * limit - max(resident_memory(), _held_by(group)) for limit in limits]
     return max(0, int(min([0.85 * psutil.virtual_memory().available, *room])))
 
 
@@ -65,6 +66,16 @@ def _cgroups(controller: str, root: Path, member: Path) -> Iterator[Path]:
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
             yield from (root / controllers / folder for folder in (group, *group.parents))
+
+
+def _held_by(group: Path) -> int:
+    """By all its processes, apart from cached files, which the kernel gives up when it must."""
+    used = sum(_numbers(group, "memory.current", "memory.usage_in_bytes"))
+    words = (group / "memory.stat").read_text().split() if used else []
+    counts = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+    # Version 1 counts the groups below this one only in its totals.
+    cached = (counts.get(f"total_{n}", counts.get(n, 0)) for n in ("active_file", "inactive_file"))
+    return used - sum(cached)
 
 
 def _numbers(folder: Path, *names: str) -> list[int]:

@@ -38,6 +38,20 @@ def test_an_ancestor_limits_a_version_2_group(cgroups):
     assert resources.free_memory({}, *where) == 0.9 * GB / 4
 
 
+@pytest.mark.parametrize(
+    ("membership", "folder", "limit", "usage", "prefix"),
+    [
+        ("0::/job/step", "job", "memory.max", "memory.current", ""),
+        ("4:memory:/job", "memory/job", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    ],
+)
+def test_what_the_group_holds_is_not_free(cgroups, membership, folder, limit, usage, prefix):
+    cached = f"{prefix}active_file {GB // 20}\n{prefix}inactive_file {GB // 10}\n"
+    files = {limit: str(GB // 2), usage: str(GB // 4), "memory.stat": "shmem 7\n" + cached}
+    where = cgroups(membership, {f"{folder}/{name}": text for name, text in files.items()})
+    assert resources.free_memory({}, *where) == pytest.approx(0.45 * GB - 0.1 * GB, abs=2)
+
+
 def test_a_version_1_group(cgroups):
     files = {"memory/job/memory.limit_in_bytes": str(GB // 4)}
     files |= {
