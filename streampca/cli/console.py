@@ -1,5 +1,6 @@
 """What a person sees: results on stdout; progress, warnings and logs on stderr."""
 
+import io
 import json
 import logging
 import sys
@@ -28,6 +29,8 @@ class Console:
     dry_run: bool
 
     def __enter__(self) -> "Console":
+        if isinstance(sys.stdout, io.TextIOWrapper):  # as stderr does, for a terminal without UTF-8
+            sys.stdout.reconfigure(errors="backslashreplace")
         self._handler = logging.StreamHandler(sys.stderr)
         self._handler.setFormatter(logging.Formatter("streampca: %(message)s"))
         log.addHandler(self._handler)

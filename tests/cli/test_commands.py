@@ -99,6 +99,12 @@ def test_names_from_files_cannot_drive_the_terminal(cli, tmp_path):
         assert "\x1b" not in result.output
 
 
+@pytest.mark.parametrize("command", ["inspect", "fit"])
+def test_a_terminal_may_know_only_ascii(tmp_path, command):
+    path = write_h5(tmp_path / "data.h5", planted(9, 3), name="température")
+    assert run(command, path, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout.isascii()
+
+
 def test_inspect_describes_each_kind_of_file(cli, data):
     cli("fit-transform", data, "-k", "2", "-o", "scores.h5", "--save-model", "model.h5")
     cli("accumulate", data, "-o", "stats.h5")
