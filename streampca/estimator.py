@@ -138,7 +138,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         model = self.model_
         if _is_dask(X):
             return _lazily(model.inverse_transform, X, model._schema.features.shape)
-        return model.inverse_transform(check_array(X, dtype=[FLOAT64, FLOAT32], allow_nd=True))
+        scores = check_array(_with_nan(X), dtype=[FLOAT64, FLOAT32], allow_nd=True)
+        return model.inverse_transform(scores)
 
     def score_samples(self, X: Any) -> Floats:
         """(n,): each sample's log-likelihood under probabilistic PCA."""
@@ -293,13 +294,20 @@ class _Fit:
 
 
 def _is_streamed(X: Any) -> bool:
-    if isinstance(X, Samples):  # it has `columns`, but is no data frame
+    """Whether scikit-learn's checks would load it, or lose its mask."""
+    if isinstance(X, Samples | Iterator | str | os.PathLike):
         return True
     if isinstance(X, list | tuple):
-        return bool(X) and (isinstance(X[0], str | os.PathLike) or _ndim(X[0]) > 1)
+        has_masks = any(map(np.ma.is_masked, X))
+        return bool(X) and (isinstance(X[0], str | os.PathLike) or _ndim(X[0]) > 1 or has_masks)
     is_plain = isinstance(X, np.ndarray) and X.ndim <= 2 and not isinstance(X, np.memmap)
     in_memory = is_plain or scipy.sparse.issparse(X) or hasattr(X, "columns")
-    return isinstance(X, str | os.PathLike) or (not in_memory and _ndim(X) > 1)
+    return _ndim(X) > 1 and (not in_memory or (is_plain and np.ma.is_masked(X)))
+
+
+def _with_nan(values: Any) -> Any:
+    is_masked = np.ma.isMaskedArray(values) and np.ma.is_masked(values)
+    return np.ma.filled(values.astype(FLOAT64), np.nan) if is_masked else values
 
 
 def _ndim(X: Any) -> int:
@@ -318,7 +326,7 @@ def _weights(given: Any, data: Any) -> Any:
     """Checked now, as a batch may be counted only later. A source may name its weights."""
     if given is None or (isinstance(given, str) and _is_streamed(data)):
         return given
-    weights = np.asarray(given, FLOAT64)
+    weights = np.asarray(_with_nan(given), FLOAT64)
     if not _is_streamed(data) and weights.shape != data.shape[:1]:
         raise InputError(f"sample_weight has shape {weights.shape}, not {data.shape[:1]}")
     if not (np.isfinite(weights) & (weights >= 0)).all():

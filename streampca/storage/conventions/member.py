@@ -14,6 +14,7 @@ from streampca.storage import conventions
 from streampca.storage.conventions import cf, objects, packing
 from streampca.storage.conventions.convention import Convention, SampleAxes
 from streampca.storage.files.location import Location
+from streampca.storage.files.spool import Spool
 from streampca.storage.formats import open_container
 from streampca.storage.formats.arrays import LiveArray, StoredArray
 from streampca.storage.formats.container import Container, Node
@@ -27,13 +28,15 @@ from streampca.types import COLUMNS, ROWS
 _SPARSE_PARTS = "data", "indices", "indptr"
 
 
-def open_member(item: Any, reading: Reading, fallback: Reading) -> tuple[Member, Axes]:
+def open_member(
+    item: Any, reading: Reading, fallback: Reading, spool: Spool | None = None
+) -> tuple[Member, Axes]:
     """The member and its feature axes. `fallback` fills in for `reading` where it applies."""
     item = objects.chosen(item, reading.dataset)
     if twin := objects.stored_twin(item):
         item, reading = twin[0], replace(reading, dataset=twin[1])
     if not isinstance(item, Location):
-        member, features = _from_object(objects.unwrap(item), reading, fallback)
+        member, features = _from_object(objects.unwrap(item), reading, fallback, spool)
         return replace(member, find_frame=objects.frame_finder(item)), features
     with open_container(item) as container:
         return _from_file(container, reading, fallback)
@@ -89,7 +92,7 @@ def _find_frame(location: Location, dataset: str, dim: str) -> Frame | None:
 
 
 def _from_object(
-    found: objects.Unwrapped, reading: Reading, fallback: Reading
+    found: objects.Unwrapped, reading: Reading, fallback: Reading, spool: Spool | None
 ) -> tuple[Member, Axes]:
     values, node, coords = found
     check_numeric(node, IN_MEMORY)
@@ -101,7 +104,8 @@ def _from_object(
         used = slice(values.indptr[-1])
         parts = [values.data[used], values.indices[used], values.indptr]
     wanted = reading.sample_axes or _applicable(fallback.sample_axes, node)
-    member, features = _split([LiveArray.of(p) for p in parts], node, major, wanted, IN_MEMORY)
+    arrays = [LiveArray.of(spool.keep(part) if spool else part) for part in parts]
+    member, features = _split(arrays, node, major, wanted, IN_MEMORY)
     return replace(member, samples=member.samples.labelled(coords)), features.labelled(coords)
 
 
