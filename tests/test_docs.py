@@ -28,6 +28,7 @@ def write_runs(folder):
         write_h5(folder / f"runs/day{day}.h5", rows)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_blocks_run(page, tmp_path, monkeypatch):

@@ -146,6 +146,7 @@ def test_a_command_imports_only_what_it_needs(data, arguments, unwanted):
     assert not imported & unwanted
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     summary, _ = run_measured("demo", tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {"model.h5", "report.html", "scores.zarr"}

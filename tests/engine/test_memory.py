@@ -10,6 +10,8 @@ import zarr
 
 from tests.support import planted, run, run_measured
 
+pytestmark = pytest.mark.slow
+
 MB = 10**6
 
 

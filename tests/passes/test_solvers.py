@@ -238,6 +238,7 @@ def test_krylov_stores_its_residuals(tmp_path):
     assert actual.max() < 1e-4
 
 
+@pytest.mark.slow
 def test_krylov_restarts_when_its_basis_is_small(monkeypatch):
     monkeypatch.setattr(krylov, "_BASIS_BLOCKS", (3,))
     data = with_spectrum(500, 400, 1 - 2e-3 * np.arange(399))

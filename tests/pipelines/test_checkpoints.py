@@ -23,6 +23,8 @@ from tests.pipelines.checks import (
 )
 from tests.support import planted, read_h5, svd, write_h5
 
+pytestmark = pytest.mark.slow
+
 SAVING = "--checkpoint", "saved"
 OFTEN = *SAVING, "--checkpoint-every", 1e-6  # a round is then one step for each worker
 N_ROWS = 40_000

@@ -28,6 +28,8 @@ from tests.pipelines.checks import (
 )
 from tests.support import read_h5
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = "127.0.0.1:0"
 WORKER_MEMORY = 10**9
 N_ROWS = 40_000

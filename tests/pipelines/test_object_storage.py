@@ -19,6 +19,8 @@ from streampca import Model, Statistics
 from tests.pipelines.checks import assert_model, assert_scores, assert_statistics
 from tests.support import read_h5, svd
 
+pytestmark = pytest.mark.slow
+
 KEY, SECRET = "DUMMYKEY0123", "dummy01/secret+4567"
 
 

@@ -7,6 +7,8 @@ import zarr
 
 from tests.support import run_measured
 
+pytestmark = pytest.mark.slow
+
 N, LIMIT = 600_000, 260 * 10**6  # held whole, their labels alone would pass the limit
 
 
