@@ -67,7 +67,8 @@ class Context:
         self.inputs.append(self.locate(path))
         return self.inputs[-1]
 
-    def open(self, data: Any, fallback: Reading | None = None) -> Samples:
+    def open(self, data: Any, fallback: Reading | None = None, missing: str = "") -> Samples:
+        """`fallback` and `missing` are a model's."""
         options, reading = self.options, Reading.of(self.options)
         if not isinstance(data, Samples):
             data = open_samples(data, reading, None, options["storage_options"], fallback)
@@ -80,7 +81,8 @@ class Context:
         for given in (options["sample_weights"], options["features"], options["feature_weights"]):
             if isinstance(given, str) and "::" in given:
                 self.input(given.rpartition("::")[0])
-        self.warn(samples.notices)
+        samples, outside = samples.checked_for_range((missing or options["missing"]) != "error")
+        self.warn([*samples.notices, *outside])
         return samples
 
     def claim(

@@ -32,8 +32,8 @@ def plan(
         raise OptionError("the model and the scores need different files")
     samples = context.open(data)
     wanted, schema, n_rows = asked_for(options, samples), Schema.of(samples), samples.shape[0]
-    context.warn(wanted.notices(samples))
-    goal = modelling.goal_for(context, schema, samples.members[0].location)
+    context.warn([*wanted.notices(samples), *samples.overlap_notices])
+    goal = modelling.goal_for(context, schema, samples.members[0].home)
     goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.columns))
     more = *targets, wanted.columns, goal.weights
     job = context.stack.enter_context(resuming(context, samples, *more))

@@ -48,5 +48,5 @@ def _describe(container: Container, node: Node) -> dict[str, Any]:
         "dtype": None if node.dtype is None else node.dtype.name,
         "dims": node.dims and list(node.dims),
         "chunks": node.chunks and list(node.chunks),
-        "sparse": ("csr" if form[1] == ROWS else "csc") if form else None,
+        "sparse": ("csr" if form.major == ROWS else "csc") if form else None,
     }

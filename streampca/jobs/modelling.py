@@ -10,14 +10,14 @@ from streampca.numerics import spectrum
 from streampca.schema import Schema
 from streampca.solvers.choice import Choice
 from streampca.solvers.problem import Goal, Solution
-from streampca.storage.files.location import Location
+from streampca.storage.formats.places import Place
 from streampca.storage.side_arrays import read_feature_array
 from streampca.types import Indices
 
 _LISTED_INPUTS = 20
 
 
-def goal_for(context: Context, schema: Schema, first_input: Location | None) -> Goal:
+def goal_for(context: Context, schema: Schema, first_input: Place | None) -> Goal:
     options, features = context.options, schema.features
     weights = options["feature_weights"]
     if weights is not None and not (isinstance(weights, str) and weights == "coslat"):

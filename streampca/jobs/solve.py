@@ -13,6 +13,7 @@ from streampca.solvers.choice import Choice
 from streampca.solvers.covariance import plan_eigensolve
 from streampca.solvers.problem import Solution
 from streampca.statistics import record
+from streampca.storage.formats.places import place_of
 
 
 def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[Model]:
@@ -20,7 +21,8 @@ def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[
     claimed = None if output is None else context.claim(output)
     widest = max((held for _, held in parts), key=lambda held: len(held.tally.columns))
     inputs = list(dict.fromkeys(entry.path for _, held in parts for entry in held.ledger.entries))
-    goal = modelling.goal_for(context, widest.schema, context.locate(inputs[0]) if inputs else None)
+    first = place_of(context.locate(inputs[0])) if inputs else None
+    goal = modelling.goal_for(context, widest.schema, first)
     width = len(widest.tally.columns)
     count = min(width, goal.count(sum(held.tally.n_rows for _, held in parts), width))
     choice = Choice("covariance", "the statistics hold the scatter matrix", widest.precision)

@@ -32,10 +32,15 @@ def open_for(context: Context, data: Any, model: "Model") -> Samples:
 
     Weights are left out: every sample gets its scores.
     """
-    schema = model._schema
-    samples = context.open(data, schema.reading)
+    schema, missing = model._schema, model._solution.preparation.missing.setting
+    samples = context.open(data, schema.reading, missing)
     if difference := samples.features.difference(schema.features):
-        samples = context.open(data, Reading(schema.reading.dataset))
+        samples = context.open(data, Reading(schema.reading.dataset), missing)
+        first = samples.members[0]
+        is_one_step = first.samples.shape + samples.features.shape == schema.features.shape
+        if is_one_step and samples.shape[1] != model.n_features and not first.source.is_sparse:
+            samples = context.open(data, Reading(schema.reading.dataset, ()), missing)
+            difference = samples.features.difference(schema.features)
         if samples.features.difference(schema.features):
             raise InputError(f"the model is for other data: {samples.label} has {difference}")
     first, fitted = samples.members[0], schema.reading.dataset
@@ -84,7 +89,8 @@ def scores_in_memory(model: "Model", data: Any) -> Floats:
             job, session = scoring_pass(model, samples, table, writer), context.session
             extent = Extent.of(samples, model._solution.preparation)
             session.sweep(job, plan_scoring(extent, job.dtype, table, False, session.capacity))
-        return writer.arrays["scores"]
+        scores = writer.arrays["scores"]
+        return scores if samples.members[0].sample_axes or len(scores) > 1 else scores[0]
 
 
 def reconstruction_in_memory(model: "Model", scores: Any) -> Floats:

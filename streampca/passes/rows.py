@@ -85,7 +85,7 @@ def locating(samples: Samples) -> Iterator[None]:
         yield
     except BadValue as bad:
         place = f"{samples.describe_row(bad.row)}, column {samples.features.describe(bad.column)}"
-        raise InputError(f"{place} {bad.problem}") from None
+        raise InputError(f"{place} {bad.problem}{samples.gap_advice(bad.row)}") from None
 
 
 def without_absent(

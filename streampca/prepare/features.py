@@ -12,7 +12,7 @@ from streampca.types import Array, Indices
 
 
 def asked_for(options: Preparing, samples: Samples) -> Preparation:
-    features, first = samples.features, samples.members[0].location
+    features, first = samples.features, samples.members[0].home
     columns: Indices = np.arange(features.size)
     if options["features"] is not None:
         given = read_feature_array(options["features"], features, first, samples.storage_options)

@@ -1,10 +1,8 @@
 """What the report says about scores, gathered block by block: their density and their outliers."""
 
-import importlib.util
 import itertools
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +13,7 @@ from streampca.engine.progress import Progress
 from streampca.jobs.inverse_transform import open_scores
 from streampca.model import Model
 from streampca.storage.formats import open_container
+from streampca.storage.matrix import times
 from streampca.storage.matrix.labels import index_of
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.matrix.source import Flattened, Source
@@ -164,18 +163,7 @@ def _label(samples: Samples, row: int) -> str:
     parts = []
     for dim, at in zip(axes.dims_or("axis"), np.unravel_index(row, axes.shape), strict=True):
         if (label := samples.labels.get(dim)) and label.dims == (dim,):
-            parts.append(f"{dim} {_coordinate_text(samples.read_label(dim, rows)[0], label.attrs)}")
+            parts.append(f"{dim} {times.described(samples.read_label(dim, rows)[0], label.attrs)}")
         elif len(axes.shape) > 1:
             parts.append(f"{dim} #{at}")
     return ", ".join(parts)
-
-
-def _coordinate_text(value: Any, attrs: Mapping[str, Any]) -> str:
-    units = str(attrs.get("units", ""))
-    if " since " in units and importlib.util.find_spec("cftime"):
-        import cftime
-
-        with suppress(ValueError, OverflowError, TypeError):  # then the stored number will do
-            date = cftime.num2date(value, units, attrs.get("calendar", "standard"))
-            return str(date).removesuffix(" 00:00:00")
-    return f"{value!s} {units}".strip()

@@ -10,14 +10,13 @@ from typing import Any
 
 from streampca.errors import InputError
 from streampca.options import Reading
-from streampca.storage.conventions.member import open_member
+from streampca.storage.conventions.member import check_shape, open_member
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
-from streampca.storage.matrix.samples import Samples
+from streampca.storage.matrix.samples import Member, Samples
 from streampca.storage.side_arrays import open_weights
 
-MOST_FEATURES = 2**31 - 1  # BLAS counts in 32 bits
-MOST_ROWS = 2**53  # float64 counts exactly
+MOST_FILES = 10**6
 _BATCH_VALUES = 2**19
 
 
@@ -28,29 +27,32 @@ def open_samples(
     storage_options: Mapping[str, Any] | None = None,
     fallback: Reading | None = None,
 ) -> Samples:
-    spool, items = Spool() if isinstance(data, Iterator) else None, _items(data, storage_options)
-    opened = (open_member(item, reading, fallback or Reading(), spool) for item in items)
-    if (found := next(opened, None)) is None:
-        raise InputError("no inputs were given")
-    first, features = found
-    members, standard = [first], first
-    for member, own in opened:
-        if difference := own.difference(features):
+    spool = Spool() if isinstance(data, Iterator) else None
+    members: list[Member] = []
+    has_pattern = False
+    for item, is_match in _items(data, storage_options):
+        member, own = open_member(item, reading, fallback or Reading(), spool)
+        if not members:
+            first, features, standard = member, own, member
+        if (has_pattern := has_pattern or is_match) and member.kind != first.kind:
+            ours = member if member.kind else first
+            raise InputError(
+                f"{ours.label} is among the inputs, but is a {ours.kind} file that streampca "
+                "wrote; move it, or give a pattern that leaves it out"
+            )
+        if members and (difference := own.difference(features)):
             raise InputError(f"{member.label} does not match {standard.label}: it has {difference}")
         if own.coords and not features.coords:  # later inputs are held to the first labels seen
             features, standard = own, member
         members.append(member)
+    if not members:
+        raise InputError("no inputs were given")
 
     # Names outlast numbers when another file stores the same axes in another order.
     axes = reading.sample_axes and (first.samples.dims or first.sample_axes)
     remembered = Reading(first.dataset or None, axes)
     samples = Samples(members, features, remembered, None, storage_options)
-    rows, columns = samples.shape
-    if not 0 < columns <= MOST_FEATURES or rows > MOST_ROWS:
-        raise InputError(
-            f"{samples.label} has {rows:,} rows and {columns:,} features; the limits are "
-            f"{MOST_ROWS:,} rows and 1 to {MOST_FEATURES:,} features"
-        )
+    check_shape(samples.shape, samples.source.is_sparse, samples.label)
     return with_weights(samples, sample_weights)
 
 
@@ -60,16 +62,30 @@ def with_weights(samples: Samples, given: Any) -> Samples:
     return replace(samples, weights=open_weights(given, samples.members, samples.storage_options))
 
 
-def _items(data: Any, options: Mapping[str, Any] | None) -> Iterator[Any]:
-    """Locations and arrays."""
+def _items(data: Any, options: Mapping[str, Any] | None) -> Iterator[tuple[Any, bool]]:
+    """Locations and arrays, and whether a pattern found each."""
     seen: set[str] = set()
-    for item in _gathered(data) if isinstance(data, list | tuple | Iterator) else [data]:
-        for each in Location.of(item, options).matches() if _is_path(item) else [item]:
-            if isinstance(each, Location):
-                if (name := each.canonical) in seen:
-                    raise InputError(f"{each} is among the inputs twice, so its rows would be too")
-                seen.add(name)
-            yield each
+    is_list = isinstance(data, list | tuple)
+    _check_count(sum(map(_is_path, data)) if is_list else 0)
+    for item in _gathered(data) if is_list or isinstance(data, Iterator) else [data]:
+        if not _is_path(item):
+            yield item, False
+            continue
+        matches = (given := Location.of(item, options)).matches()
+        _check_count(len(seen) + len(matches))
+        for each in matches:
+            if (name := each.canonical) in seen:
+                raise InputError(f"{each} is among the inputs twice, so its rows would be too")
+            seen.add(name)
+            yield each, each != given
+
+
+def _check_count(files: int) -> None:
+    if files > MOST_FILES:
+        raise InputError(
+            f"there are {files:,} input files, and the limit is {MOST_FILES:,}; accumulate them in "
+            "parts, and merge those"
+        )
 
 
 def _gathered(items: Iterable[Any]) -> Iterator[Any]:
@@ -77,7 +93,7 @@ def _gathered(items: Iterable[Any]) -> Iterator[Any]:
     most = _BATCH_VALUES if isinstance(items, Iterator) else math.inf
     rows, size = list[Any](), 0
     for item in items:
-        is_row = not _is_path(item) and len(getattr(item, "shape", ())) < 2
+        is_row = _is_row(item)
         if rows and (size >= most or not is_row):
             yield rows
             rows, size = [], 0
@@ -88,6 +104,12 @@ def _gathered(items: Iterable[Any]) -> Iterator[Any]:
             yield item
     if rows:
         yield rows
+
+
+def _is_row(item: Any) -> bool:
+    if hasattr(item, "shape"):
+        return len(item.shape) < 2
+    return not (_is_path(item) or hasattr(item, "keys") or hasattr(item, "variables"))
 
 
 def _is_path(item: Any) -> bool:

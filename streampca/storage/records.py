@@ -14,7 +14,7 @@ from streampca.storage.files.output import Output
 from streampca.storage.formats import open_container
 from streampca.storage.formats.container import plain_text
 from streampca.storage.formats.hdf5 import Hdf5Container
-from streampca.storage.formats.hdf5_array import limit_metadata_cache
+from streampca.storage.formats.hdf5_file import limit_metadata_cache
 from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.types import Array
 from streampca.version import __version__
@@ -35,9 +35,12 @@ def header(kind: str) -> dict[str, Any]:
 
 
 @contextmanager
-def create_file(path: str, mode: str = "w") -> Iterator[Any]:
-    """With no chunk cache a full disk raises an error; with one it crashes the process."""
-    with h5py.File(path, mode, rdcc_nbytes=1, rdcc_nslots=1) as file:
+def create_file(path: str) -> Iterator[Any]:
+    """With no chunk cache a full disk raises an error; with one it crashes the process.
+
+    NetCDF's tools change only files that track the order of their members.
+    """
+    with h5py.File(path, "w", rdcc_nbytes=1, rdcc_nslots=1, track_order=True) as file:
         limit_metadata_cache(file)
         yield file
 

@@ -1,19 +1,19 @@
 """The arrays that options name beside the data: masks and weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from streampca.errors import InputError
 from streampca.storage import conventions
-from streampca.storage.conventions import objects, packing
-from streampca.storage.conventions.member import check_numeric
-from streampca.storage.conventions.stored_labels import stored_label
+from streampca.storage.conventions import packing
+from streampca.storage.conventions.stored_labels import check_numeric, label_array, stored_label
 from streampca.storage.files.location import Location
-from streampca.storage.formats import open_container
-from streampca.storage.formats.arrays import LiveArray, StoredArray
-from streampca.storage.formats.container import Container, Node
+from streampca.storage.formats.arrays import StoredArray
+from streampca.storage.formats.container import Container, Node, joined_path
+from streampca.storage.formats.places import Place, place_of
 from streampca.storage.matrix.axes import Axes, stacked
 from streampca.storage.matrix.samples import Member
 from streampca.storage.matrix.source import Flattened, Source, Stack
@@ -22,22 +22,13 @@ from streampca.types import Array
 Options: TypeAlias = Mapping[str, Any] | None
 
 
-def read_feature_array(
-    given: Any, features: Axes, first: Location | None, options: Options
-) -> Array:
+def read_feature_array(given: Any, features: Axes, first: Place | None, options: Options) -> Array:
     """An array, or the one that a DATASET names, spread over the features if its axes say how."""
-    if isinstance(given, str):
-        location, name = _find(given, first, options)
-        with open_container(location) as container:
-            values, label = _whole(container, name), f"{name} in {location}"
-            data = conventions.followed_by(container, container.node(name) or Node(name))
-            own = conventions.labelled(data, Axes(values.shape, data.dims()))
-    else:
-        given, node, coords = objects.unwrap(given)
-        values, label = np.asarray(given), "the mask or array of weights"
-        if np.ma.is_masked(given):
-            values = np.where(given.mask, False if values.dtype == bool else np.nan, values)
-        own = Axes(values.shape, node.dims, coords)
+    with _opened(given, first, options) as (container, name):
+        values = stored_label(container, name, while_open=True).loaded().values
+        data = conventions.followed_by(container, container.find(name) or Node(name))
+        own = conventions.labelled(data, Axes(values.shape, data.dims()))
+        label = f"{name} in {container}" if name else "the mask or array of weights"
 
     dims = features.dims or ()
     if own.dims and not {*own.dims} <= {*dims}:  # a fixed field may have one time step
@@ -59,45 +50,47 @@ def _check_labels(own: Axes, features: Axes, label: str) -> None:
 def open_weights(given: Any, members: Sequence[Member], options: Options) -> Source:
     """One column of weights. A plain name is looked up in every input, unless the first has all."""
     everything = stacked([member.samples for member in members])
-    if not isinstance(given, str):
-        values, node, _ = objects.unwrap(given)
-        check_numeric(node, "the array of sample weights")
-        return _as_column(LiveArray.of(values), node, everything, "the inputs")
-
-    places = [_find(given, member.location, options) for member in members]
-    array, node = _stored(*places[0])
-    if places[0] == places[-1] or np.prod(array.shape) == everything.size:
-        return _as_column(array, node, everything, members[0].label)
-    parts = [
-        _as_column(*_stored(*place), member.samples, member.label)
-        for place, member in zip(places, members, strict=True)
-    ]
+    array, node = _stored(given, members[0].home, options)
+    is_in_each = isinstance(given, str) and not _names_a_file(given)
+    if not is_in_each or len(members) == 1 or np.prod(array.shape) == everything.size:
+        owner = members[0].label if isinstance(given, str) else "the inputs"
+        return _as_column(array, node, everything, owner)
+    parts = [_as_column(*_stored(given, m.home, options), m.samples, m.label) for m in members]
     return Stack(parts)
 
 
-def _find(text: str, default: Location | None, options: Options) -> tuple[Location, str]:
-    """The file and the array that NAME, FILE::PATH or FILE.npy stands for."""
-    file, mark, name = text.rpartition("::")
-    if not mark and text.endswith(".npy"):
-        file, name = text, ""
-    location = Location.of(file, options) if file else default
-    if location is None:
-        raise InputError(f"there is no input file to find {text!r} in; give it as FILE::PATH")
-    return location, name.strip("/")
+def _names_a_file(text: str) -> bool:
+    return "::" in text or text.endswith(".npy")
 
 
-def _whole(container: Container, name: str) -> Array:
-    return stored_label(container, name, while_open=True).loaded().values
+@contextmanager
+def _opened(given: Any, home: Place | None, options: Options) -> Iterator[tuple[Container, str]]:
+    """The container and the array of an object, or that NAME, FILE::PATH or FILE.npy stands for."""
+    if not isinstance(given, str):
+        home, name = place_of(given), ""
+    elif _names_a_file(given):
+        file, _, name = given.rpartition("::") if "::" in given else (given, "", "")
+        home = place_of(Location.of(file, options)) if file else home
+    else:
+        name = given
+    if home is None:
+        raise InputError(f"there is no input file to find {given!r} in; give it as FILE::PATH")
+    with home.open() as container:
+        near = joined_path(home.path, name)
+        path = near if container.find(near) and not name.startswith("/") else name.strip("/")
+        if container.location is None and not container.find(path):
+            raise InputError(f"the input in memory has no {given!r}; give it as FILE::PATH")
+        yield container, path
 
 
-def _stored(location: Location, name: str) -> tuple[StoredArray, Node]:
-    with open_container(location) as container:
+def _stored(given: Any, home: Place, options: Options) -> tuple[StoredArray, Node]:
+    with _opened(given, home, options) as (container, name):
         node = container.node(name)
-        if node and node.shape and node.is_numeric:
+        is_coded = container.node(joined_path(name.rpartition("/")[0], "__categories"))
+        if node and node.shape is not None and not is_coded:
+            check_numeric(node, f"{name} in {container}" if name else "the array of sample weights")
             return container.array(name), node
-        values, node, _ = objects.unwrap(_whole(container, name))  # a column of some table
-    check_numeric(node, f"{name} in {location}")
-    return LiveArray.of(values), node
+        return label_array(container, [name], as_columns=False), Node(name)  # a table's column
 
 
 def _as_column(array: StoredArray, node: Node, samples: Axes, owner: str) -> Source:

@@ -180,7 +180,7 @@ def test_a_model_for_other_data(cli, arguments, message):
         (None, "text or objects"),
         (3.0, "a single value"),
         (1j * DATA, "complex"),
-        ({"a": DATA, "b": DATA}, "dataset= from: a, b"),
+        ({"a": DATA, "b": DATA}, r"dataset= from: a \(400, 6\), b"),
         (scipy.sparse.coo_array(np.ones(3)), "two axes"),
         (scipy.sparse.csr_array(([1.0, 1], [0, 5], [0, 1, 2]), (2, 2)), "out of range"),
     ],

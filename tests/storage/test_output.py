@@ -150,7 +150,7 @@ def test_a_disk_that_fills_leaves_the_old_output(cli, job):
 
 
 def test_an_output_larger_than_the_free_space_is_refused(cli):
-    write_h5("huge.h5", None, shape=(2**50, 6), dtype="f4", chunks=(2**16, 6))
+    write_h5("huge.h5", None, shape=(10**12, 6), dtype="f4", chunks=(2**16, 6))
     job = "transform", "huge.h5", "-m", "model.h5", "-o", "out.zarr"
     assert "space is free" in refused(cli, *job)
 

@@ -6,13 +6,15 @@ from streampca.errors import InputError
 from streampca.storage.conventions import cf
 from streampca.storage.conventions.anndata import AnnData
 from streampca.storage.conventions.convention import Convention, SparseForm
+from streampca.storage.conventions.loom import Loom
+from streampca.storage.conventions.matlab import Matlab
 from streampca.storage.conventions.stored_labels import stored_label
 from streampca.storage.conventions.tenx import TenX
-from streampca.storage.formats.container import Container, Node
+from streampca.storage.formats.container import Container, Node, joined_path
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.labels import Label
 
-CONVENTIONS: tuple[type[Convention], ...] = cf.Cf, AnnData, TenX, Convention
+CONVENTIONS: tuple[type[Convention], ...] = cf.Cf, Matlab, AnnData, TenX, Loom, Convention
 """An array follows the first that applies."""
 
 _LISTED = 12
@@ -33,7 +35,7 @@ def labels(data: Convention, axes: Axes, while_open: bool = False) -> dict[str, 
         label = found[name] = stored_label(data.container, path, dims, while_open)
         if label.shape != (shape := tuple(sizes[dim] for dim in dims)):
             raise InputError(
-                f"{data.container.location} is inconsistent: the labels {name} have the shape "
+                f"{data.container} is inconsistent: the labels {name} have the shape "
                 f"{label.shape}, where {data.node.name} needs {shape}"
             )
     return found
@@ -42,49 +44,59 @@ def labels(data: Convention, axes: Axes, while_open: bool = False) -> dict[str, 
 def labelled(data: Convention, axes: Axes) -> Axes:
     """Some axes of the data, with their labels in memory."""
     found = labels(data, axes, while_open=True)
-    return replace(axes, coords={name: label.loaded() for name, label in found.items()})
+    coords = {name: label.loaded() for name, label in found.items()}
+    return replace(axes, coords={**coords, **data.steady_labels(axes.dims or ())})
 
 
-def matrices(container: Container) -> list[Node]:
-    """Every array in the file, with a sparse matrix as one."""
+def matrices(container: Container, group: str = "") -> list[Node]:
+    """Every array in a group, with a sparse matrix or a table of numbers as one."""
     found: list[Node] = []
     groups: tuple[str, ...] = ()
-    for node in container.walk():
-        if form := sparse_form(container, node):
-            data = container.node(f"{node.name}/data")
-            found.append(replace(node, shape=form[0], dtype=data.dtype if data else None))
-            groups += (f"{node.name}/",)
-        elif not node.name.startswith(groups) and (node.shape is not None or node.is_broken):
+    for node in container.walk(group):
+        if node.name.startswith(groups):
+            continue
+        if node.shape is not None or node.is_broken:
             found.append(node)
+        elif shape := (convention := followed_by(container, node)).shape():
+            data = container.find([*convention.columns(), joined_path(node.name, "data")][0])
+            found.append(replace(node, shape=shape, dtype=data.dtype if data else None))
+            groups += (f"{node.name}/",)
     return found
 
 
-def find_data(container: Container, name: str | None) -> Node:
-    """The named array, or else the only one that could be meant."""
-    location = container.location
+def find_data(container: Container, name: str | None, group: str = "") -> Node:
+    """The named array of a group, or else the only one that could be meant."""
     if name is not None:
-        node = container.node(name.strip("/"))
-        if node and (node.shape is not None or sparse_form(container, node)):
+        node = container.find(joined_path("" if name[:1] == "/" else group, name.strip("/")))
+        if node and is_matrix(container, node):
             return node
-        listing = _listing(_candidates(container))
-        raise InputError(f"{location} has no array {name!r}; choose with --dataset from: {listing}")
+        listing = _listing(_candidates(container, group))
+        raise InputError(f"{container} has no array {name!r}; {_choose(container)}: {listing}")
 
     for kind in CONVENTIONS:
-        if node := kind.main_array(container):
+        if node := kind.main_array(container, group):
             return node
-    candidates = _candidates(container)
+    candidates = _candidates(container, group)
     if len(candidates) == 1 and (node := container.node(candidates[0].name)):
         return node
     if not candidates:
-        raise InputError(f"{location} holds no array")
+        raise InputError(f"{container} holds no array")
     raise InputError(
-        f"{location} holds several arrays; choose with --dataset from: {_listing(candidates)}"
+        f"{container} holds several arrays; {_choose(container)}: {_listing(candidates)}"
     )
 
 
-def _candidates(container: Container) -> list[Node]:
-    nodes = matrices(container)
-    helpers = cf.referred_to([*nodes, container.node("") or Node("")])
+def is_matrix(container: Container, node: Node) -> bool:
+    return node.shape is not None or followed_by(container, node).shape() is not None
+
+
+def _choose(container: Container) -> str:
+    return f"choose with {'--dataset' if container.location else 'dataset='} from"
+
+
+def _candidates(container: Container, group: str) -> list[Node]:
+    nodes = matrices(container, group)
+    helpers = cf.referred_to([*nodes, container.node(group) or Node("")])
     data = [n for n in nodes if n.name not in helpers and not n.name.endswith(("_bnds", "_bounds"))]
     tables = [n for n in data if n.shape is None or len(n.shape) > 1]
     return [n for n in tables if n.is_numeric or n.shape is None] or tables or data

@@ -1,23 +1,39 @@
-"""AnnData: cells × genes, dense or sparse, with the tables `obs` and `var`."""
+"""AnnData: cells × genes, dense or sparse, with tables `obs` and `var`. MuData nests several."""
+
+from functools import cached_property
 
 import numpy as np
 
-from streampca.storage.conventions.convention import CELL_DIMS, Convention, LabelPaths, SparseForm
+from streampca.storage.conventions.convention import (
+    Convention,
+    LabelPaths,
+    SparseForm,
+    mixed_features_notice,
+)
 from streampca.storage.conventions.stored_labels import stored_label
-from streampca.storage.formats.container import Container, Node, plain_text
+from streampca.storage.formats.container import Container, Node, ancestors, joined_path, plain_text
 from streampca.storage.matrix.labels import Frame
 from streampca.types import COLUMNS, ROWS
+
+# The dimensions that each part's leading axes have. Before version 0.6, cells were `smp`.
+_DIMS = {
+    "X": ("obs", "var"),
+    "layers": ("obs", "var"),
+    **dict.fromkeys(("obs", "obsm", "obsp", "smp", "smpm"), ("obs",)),
+    **dict.fromkeys(("var", "varm"), ("var",)),
+}
+_OLD_INDEXES = "index", "obs_names", "smp_names", "var_names"
 
 
 class AnnData(Convention):
     """An array in an AnnData file, or a sparse matrix stored as anndata does."""
 
     @staticmethod
-    def main_array(container: Container) -> Node | None:
-        return container.node("X") if _is_anndata(container) else None
+    def main_array(container: Container, group: str) -> Node | None:
+        return container.node(joined_path(group, "X")) if _is_anndata(container, group) else None
 
     def applies(self) -> bool:
-        return bool(self.sparse_form() or self._tables())
+        return bool(self.sparse_form() or self._tables)
 
     def sparse_form(self) -> SparseForm | None:
         attrs = self.node.attrs
@@ -25,19 +41,29 @@ class AnnData(Convention):
         if self.node.shape is not None or kind not in ("csr", "csc"):
             return None
         rows, columns = attrs.get("shape", attrs.get("h5sparse_shape"))
-        return (int(rows), int(columns)), ROWS if kind == "csr" else COLUMNS
+        return SparseForm((int(rows), int(columns)), ROWS if kind == "csr" else COLUMNS)
+
+    def columns(self) -> list[str]:
+        is_embedding = self.node.name.removeprefix(self.home()).lstrip("/").startswith("obsm/")
+        if not is_embedding or self.node.attrs.get("encoding-type") != "dataframe":
+            return []
+        return [f"{self.node.name}/{name}" for name in _columns(self.node)[1:]]
 
     def dims(self) -> tuple[str, ...] | None:
-        tables = self._tables()
-        dims = ("var",) if [*tables] == ["var"] else CELL_DIMS
-        return dims if tables and len(self.node.shape or dims) == len(dims) else None
+        dims, shape = tuple(self._tables), self.shape()
+        if dims == ("obs",) and len(shape or ()) == 2:  # an embedding
+            return "obs", "var"
+        return dims if dims and len(shape or dims) == len(dims) else None
+
+    def home(self) -> str:
+        return self._root or ""
 
     def label_paths(self, dims: tuple[str, ...]) -> LabelPaths:
-        tables = {dim: table for dim, table in self._tables().items() if dim in dims}
+        tables = {dim: table for dim, table in self._tables.items() if dim in dims}
         return {d: (f"{table.name}/{_columns(table)[0]}", (d,)) for d, table in tables.items()}
 
     def frame(self, dim: str) -> Frame | None:
-        if (table := self._tables().get(dim)) is None:
+        if (table := self._tables.get(dim)) is None:
             return None
         first, *names = _columns(table)
         found = {
@@ -51,29 +77,45 @@ class AnnData(Convention):
 
     def is_logarithmic(self) -> bool:
         """Whether scanpy has left its mark of `pp.log1p`."""
-        return self.node.name == "X" and self.container.node("uns/log1p") is not None
+        is_main = self.node.name == joined_path(self.home(), "X")
+        return is_main and self.container.node(joined_path(self.home(), "uns/log1p")) is not None
 
+    def notices(self) -> tuple[str, ...]:
+        genes = self._tables.get("var")
+        return mixed_features_notice(self.container, f"{genes.name}/feature_types") if genes else ()
+
+    @cached_property
+    def _root(self) -> str | None:
+        groups = ancestors(self.node.name)[1:]
+        return next((group for group in groups if _is_anndata(self.container, group)), None)
+
+    @cached_property
     def _tables(self) -> dict[str, Node]:
         """The table that describes each dimension."""
-        var = "raw/var" if self.node.name.startswith("raw/") else "var"
-        names = {
-            "X": {"obs": "obs", "var": var},
-            "layers": {"obs": "obs", "var": var},
-            "obsm": {"obs": "obs"},
-            "var": {"var": var},
-        }.get(self.node.name.removeprefix("raw/").partition("/")[0])
-        if not names or not _is_anndata(self.container):
+        if (root := self._root) is None:
             return {}
-        return {dim: node for dim, name in names.items() if (node := self.container.node(name))}
+        own = self.node.name.removeprefix(root).lstrip("/")
+        raw = own[:4] if own.startswith(("raw/", "raw.")) else ""
+        tables = {
+            "obs": _cells(self.container, root),
+            "var": self.container.node(joined_path(root, f"{raw}var")),
+        }
+        dims = _DIMS.get(own.removeprefix(raw).partition("/")[0], ())
+        return {dim: table for dim in dims if (table := tables[dim])}
 
 
-def _is_anndata(container: Container) -> bool:
-    return all(container.node(name) for name in CELL_DIMS)
+def _cells(container: Container, group: str) -> Node | None:
+    return container.node(joined_path(group, "obs")) or container.node(joined_path(group, "smp"))
+
+
+def _is_anndata(container: Container, group: str) -> bool:
+    tables = _cells(container, group), container.node(joined_path(group, "var"))
+    return all(table and (table.dtype is None or table.dtype.names) for table in tables)
 
 
 def _columns(table: Node) -> list[str]:
     """The index first. In old files a table is an array of records."""
     if table.dtype and table.dtype.names:
-        return list(table.dtype.names)
+        return sorted(table.dtype.names, key=lambda name: name not in _OLD_INDEXES)
     order = plain_text(np.array(table.attrs.get("column-order", []), object))
     return [table.attrs.get("_index", "_index"), *order.flat]

@@ -2,21 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from streampca.storage.conventions.stored_labels import stored_label
+from streampca.storage.formats.boxes import Shape
 from streampca.storage.formats.container import Container, Node
+from streampca.storage.matrix.axes import Coordinate
 from streampca.storage.matrix.labels import Frame
 
 SampleAxes: TypeAlias = tuple[int | str, ...] | None
-"""As the user gives them."""
-
-SparseForm: TypeAlias = tuple[tuple[int, int], int]
-"""The shape and the major axis of a group that holds data, indices and indptr."""
+"""As the user gives them. With none, the whole array is one sample."""
 
 LabelPaths: TypeAlias = Mapping[str, tuple[str, tuple[str, ...]]]
 """For each label, where in the file it is, and its dimensions."""
 
 CELL_DIMS = "obs", "var"
+
+
+class SparseForm(NamedTuple):
+    """A group that holds a compressed matrix."""
+
+    shape: tuple[int, int]
+    major: int
+    parts: tuple[str, str, str] = "data", "indices", "indptr"
 
 
 @dataclass(frozen=True)
@@ -27,7 +35,7 @@ class Convention:
     node: Node
 
     @staticmethod
-    def main_array(container: Container) -> Node | None:
+    def main_array(container: Container, group: str) -> Node | None:
         """The array that is meant when none is named."""
         return None
 
@@ -37,14 +45,38 @@ class Convention:
     def sparse_form(self) -> SparseForm | None:
         return None
 
+    def columns(self) -> list[str]:
+        """Where they are, if the matrix is stored as a table."""
+        return []
+
+    def shape(self) -> Shape | None:
+        """None unless it is an array, however that is stored."""
+        if form := self.sparse_form():
+            return form.shape
+        if columns := self.columns():
+            return *stored_label(self.container, columns[0]).shape[:1], len(columns)
+        return self.node.shape
+
     def dims(self) -> tuple[str, ...] | None:
         return None
+
+    def home(self) -> str:
+        """The group that holds what belongs to the array, if it is not the root."""
+        return ""
 
     def sample_axes(self, given: SampleAxes, remembered: SampleAxes, label: str) -> SampleAxes:
         return given or remembered
 
     def label_paths(self, dims: tuple[str, ...]) -> LabelPaths:
         """Of the labels that lie along these dimensions alone."""
+        return {}
+
+    def single_labels(self) -> Mapping[str, Node]:
+        """Those that have one value for the whole array, such as the time of one step."""
+        return {}
+
+    def steady_labels(self, dims: tuple[str, ...]) -> Mapping[str, Coordinate]:
+        """Those of these dimensions that are stored again for each sample."""
         return {}
 
     def frame(self, dim: str) -> Frame | None:
@@ -57,3 +89,22 @@ class Convention:
     def notices(self) -> tuple[str, ...]:
         """About what the values are."""
         return ()
+
+    def axes_notices(self, features: tuple[str, ...], label: str) -> tuple[str, ...]:
+        """For an array whose first axis became the samples by default."""
+        return ()
+
+
+def mixed_features_notice(container: Container, column: str) -> tuple[str, ...]:
+    """Cell Ranger counts antibodies and guides with the genes; scanpy reads only the genes."""
+    if not container.find(column):
+        return ()
+    kinds = stored_label(container, column, while_open=True).loaded().values.astype(str)
+    others = kinds[kinds != "Gene Expression"]
+    if len(others) in (0, len(kinds)):
+        return ()
+    return (
+        f"{len(others):,} of {len(kinds):,} features of {container} are not genes but "
+        f"{', '.join(dict.fromkeys(others))}; they count in totals, and in the PCA unless "
+        "--features leaves them out",
+    )

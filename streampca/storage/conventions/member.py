@@ -1,137 +1,184 @@
 """Opening one input: finding its array, and parting its axes into samples and features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import scipy.sparse
-
 from streampca.errors import InputError
 from streampca.options import Reading
 from streampca.storage import conventions
-from streampca.storage.conventions import cf, objects, packing
+from streampca.storage.conventions import packing
 from streampca.storage.conventions.convention import Convention, SampleAxes
+from streampca.storage.conventions.stored_labels import check_numeric, label_array, stored_label
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
-from streampca.storage.formats import open_container
-from streampca.storage.formats.arrays import LiveArray, StoredArray
-from streampca.storage.formats.container import Container, Node
+from streampca.storage.formats import reopener
+from streampca.storage.formats.arrays import StoredArray
+from streampca.storage.formats.container import Container, Node, joined_path
+from streampca.storage.formats.places import Place, place_of
+from streampca.storage.matrix import times
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.compressed import Compressed
 from streampca.storage.matrix.labels import Frame, Label
-from streampca.storage.matrix.samples import IN_MEMORY, Member
-from streampca.storage.matrix.source import Flattened
+from streampca.storage.matrix.samples import Member
+from streampca.storage.matrix.source import Flattened, Source
 from streampca.types import COLUMNS, ROWS
 
-_SPARSE_PARTS = "data", "indices", "indptr"
+MOST_FEATURES = 2**31 - 1  # BLAS counts in 32 bits
+MOST_ROWS = 10**12
+MOST_VALUES = 10**15  # of dense data
 
 
 def open_member(
     item: Any, reading: Reading, fallback: Reading, spool: Spool | None = None
 ) -> tuple[Member, Axes]:
     """The member and its feature axes. `fallback` fills in for `reading` where it applies."""
-    item = objects.chosen(item, reading.dataset)
-    if twin := objects.stored_twin(item):
-        item, reading = twin[0], replace(reading, dataset=twin[1])
-    if not isinstance(item, Location):
-        member, features = _from_object(objects.unwrap(item), reading, fallback, spool)
-        return replace(member, find_frame=objects.frame_finder(item)), features
-    with open_container(item) as container:
-        return _from_file(container, reading, fallback)
+    place = place_of(item, spool)
+    with place.open() as container:
+        given = None if isinstance(item, Location) else container.node(place.path)
+        if not (given and conventions.is_matrix(container, given)):
+            given = _chosen(container, place.path, reading.dataset, fallback.dataset)
+        data = conventions.followed_by(container, given)
+        return _member(data, reading.sample_axes, fallback.sample_axes, place.path)
 
 
-def _from_file(container: Container, reading: Reading, fallback: Reading) -> tuple[Member, Axes]:
-    name = reading.dataset
-    if name is None and fallback.dataset and container.node(fallback.dataset):
-        name = fallback.dataset
-    data, location = conventions.find_data(container, name), container.location
-    label = f"{data.name} in {location}" if data.name else str(location)
-    convention = conventions.followed_by(container, data)
-    node, major = replace(data, dims=convention.dims()), None
-    names = [data.name]
-    if form := convention.sparse_form():
-        node, major = replace(node, shape=form[0]), form[1]
-        names = [f"{data.name}/{part}".lstrip("/") for part in _SPARSE_PARTS]
-    for name in names:
-        where = f"{name} in {location}" if form else label
-        check_numeric(container.node(name) or Node(name), where)
+def check_shape(shape: tuple[int, int], is_sparse: bool, label: str) -> None:
+    rows, columns = shape
+    is_too_large = rows > MOST_ROWS or (not is_sparse and rows * columns > MOST_VALUES)
+    if is_too_large or not 0 < columns <= MOST_FEATURES:
+        raise InputError(
+            f"{label} has {rows:,} rows and {columns:,} features; the limits are {MOST_ROWS:,} "
+            f"rows, 1 to {MOST_FEATURES:,} features and, unless sparse, {MOST_VALUES:,} values"
+        )
 
-    remembered = _applicable(fallback.sample_axes, node)
-    wanted = convention.sample_axes(reading.sample_axes, remembered, label)
-    member, features = _split([container.array(n) for n in names], node, major, wanted, label)
-    member = replace(
-        member,
-        location=location,
-        dataset=data.name,
-        notices=member.notices + convention.notices(),
-        is_logarithmic=convention.is_logarithmic(),
+
+def _chosen(container: Container, group: str, name: str | None, remembered: str | None) -> Node:
+    kind = container.attrs.get("streampca_kind")
+    if name is None and kind in ("model", "statistics", "checkpoint"):
+        raise InputError(
+            f"{container} is a {kind} file that streampca wrote, not data; if a pattern found it, "
+            "move it or give a pattern that leaves it out"
+        )
+    if name is None and remembered:
+        paths = joined_path(group, remembered), remembered
+        name = next(
+            (f"/{path}" for path in paths if path.startswith(group) and container.find(path)), None
+        )
+    return conventions.find_data(container, name, group)
+
+
+def _member(
+    data: Convention, given: SampleAxes, remembered: SampleAxes, group: str
+) -> tuple[Member, Axes]:
+    container, node, form = data.container, data.node, data.sparse_form()
+    label = f"{node.name} in {container}" if node.name else str(container)
+    whole = Axes(data.shape() or (), data.dims())
+    if node.shape is not None:
+        check_numeric(node, label)
+    wanted = data.sample_axes(given, _applicable(remembered, data, whole), label)
+    step = _single_step(data, wanted)
+    sample_axes = () if step else _resolve(wanted, whole, label)
+    samples = Axes((1,), (step,)) if step else whole.only(sample_axes)
+    features = whole.only([axis for axis in range(len(whole.shape)) if axis not in sample_axes])
+    check_shape((samples.size, features.size), form is not None, label)
+
+    arrays, implied = _arrays(data), packing.implied_fill(node)
+    source: Source
+    if form is None:
+        source = packing.decoding(Flattened(arrays[0], sample_axes), node)
+    elif step:
+        raise InputError(f"{label} is sparse, so its samples must lie along one of its axes")
+    else:
+        major = ROWS if form.major == sample_axes[0] else COLUMNS
+        source = Compressed(arrays, (samples.size, features.size), major, label)
+    notices = data.notices() + (
+        data.axes_notices(features.dims or (), label) if wanted is None else ()
     )
-    if node.dims:
-        labels = partial(_find_labels, location, data.name, member.samples)
-        frame = partial(_find_frame, location, data.name)
-        member = replace(member, find_labels=labels, find_frame=frame)
-    return member, conventions.labelled(convention, features)
+    if implied and implied.value == 0 and "scale_factor" not in node.attrs:
+        notices += (f"in {label}, {implied.advice}",)
+    reopened = Place(reopener(container), node.name)
+    member = Member(
+        source,
+        arrays,
+        samples,
+        sample_axes,
+        Place(reopened.open, data.home() or ("" if group == node.name else group)),
+        str(node.attrs.get("units", "")),
+        container.location,
+        node.name,
+        notices,
+        data.is_logarithmic(),
+        packing.valid_range(node),
+        implied.advice if implied else "",
+        str(container.attrs.get("streampca_kind", "")),
+    )
+    if whole.dims:
+        labels = (
+            partial(_find_step, reopened, step)
+            if step
+            else partial(_find_labels, reopened, samples)
+        )
+        member = replace(member, find_labels=labels, find_frame=partial(_find_frame, reopened))
+    return member, conventions.labelled(data, features)
+
+
+def _arrays(data: Convention) -> tuple[StoredArray, ...]:
+    container, name = data.container, data.node.name
+    if form := data.sparse_form():
+        parts = [joined_path(name, part) for part in form.parts]
+        for part in parts:
+            check_numeric(container.node(part) or Node(part), f"{part} in {container}")
+        return tuple(map(container.array, parts))
+    if (columns := data.columns()) or container.field(name):
+        return (label_array(container, columns or [name], bool(columns)),)
+    return (container.array(name),)
 
 
 @contextmanager
-def _reopened(location: Location, dataset: str) -> Iterator[Convention]:
-    with open_container(location) as container:
-        yield conventions.followed_by(container, conventions.find_data(container, dataset))
+def _reopened(place: Place) -> Iterator[Convention]:
+    with place.open() as container:
+        yield conventions.followed_by(container, conventions.find_data(container, place.path))
 
 
-def _find_labels(location: Location, dataset: str, samples: Axes) -> dict[str, Label]:
-    with _reopened(location, dataset) as data:
+def _find_labels(place: Place, samples: Axes) -> dict[str, Label]:
+    with _reopened(place) as data:
         return conventions.labels(data, samples)
 
 
-def _find_frame(location: Location, dataset: str, dim: str) -> Frame | None:
-    with _reopened(location, dataset) as data:
+def _find_step(place: Place, dim: str) -> dict[str, Label]:
+    with _reopened(place) as data:
+        return {
+            name: stored_label(data.container, node.name).as_one_step(dim)
+            for name, node in data.single_labels().items()
+            if name == dim or times.is_time(node.attrs)
+        }
+
+
+def _find_frame(place: Place, dim: str) -> Frame | None:
+    with _reopened(place) as data:
         return data.frame(dim)
 
 
-def _from_object(
-    found: objects.Unwrapped, reading: Reading, fallback: Reading, spool: Spool | None
-) -> tuple[Member, Axes]:
-    values, node, coords = found
-    check_numeric(node, IN_MEMORY)
-    parts, major = [values], None
-    if scipy.sparse.issparse(values):
-        if values.ndim != 2:
-            raise InputError(f"a sparse array must have two axes, not {values.ndim}")
-        values, major = (values, COLUMNS) if values.format == "csc" else (values.tocsr(), ROWS)
-        used = slice(values.indptr[-1])
-        parts = [values.data[used], values.indices[used], values.indptr]
-    wanted = reading.sample_axes or _applicable(fallback.sample_axes, node)
-    arrays = [LiveArray.of(spool.keep(part) if spool else part) for part in parts]
-    member, features = _split(arrays, node, major, wanted, IN_MEMORY)
-    return replace(member, samples=member.samples.labelled(coords)), features.labelled(coords)
+def _single_step(data: Convention, wanted: SampleAxes) -> str | None:
+    """If the whole array is one sample, the name of the axis that it is a step of."""
+    if wanted is None or len(wanted) > 1:
+        return None
+    singles = data.single_labels()
+    if wanted:
+        return str(wanted[0]) if wanted[0] in singles else None
+    dated = (name for name, node in singles.items() if times.is_time(node.attrs))
+    return "time" if "time" in singles else next(dated, "sample")
 
 
-def _split(
-    arrays: Sequence[StoredArray], node: Node, major: int | None, wanted: SampleAxes, label: str
-) -> tuple[Member, Axes]:
-    """Part the axes into samples and features. A sparse matrix has a `major` axis."""
-    whole = Axes(node.shape or (), node.dims)
-    sample_axes = _resolve(wanted, whole, label)
-    samples = whole.only(sample_axes)
-    features = whole.only([axis for axis in range(len(whole.shape)) if axis not in sample_axes])
-    if major is None:
-        source = packing.decoding(Flattened(arrays[0], sample_axes), node)
-    else:
-        major = ROWS if major == sample_axes[0] else COLUMNS
-        source = Compressed(arrays, (samples.size, features.size), major, label)
-    units = str(node.attrs.get("units", ""))
-    notices = () if wanted else cf.time_axis_notice(features, label)
-    return Member(source, tuple(arrays), samples, sample_axes, units, notices=notices), features
-
-
-def _applicable(remembered: SampleAxes, node: Node) -> SampleAxes:
+def _applicable(remembered: SampleAxes, data: Convention, whole: Axes) -> SampleAxes:
     """The remembered sample axes, unless this array cannot be read that way."""
-    axes, ndim = remembered or (), len(node.shape or ())
-    fits = all(a in (node.dims or ()) if isinstance(a, str) else a < ndim for a in axes)
-    return axes if fits and 0 < len(axes) < ndim else None
+    if remembered is None or _single_step(data, remembered):
+        return remembered
+    ndim = len(whole.shape)
+    fits = all(a in (whole.dims or ()) if isinstance(a, str) else a < ndim for a in remembered)
+    return remembered if fits and len(remembered) < ndim else None
 
 
 def _resolve(wanted: SampleAxes, whole: Axes, label: str) -> tuple[int, ...]:
@@ -149,12 +196,3 @@ def _resolve(wanted: SampleAxes, whole: Axes, label: str) -> tuple[int, ...]:
             f"--sample-axes must name each axis of {label} at most once, and leave one for features"
         )
     return tuple(axes)
-
-
-def check_numeric(node: Node, label: str) -> None:
-    if not node.is_numeric:
-        kinds = {"c": "complex numbers", "V": "records", "M": "dates", "m": "durations"}
-        found = "no array" if node.dtype is None else kinds.get(node.dtype.kind, "text or objects")
-        raise InputError(f"{label} holds {found}; PCA needs real numbers, so choose or make those")
-    if not node.shape:
-        raise InputError(f"{label} is a single value; PCA needs samples × features")

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from streampca.storage.formats.container import Node
+from streampca.errors import InputError
+from streampca.storage.formats.container import ImpliedFill, Node
 from streampca.storage.matrix.source import ReadBlock, Source
+from streampca.storage.matrix.valid_range import ValidRange
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Layout, Matrix, Span
 
 _NEVER_WRITTEN = 9.969209968386869e36  # what NetCDF puts in floats that have no _FillValue
@@ -30,22 +32,24 @@ class Packing:
         if dtype.kind not in "iuf":
             return None
         marks = [attrs[key] for key in ("_FillValue", "missing_value") if key in attrs]
-        if node.dims and "_FillValue" not in attrs and dtype.kind == "f" and dtype.itemsize > 2:
+        if implied := implied_fill(node):
+            marks.append(implied.value)
+        elif node.dims and "_FillValue" not in attrs and dtype.kind == "f" and dtype.itemsize > 2:
             marks.append(_NEVER_WRITTEN)
-        stored = dtype
-        if "_Unsigned" in attrs and dtype.kind != "f":
-            kind = "u" if str(attrs["_Unsigned"]).lower() == "true" else "i"
-            stored = np.dtype(f"{dtype.byteorder}{kind}{dtype.itemsize}")
+        stored = _signed_as_meant(node, dtype)
         fills = tuple({fill for mark in marks for fill in _as_stored(mark, dtype, stored)})
-        scale, offset = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
+        scale, offset = _factors(node)
         if stored == dtype and not fills and (scale, offset) == (1, 0):
             return None
         return cls(stored, fills, scale, offset)
 
     @property
     def dtype(self) -> DType:
-        is_scaled = (self.scale, self.offset) != (1, 0)
-        return FLOAT32 if np.can_cast(self.stored, FLOAT32) and not is_scaled else FLOAT64
+        return FLOAT32 if np.can_cast(self.stored, FLOAT32) and not self.is_scaled else FLOAT64
+
+    @property
+    def is_scaled(self) -> bool:
+        return (self.scale, self.offset) != (1, 0)
 
     def decode(self, raw: Array, out: Array) -> Array:
         """`out` may be `raw` itself."""
@@ -54,10 +58,67 @@ class Packing:
             out[...] = stored
         for fill in self.fills:
             np.copyto(out, np.nan, where=stored == fill)
-        if (self.scale, self.offset) != (1, 0):
+        if self.is_scaled:
             out *= self.scale
             out += self.offset
         return out
+
+
+def implied_fill(node: Node) -> ImpliedFill | None:
+    return None if "_FillValue" in node.attrs else node.implied_fill
+
+
+def valid_range(node: Node) -> ValidRange | None:
+    """In the units of the decoded values. None if no value could lie outside it."""
+    attrs, dtype = node.attrs, node.dtype
+    given = {key: attrs[key] for key in ("valid_range", "valid_min", "valid_max") if key in attrs}
+    if not given or dtype is None or dtype.kind not in "iuf":
+        return None
+    ends: list[Any] = [given.get("valid_min"), given.get("valid_max")]
+    if np.size(given.get("valid_range", ())) == 2:
+        ends = list(given["valid_range"])
+    # Floats beside packed integers are in the unpacked units, against the rule but commonly.
+    was_unpacked = "applied_scale_factor" in attrs or "applied_add_offset" in attrs
+    scale, offset = _factors(node, "applied_" * was_unpacked)
+    stored, bounds = _signed_as_meant(node, dtype), [-np.inf, np.inf]
+    for side, end in enumerate(ends):
+        if not np.issubdtype(np.asarray(end).dtype, np.number) or np.size(end) != 1:
+            continue
+        is_whole = np.issubdtype(np.asarray(end).dtype, np.integer)
+        value = float(next(_as_stored(end, dtype, stored), end))
+        if is_whole or not (was_unpacked or dtype.kind != "f"):
+            bounds[side if scale > 0 else 1 - side] = value * scale + offset
+        else:
+            bounds[side] = float(end)
+    if (scale, offset) != (1, 0) and (was_unpacked or dtype.kind != "f"):
+        bounds = [bounds[0] - abs(scale) / 2, bounds[1] + abs(scale) / 2]  # rounding is no excess
+    if dtype.kind != "f":
+        possible = np.array([np.iinfo(stored).min, np.iinfo(stored).max]) * scale + offset
+        if bounds[0] <= possible.min() and possible.max() <= bounds[1]:
+            return None
+    text = ", ".join(f"{key} {np.ravel(value).tolist()}" for key, value in given.items())
+    return ValidRange(bounds[0], bounds[1], text) if np.isfinite(bounds).any() else None
+
+
+def _factors(node: Node, prefix: str = "") -> tuple[float, float]:
+    given = node.attrs.get(f"{prefix}scale_factor", 1), node.attrs.get(f"{prefix}add_offset", 0)
+    try:
+        scale, offset = (float(np.asarray(factor).item()) for factor in given)
+    except (TypeError, ValueError):
+        scale = offset = np.nan
+    if not (scale and np.isfinite([scale, offset]).all()):
+        raise InputError(
+            f"{node.name or 'the array'} cannot be unpacked with the scale_factor {given[0]} and "
+            f"add_offset {given[1]}; each must be one finite number, and the first not zero"
+        )
+    return scale, offset
+
+
+def _signed_as_meant(node: Node, dtype: DType) -> DType:
+    if "_Unsigned" not in node.attrs or dtype.kind == "f":
+        return dtype
+    kind = "u" if str(node.attrs["_Unsigned"]).lower() == "true" else "i"
+    return np.dtype(f"{dtype.byteorder}{kind}{dtype.itemsize}")
 
 
 def _numbers(mark: Any) -> Iterator[Any]:

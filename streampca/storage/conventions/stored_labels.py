@@ -1,16 +1,19 @@
 """Labels in files: plain or packed arrays, and pandas' nullable and categorical columns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from streampca.errors import InputError
 from streampca.storage.conventions.packing import Packing
-from streampca.storage.files.location import Location
-from streampca.storage.formats import open_container
+from streampca.storage.formats import Opener, reopener
+from streampca.storage.formats.arrays import PLAIN_RATE, ReadBox, StoredArray
 from streampca.storage.formats.boxes import Box
-from streampca.storage.formats.container import Container
+from streampca.storage.formats.container import Container, Node
 from streampca.storage.matrix.labels import Label
 from streampca.types import Array
 
@@ -26,27 +29,105 @@ def stored_label(
     def plain(path: str) -> Label:
         node = container.array_node(path)
         shape = (node.shape or ())[: -1 if node.value_dims != node.dims else None]
-        read = container.values if while_open else partial(_reopened, container.location)
         stored = np.dtype(object if node.is_text else node.dtype).newbyteorder("=")
-        packing = Packing.of(node, stored)
-        return Label(
-            dims,
-            shape,
-            packing.dtype if packing else stored,
-            partial(_decoded, read, path, packing),
-            kept_attributes(node.attrs),
-            node.chunks and node.chunks[: len(shape)],
-        )
+        chunks = node.chunks and node.chunks[: len(shape)]
+        attrs = kept_attributes(node.attrs)
+        raw = Label(dims, shape, stored, partial(container.values, path), attrs, chunks)
+        packing = _needed(Packing.of(node, stored), raw)
+        read = container.values if while_open else partial(_reopened, reopener(container))
+        dtype = packing.dtype if packing else stored
+        return replace(raw, dtype=dtype, read=partial(_decoded, read, path, packing))
 
-    table, _, column = name.rpartition("/")
     if container.node(f"{name}/mask"):
         return plain(f"{name}/values").with_gaps(plain(f"{name}/mask"))
     if container.node(f"{name}/codes") and (group := container.node(name)):
         categories = stored_label(container, f"{name}/categories", while_open=True).loaded().values
         return plain(f"{name}/codes").as_codes_of(categories, bool(group.attrs.get("ordered")))
-    if table and (old := container.node(f"{table}/__categories/{column}")):  # anndata 0.7
-        return plain(name).as_codes_of(container.values(old.name), bool(old.attrs.get("ordered")))
+    if old := _old_categories(container, name):
+        categories = np.atleast_1d(container.values(old.name))
+        return plain(name).as_codes_of(categories, bool(old.attrs.get("ordered")))
     return plain(name)
+
+
+def _needed(packing: Packing | None, raw: Label) -> Packing | None:
+    """Integers stay integers unless one is a gap: floats would round times in nanoseconds."""
+    if packing is None or packing.is_scaled or packing.stored != raw.dtype or raw.dtype.kind == "f":
+        return packing
+    has_gaps = any(np.isin(raw.read(box), packing.fills).any() for box in raw.pieces())
+    return packing if has_gaps else None
+
+
+def _old_categories(container: Container, name: str) -> Node | None:
+    """anndata 0.7 kept them beside the column, and earlier versions in `uns`."""
+    table, _, column = name.rpartition("/")
+    if not (codes := container.field(name)):
+        return container.node(f"{table}/__categories/{column}") if table else None
+    found = container.node(f"uns/{column}_categories")
+    if not found or codes.dtype is None or codes.dtype.kind not in "iu":
+        return None
+    # `obs` and `var` may both have a column of this name.
+    return found if container.values(name).max(initial=0) < np.prod(found.shape or 1) else None
+
+
+def label_array(container: Container, names: Sequence[str], as_columns: bool) -> StoredArray:
+    """One label, or several side by side, as numbers with NaN in the gaps."""
+    labels = [stored_label(container, name) for name in names]
+    for name, label in zip(names, labels, strict=True):
+        check_numeric(Node(name, {}, label.shape, label.dtype), f"{name} in {container}")
+        if label.shape != labels[0].shape[: 1 if as_columns else None]:
+            raise InputError(f"{container} is inconsistent: {name} has the shape {label.shape}")
+    tables = (name.rpartition("/")[0] if container.field(name) else name for name in names)
+    nodes = [node for table in dict.fromkeys(tables) for node in container.walk(table)]
+    stored = [container.array(node.name) for node in nodes if node.shape and not node.is_text]
+    dtype = np.result_type(*(label.dtype for label in labels))
+    if any(label.may_have_gaps for label in labels):
+        dtype = np.promote_types(dtype, np.float32)
+    shape = labels[0].shape + (len(labels),) * as_columns
+    return _LabelArray(
+        shape=shape,
+        dtype=dtype,
+        chunks=((labels[0].chunks or (1,))[0], *shape[1:]),
+        rate=min((array.rate for array in stored), default=PLAIN_RATE),
+        scratch_bytes=max((array.scratch_bytes for array in stored), default=0),
+        files=tuple(dict.fromkeys(file for array in stored for file in array.files)),
+        stamp=",".join(dict.fromkeys(array.stamp for array in stored)),
+        labels=labels,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LabelArray(StoredArray):
+    """If it has an axis more than its labels, they are its columns."""
+
+    labels: Sequence[Label]
+
+    @property
+    def reads_in_place(self) -> bool:
+        return False
+
+    @contextmanager
+    def open(self) -> Iterator[ReadBox]:
+        def read(box: Box, out: Array) -> None:
+            if len(box) == len(self.labels[0].shape):
+                out[...] = numbers(self.labels[0], box)
+                return
+            for column, label in enumerate(self.labels[box[1].slice]):
+                out[:, column] = numbers(label, box[:1])
+
+        def numbers(label: Label, box: Box) -> Array:
+            values: Array = np.ma.asarray(label.read(box), self.dtype)
+            return np.ma.filled(values, np.nan if label.may_have_gaps else 0)
+
+        yield read
+
+
+def check_numeric(node: Node, label: str) -> None:
+    if not node.is_numeric:
+        kinds = {"c": "complex numbers", "V": "records", "M": "dates", "m": "durations"}
+        found = "no array" if node.dtype is None else kinds.get(node.dtype.kind, "text or objects")
+        raise InputError(f"{label} holds {found}; PCA needs real numbers, so choose or make those")
+    if not node.shape:
+        raise InputError(f"{label} is a single value; PCA needs samples × features")
 
 
 def kept_attributes(attrs: Mapping[str, Any]) -> dict[str, str]:
@@ -54,8 +135,8 @@ def kept_attributes(attrs: Mapping[str, Any]) -> dict[str, str]:
     return {key: str(attrs[key]) for key in _KEPT_ATTRIBUTES if key in attrs}
 
 
-def _reopened(location: Location, name: str, box: Box) -> Array:
-    with open_container(location) as container:
+def _reopened(reopen: Opener, name: str, box: Box) -> Array:
+    with reopen() as container:
         return container.values(name, box)
 
 

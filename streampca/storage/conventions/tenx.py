@@ -7,6 +7,7 @@ from streampca.storage.conventions.convention import (
     LabelPaths,
     SampleAxes,
     SparseForm,
+    mixed_features_notice,
 )
 from streampca.storage.conventions.stored_labels import stored_label
 from streampca.storage.matrix.labels import Frame
@@ -30,7 +31,7 @@ class TenX(Convention):
 
     def sparse_form(self) -> SparseForm:
         genes, cells = self.container.values(self._path("shape"))
-        return (int(cells), int(genes)), ROWS
+        return SparseForm((int(cells), int(genes)), ROWS)
 
     def dims(self) -> tuple[str, ...]:
         return CELL_DIMS
@@ -57,18 +58,7 @@ class TenX(Convention):
         return Frame(index.shape[0], columns, index)
 
     def notices(self) -> tuple[str, ...]:
-        """Cell Ranger counts antibodies and guides with the genes; scanpy reads only the genes."""
-        if not self._has("features/feature_type"):
-            return ()
-        kinds = self.container.values(self._path("features/feature_type"))
-        others = kinds[kinds != "Gene Expression"]
-        if len(others) in (0, len(kinds)):
-            return ()
-        return (
-            f"{len(others):,} of {len(kinds):,} features of {self.container.location} are not "
-            f"genes but {', '.join(dict.fromkeys(others))}; they count in totals, and in the PCA "
-            "unless --features leaves them out",
-        )
+        return mixed_features_notice(self.container, self._path("features/feature_type"))
 
     def _path(self, name: str) -> str:
         return f"{self.node.name}/{name}"

@@ -46,6 +46,11 @@ class Location:
         return "://" not in self.url
 
     @property
+    def is_http(self) -> bool:
+        """Such a place has no folders: it cannot be listed."""
+        return self.url.startswith(("http://", "https://"))
+
+    @property
     def name(self) -> str:
         return str(self).rpartition("/")[2]
 
@@ -73,9 +78,13 @@ class Location:
         return os.path.exists(self.url) if self.is_local else bool(self.fs.exists(self.path))
 
     def is_directory(self) -> bool:
-        return os.path.isdir(self.url) if self.is_local else bool(self.fs.isdir(self.path))
+        if self.is_local:
+            return os.path.isdir(self.url)
+        return not self.is_http and bool(self.fs.isdir(self.path))
 
     def is_zarr_store(self) -> bool:
+        if self.is_http and "?" in self.url:  # names would be appended to its query
+            return False
         return any((self / name).exists() for name in ZARR_METADATA)
 
     def names(self) -> list[str]:
@@ -101,19 +110,29 @@ class Location:
 
     def matches(self) -> list["Location"]:
         """What this names as a glob, in natural order; itself if it is not one."""
-        if not glob.has_magic(self.url) or self.url.startswith("http"):
+        if not glob.has_magic(self.url) or self.is_http:
             return [self]
         with self.reading():
+            if self.exists():
+                return [self]
+            pattern = self._pattern()
             if self.is_local:
-                urls = [self.url] if self.exists() else glob.glob(self.url, recursive=True)
+                urls = glob.glob(pattern, recursive=True)
             else:
                 # As in a shell, wildcards pass over hidden names, such as unfinished outputs.
-                pattern = self.path
                 paths = [p for p in self.fs.glob(pattern) if p.count("/.") <= pattern.count("/.")]
-                urls = [self.url.removesuffix(pattern) + path for path in paths]
+                urls = [self.url.removesuffix(self.path) + path for path in paths]
         if not urls:
             raise InputError(f"no file matches {self}")
         return [replace(self, url=url) for url in sorted(urls, key=natural_order)]
+
+    def _pattern(self) -> str:
+        """The name of a folder that exists is taken as it is, whatever brackets it has."""
+        folder = path = self.path
+        while glob.has_magic(folder := folder.rpartition("/")[0]):
+            if replace(self, url=self.url.removesuffix(path) + folder).is_directory():
+                break
+        return glob.escape(folder) + path.removeprefix(folder)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -166,7 +185,7 @@ class Location:
 
 def stamp_of(info: Mapping[str, Any]) -> str:
     """A version from one of fsspec's file records."""
-    keys = "size", "mtime", "ETag", "etag", "generation"
+    keys = "size", "mtime", "ETag", "etag", "generation", "Last-Modified"
     return ":".join(str(info[key]) for key in keys if key in info)
 
 

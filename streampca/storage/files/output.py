@@ -12,6 +12,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
@@ -186,10 +187,9 @@ class Output:
         mark = self.target / _UNFINISHED
         fs.pipe_file(mark.path, b"")
         for keys in reversed(stages(final)):
-            if old := [final + key for key in keys if key != f"/{_UNFINISHED}"]:
-                fs.rm(old)
+            _for_each(fs.rm_file, [final + key for key in keys if key != f"/{_UNFINISHED}"])
         for keys in new:
-            fs.copy([staged + key for key in keys], [final + key for key in keys])
+            _for_each(lambda key: fs.cp_file(staged + key, final + key), keys)
         fs.rm_file(mark.path)
 
     def refuse_inputs(self, inputs: Iterable[Location]) -> None:
@@ -217,6 +217,12 @@ class Output:
             raise OutputError(f"{target} exists; add --overwrite to replace it")
 
 
+def _for_each(request: Callable[[str], Any], keys: list[str]) -> None:
+    """fsspec's own bulk calls take brackets in a name for a pattern, and so reach other objects."""
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(request, keys))
+
+
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -229,7 +235,7 @@ def _remove(location: Location) -> None:
     if not location.exists():
         return
     if not location.is_local:
-        location.fs.rm(location.path, recursive=True)
+        _for_each(location.fs.rm_file, location.fs.find(location.path))
     elif location.is_directory():
         shutil.rmtree(location.url)
     else:

@@ -1,13 +1,16 @@
 """Opening a file as the format that its content shows it to be."""
 
 import pkgutil
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import partial
+from typing import Any, TypeAlias
 
 from streampca.errors import InputError
 from streampca.storage.files.location import Location
 from streampca.storage.formats.container import Container
+
+Opener: TypeAlias = Callable[[], AbstractContextManager[Container]]
 
 _HDF5, _ZIP = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
 
@@ -17,12 +20,12 @@ FORMATS = {
     b"\x93NUMPY": "npy:NpyContainer",
     b"CDF\x01": "netcdf3:Netcdf3Container",
     b"CDF\x02": "netcdf3:Netcdf3Container",
+    b"CDF\x05": "netcdf3:Netcdf3Container",
 }
 """By a file's first bytes, its container as module:class, since some are slow to import."""
 
 _ADVICE = {
     b"MATLAB 5": "is an old MATLAB file; save it again with -v7.3",
-    b"CDF\x05": "is NetCDF in the CDF-5 format; convert it with `nccopy -k nc4`",
     b"\x1f\x8b": "is gzipped; unpack it first",
     b"version https://git-lfs": "is a Git LFS pointer; run `git lfs pull`",
 }
@@ -36,6 +39,16 @@ def open_container(location: Location) -> Iterator[Container]:
             yield container
 
 
+def reopener(container: Container) -> Opener:
+    location = container.location
+    return partial(open_container, location) if location else partial(_still_open, container)
+
+
+@contextmanager
+def _still_open(container: Container) -> Iterator[Container]:
+    yield container
+
+
 def root_attributes(location: Location) -> Mapping[str, Any]:
     """Empty if the file is absent or unreadable."""
     with suppress(InputError), open_container(location) as container:
@@ -45,7 +58,7 @@ def root_attributes(location: Location) -> Mapping[str, Any]:
 
 def _format_of(location: Location) -> str:
     is_folder = location.is_directory()
-    if (is_folder or location.suffix == ".zarr") and location.is_zarr_store():
+    if (is_folder or location.suffix == ".zarr" or location.is_http) and location.is_zarr_store():
         return FORMATS[_ZIP]
     if is_folder:
         raise InputError(

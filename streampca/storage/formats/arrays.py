@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse
 
+from streampca.errors import InputError
 from streampca.storage.files.location import Location
 from streampca.storage.formats import boxes
 from streampca.storage.formats.boxes import Box, Shape
-from streampca.types import Array, DType, Span
+from streampca.types import Array, DType, Span, ceil_div
 
 ReadBox: TypeAlias = Callable[[Box, Array], None]
 """Fills a C-contiguous array, of the box's shape and the stored dtype."""
@@ -22,6 +23,7 @@ ReadBox: TypeAlias = Callable[[Box, Array], None]
 # Bytes a second, only to choose between plans.
 PLAIN_RATE, COMPRESSED_RATE, REMOTE_RATE = 3e9, 5e8, 5e7
 
+MOST_CHUNKS = 10**8
 PIECE_BYTES = 4 * 2**20
 PIECE_CHUNKS = 128  # libraries slow down with more in one read, and spend kilobytes on each
 PAGE_BYTES = 4096
@@ -68,6 +70,14 @@ def page_chunks(shape: Shape, itemsize: int, fortran: bool = False) -> Shape:
     if fortran:
         return page_chunks(shape[::-1], itemsize)[::-1]
     return (*[1] * (len(shape) - 1), max(1, min(shape[-1], PAGE_BYTES // itemsize)))
+
+
+def count_chunks(shape: Shape, chunks: Shape, where: str) -> int:
+    if (count := math.prod(map(ceil_div, shape, chunks))) > MOST_CHUNKS:
+        raise InputError(
+            f"{where} has {count:,} chunks, and the limit is {MOST_CHUNKS:,}; make them larger"
+        )
+    return count
 
 
 def absent_chunks_notice(where: str, absent: int, total: int, fill: Any) -> tuple[str, ...]:
@@ -130,15 +140,20 @@ class LiveArray(StoredArray):
     @contextmanager
     def open(self) -> Iterator[ReadBox]:
         def read(box: Box, out: Array) -> None:
-            with nullcontext() if _is_thread_safe(self.values) else _FOREIGN_LOCK:
-                piece = self.values[boxes.slices(box)]
-            if hasattr(piece, "dask"):  # this already runs in a task
-                piece = piece.compute(scheduler="synchronous")
-            out[...] = piece.toarray() if scipy.sparse.issparse(piece) else piece
+            out[...] = piece = sliced(self.values, boxes.slices(box))
             if np.ma.is_masked(piece):
                 out[piece.mask] = np.nan
 
         yield read
+
+
+def sliced(values: Any, index: tuple[slice, ...]) -> Any:
+    """Part of another library's array, computed and dense."""
+    with nullcontext() if _is_thread_safe(values) else _FOREIGN_LOCK:
+        piece = values[index]
+    if hasattr(piece, "dask"):  # this may already run in a task
+        piece = piece.compute(scheduler="synchronous")
+    return piece.toarray() if scipy.sparse.issparse(piece) else piece
 
 
 def _is_thread_safe(values: Any) -> bool:

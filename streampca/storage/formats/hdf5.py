@@ -1,47 +1,54 @@
-"""HDF5, and so NetCDF-4, MATLAB v7.3, AnnData and 10x files."""
+"""HDF5, and so NetCDF-4, MATLAB v7.3, AnnData, loom and 10x files."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 import h5py
+import numpy as np
 
 from streampca.errors import InputError
 from streampca.storage.files.location import Location
-from streampca.storage.formats.arrays import StoredArray
-from streampca.storage.formats.container import Container, Node, plain_attribute
-from streampca.storage.formats.hdf5_array import filters_of, load_filters, open_file, recipe
+from streampca.storage.formats import netcdf4
+from streampca.storage.formats.arrays import LiveArray, StoredArray
+from streampca.storage.formats.container import (
+    Container,
+    Node,
+    joined_path,
+    netcdf_fill,
+    plain_attribute,
+)
+from streampca.storage.formats.hdf5_array import absent_chunks, filters_of, load_filters, recipe
+from streampca.storage.formats.hdf5_file import open_file
 
 _LINK_ATTRIBUTES = "DIMENSION_LIST", "REFERENCE_LIST"
+_MATLAB_INSIDES = "#refs#", "#subsystem#"
 
 
-class Hdf5Container(Container):
-    """An HDF5 file, local or remote."""
+class Hdf5Tree(Container):
+    """An h5py file that its owner has open."""
 
     format = "HDF5"
 
-    def __init__(self, location: Location) -> None:
-        super().__init__(location)
-        self._stack = ExitStack()
-        self.root = self._stack.enter_context(open_file(location))
+    def __init__(self, root: Any) -> None:
+        self.root = root
         self._found: dict[str, tuple[Any, Node]] = {}
-
-    def close(self) -> None:
-        self._found.clear()
-        self._stack.close()
 
     def node(self, name: str) -> Node | None:
         if name not in self._found:
             if (item := self._item(name)) is None:
                 return None
-            self._found[name] = item, describe(item, name)
+            self._found[name] = item, _describe(item, name)
         return self._found[name][1]
 
     def children(self, group: str) -> list[str]:
-        return [f"{group}/{name}".lstrip("/") for name in self._found[group][0]]
+        names = (name.removeprefix(netcdf4.RENAMED) for name in self._item(group))
+        return [joined_path(group, name) for name in dict.fromkeys(names)]
 
     def walk(self, name: str = "") -> Iterator[Node]:
-        if name == "#refs#":  # the insides of MATLAB's cell arrays
+        if name in _MATLAB_INSIDES:
             return
         try:
             yield from super().walk(name)
@@ -49,30 +56,68 @@ class Hdf5Container(Container):
             yield Node(name, is_broken=True)
 
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
-        load_filters(filters_of(self._item(name)), self.location)
-        return self._item(name)[index]
+        item, shape = self._item(name), self.array_node(name).shape
+        load_filters(filters_of(item), str(self))
+        if shape == (item.shape or ()):
+            return item[index]
+        whole = (*index, *[slice(None)] * (item.ndim - len(index)))
+        sizes = [len(range(length)[part]) for length, part in zip(shape or (), whole, strict=True)]
+        values, written = np.full(sizes, item.fillvalue, item.dtype), item[whole]
+        values[tuple(map(slice, written.shape))] = written
+        return values
 
     def array(self, name: str) -> StoredArray:
-        return recipe(self._item(name), self.location)
+        return netcdf4.padded(
+            self._stored(self._item(name)), self.array_node(name), self._item(name)
+        )
+
+    def _stored(self, dataset: Any) -> StoredArray:
+        if not (dataset.is_virtual or dataset.external):
+            return replace(LiveArray.of(dataset), notices=absent_chunks(dataset, str(self)))
+        if dataset.file.driver == "fileobj":
+            raise InputError(
+                f"{dataset.name} keeps its data in other files, so open it by its path"
+            )
+        checked = recipe(dataset, Location.of(os.fsdecode(dataset.file.filename), None))
+        return replace(LiveArray.of(dataset), notices=checked.notices, files=checked.files)
 
     def _item(self, name: str) -> Any:
         if name in self._found:
             return self._found[name][0]
-        item = self.root.get(name) if name else self.root
-        if item is None and isinstance(link := self._link(name), h5py.ExternalLink):
+        if not name:
+            return self.root
+        parent, _, last = name.rpartition("/")
+        if not isinstance(group := self._item(parent), h5py.Group) or not last:
+            return None
+        item = group.get(last)
+        if item is None and isinstance(link := group.get(last, getlink=True), h5py.ExternalLink):
             raise InputError(
-                f"{name} in {self.location} links to {link.path} in {link.filename}, which cannot "
-                "be opened; put that file back beside it, on a local disk"
+                f"{name} in {self} links to {link.path} in {link.filename}, which cannot be "
+                "opened; put that file back beside it, on a local disk"
             )
+        if isinstance(item, h5py.Dataset) and netcdf4.is_bare_dimension(item):
+            return group.get(netcdf4.RENAMED + last)
         return None if isinstance(item, h5py.Datatype) else item
 
-    def _link(self, name: str) -> Any:
-        parent, _, last = name.rpartition("/")
-        group = self._item(parent)
-        return group.get(last, getlink=True) if isinstance(group, h5py.Group) else None
+
+class Hdf5Container(Hdf5Tree):
+    """An HDF5 file, local or remote."""
+
+    location: Location
+
+    def __init__(self, location: Location) -> None:
+        self.location, self._stack = location, ExitStack()
+        super().__init__(self._stack.enter_context(open_file(location)))
+
+    def close(self) -> None:
+        self._found.clear()
+        self._stack.close()
+
+    def _stored(self, dataset: Any) -> StoredArray:
+        return recipe(dataset, self.location)
 
 
-def describe(item: Any, name: str) -> Node:
+def _describe(item: Any, name: str) -> Node:
     stored, attrs = item.attrs, {}
     keys = list(stored) if len(stored) else []
     for key in keys:
@@ -81,10 +126,11 @@ def describe(item: Any, name: str) -> Node:
                 attrs[key] = plain_attribute(stored[key])
     if isinstance(item, h5py.Group):
         return Node(name, attrs)
-    dims = None
-    if "DIMENSION_LIST" in keys or "DIMENSION_LABELS" in keys:
-        names = [axis[0].name.rpartition("/")[2] if len(axis) else axis.label for axis in item.dims]
-        dims = tuple(names) if all(names) else None
-    elif attrs.get("CLASS") == "DIMENSION_SCALE" and item.ndim in (1, 1 + (item.dtype == "S1")):
-        dims = (name.rpartition("/")[2], "character")[: item.ndim]
-    return Node(name, attrs, item.shape or (), item.dtype, dims, item.chunks)
+    node = Node(name, attrs, item.shape or (), item.dtype, None, item.chunks)
+    if not ({"DIMENSION_LIST", "DIMENSION_LABELS"} & {*keys} or item.is_scale):
+        return node
+    dims, shape = netcdf4.dimensions(item)
+    # The NetCDF library hands its default to HDF5; other programs that name dimensions do not.
+    fill = netcdf_fill(item.dtype)
+    fill = fill if fill and item.fillvalue == fill.value else None
+    return replace(node, shape=shape, dims=dims, implied_fill=fill)

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,26 +13,17 @@ import numpy as np
 
 from streampca.errors import InputError, require
 from streampca.storage.files.location import Location
-from streampca.storage.formats import arrays, boxes
+from streampca.storage.formats import arrays, boxes, hdf5_virtual
 from streampca.storage.formats.arrays import ReadBox, StoredArray
 from streampca.storage.formats.boxes import Box, Shape
+from streampca.storage.formats.hdf5_file import limit_metadata_cache, open_file
 from streampca.storage.formats.raw_array import RawArray
-from streampca.types import Array, Span, ceil_div
+from streampca.types import Array
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _OWN_DECODING_FROM = 16 * 2**10  # smaller chunks are faster in the library's own loop
 _LIBRARY_BYTES = 12 * 2**20  # its metadata cache and conversion buffers
 _OPEN_SOURCES = 8
-
-
-@contextmanager
-def open_file(location: Location) -> Iterator[Any]:
-    """Without a chunk cache: reads follow the chunks, so it would only take memory."""
-    with ExitStack() as stack:
-        with location.reading():
-            target = location.url if location.is_local else stack.enter_context(location.open())
-            file = stack.enter_context(h5py.File(target, "r", rdcc_nbytes=0))
-        yield file
 
 
 def recipe(dataset: Any, opened: Location) -> StoredArray:
@@ -42,7 +33,7 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
     location = Location.of(filename, None) if opened.is_local else opened
     shape, dtype, chunks = dataset.shape, dataset.dtype, dataset.chunks
     filters = filters_of(dataset)
-    load_filters(filters, location)
+    load_filters(filters, str(location))
     common: dict[str, Any] = {
         "shape": shape,
         "dtype": dtype,
@@ -66,10 +57,8 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
     if dataset.is_virtual or dataset.external:
         array = _with_other_files(array, dataset)
     else:
-        total = math.prod(map(ceil_div, shape, chunks)) if chunks else min(size, 1)
-        absent = total - (dataset.id.get_num_chunks() if chunks else bool(stored_bytes))
-        notices = arrays.absent_chunks_notice(str(location), absent, total, array.fill)
-        array = replace(array, notices=notices, has_holes=absent > 0)
+        notices = absent_chunks(dataset, str(location))
+        array = replace(array, notices=notices, has_holes=bool(notices))
 
     ours = filters in ((_DEFLATE,), (_SHUFFLE, _DEFLATE)) and plain_type and not array.has_holes
     if chunks and not filters and array.chunk_bytes > arrays.PIECE_BYTES and location.is_local:
@@ -79,6 +68,15 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
         inflates=ours and array.chunk_bytes >= _OWN_DECODING_FROM,
         scratch_bytes=_LIBRARY_BYTES + 4 * array.chunk_bytes,
     )
+
+
+def absent_chunks(dataset: Any, where: str) -> tuple[str, ...]:
+    if dataset.chunks:
+        total = arrays.count_chunks(dataset.shape, dataset.chunks, where)
+        stored = dataset.id.get_num_chunks()
+    else:
+        total, stored = min(dataset.size, 1), bool(dataset.id.get_storage_size())
+    return arrays.absent_chunks_notice(where, total - stored, total, dataset.fillvalue)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,15 +90,17 @@ class Hdf5Array(StoredArray):
     has_holes: bool = False
     inflates: bool = False  # the filters are undone here, outside h5py's process-wide lock
     reopen_steps: Shape | None = None
+    folder: str | None = None  # the working directory, in which HDF5 looks for sources too
 
     @contextmanager
     def open(self) -> Iterator[ReadBox]:
         with open_file(self.location) as file:
             with self.location.reading():
+                self._check_folder()
                 sizes = self._file_sizes()
                 limit_metadata_cache(file)
                 dataset = file[self.name]
-                load_filters(self.filters, self.location)
+                load_filters(self.filters, str(self.location))
             by_chunk = arrays.chunk_reader(self, lambda at, out: self._inflate(dataset, at, out))
 
             def read(box: Box, out: Array) -> None:
@@ -116,6 +116,17 @@ class Hdf5Array(StoredArray):
             if self.reopen_steps:
                 dataset.id.close()
             yield read
+
+    def _check_folder(self) -> None:
+        if self.folder in (None, os.getcwd()):
+            return
+        with open_file(self.location) as file:
+            found = {piece.file for piece in hdf5_virtual.pieces(file[self.name], self.location)}
+        if not found <= {*self.files}:
+            raise InputError(
+                f"{self.location} finds its sources only from the folder {self.folder}; run every "
+                "worker there, or name it in HDF5_VDS_PREFIX"
+            )
 
     def _file_sizes(self) -> dict[Location, int]:
         try:
@@ -157,26 +168,18 @@ def _read_into(out: Array, dataset: Any, box: Box) -> None:
     dataset.id.read(h5py.h5s.create_simple(out.shape), stored, out)
 
 
-def limit_metadata_cache(file: Any) -> None:
-    """Left alone, it grows with the number of chunks or strings."""
-    config = file.id.get_mdc_config()
-    config.set_initial_size = True
-    config.initial_size = config.min_size = config.max_size = 2**19
-    file.id.set_mdc_config(config)
-
-
 def filters_of(dataset: Any) -> tuple[int, ...]:
     properties = dataset.id.get_create_plist()
     return tuple(properties.get_filter(i)[0] for i in range(properties.get_nfilters()))
 
 
-def load_filters(filters: tuple[int, ...], location: Location) -> None:
+def load_filters(filters: tuple[int, ...], where: str) -> None:
     for number in filters:
         if not h5py.h5z.filter_avail(number):
-            require("hdf5plugin", f"{location} is compressed with filter {number}, and reading it")
+            require("hdf5plugin", f"{where} is compressed with filter {number}, and reading it")
         if not h5py.h5z.filter_avail(number):
             raise InputError(
-                f"{location} needs HDF5 filter {number}; point HDF5_PLUGIN_PATH to its plug-in"
+                f"{where} needs HDF5 filter {number}; point HDF5_PLUGIN_PATH to its plug-in"
             )
 
 
@@ -193,55 +196,34 @@ def _with_other_files(array: Hdf5Array, dataset: Any) -> Hdf5Array:
             raise InputError(f"{location} keeps its data in {name}, which is missing or too short")
         remaining -= min(size, remaining)
     if dataset.is_virtual:
-        array, files = _with_virtual_sources(array, dataset.virtual_sources())
+        array, files = _with_virtual_sources(array, dataset)
     stamp = ",".join([array.stamp, *(file.stamp() for file in files)])
     return replace(array, files=tuple(dict.fromkeys([*array.files, *files])), stamp=stamp)
 
 
-def _with_virtual_sources(array: Hdf5Array, sources: list[Any]) -> tuple[Hdf5Array, list[Location]]:
+def _with_virtual_sources(array: Hdf5Array, dataset: Any) -> tuple[Hdf5Array, list[Location]]:
     files: list[Location] = []
-    mapped, regions = 0, []
-    for source in sources:
-        file = _source_file(array.location, source.file_name)
-        problem = f"{array.location} is a virtual dataset of {source.dset_name} in {file}, which"
-        if not file.exists():
+    pieces = list(hdf5_virtual.pieces(dataset, array.location))
+    for piece in pieces:
+        problem = f"{array.location} is a virtual dataset of {piece.dataset} in {piece.file}, which"
+        if not piece.file.exists():
             raise InputError(f"{problem} is missing; put it back")
-        with open_file(file) as opened:
-            if (member := opened.get(source.dset_name)) is None:
+        with open_file(piece.file) as opened:
+            if (source := opened.get(piece.dataset)) is None:
                 raise InputError(f"{problem} does not hold that dataset")
-            if not _covers(member, source):
+            if not piece.fits(source):
                 raise InputError(f"{problem} is smaller than it was; make the virtual file anew")
-            part = recipe(member, file)
+            part = recipe(source, piece.file)
             filters = {*array.filters, *getattr(part, "filters", ())}
         if not files and len(part.chunks) == len(array.chunks):
             array = replace(array, chunks=part.chunks, rate=part.rate)
         files += part.files
         array = replace(array, notices=array.notices + part.notices, filters=tuple(filters))
-        mapped += source.vspace.get_select_npoints()
-        regions.append(
-            [Span(a, b + 1) for a, b in zip(*source.vspace.get_select_bounds(), strict=True)]
-        )
 
-    if (unmapped := math.prod(array.shape) - mapped) > 0:
+    if (unmapped := math.prod(array.shape) - sum(piece.size for piece in pieces)) > 0:
         notice = f"{unmapped:,} values of {array.location} have no source and read as {array.fill}"
         array = replace(array, notices=(*array.notices, notice))
     # Each source stays open as long as the dataset does, so read a few at a time and reopen it.
-    smallest = [min(span.size for span in spans) for spans in zip(*regions, strict=True)]
-    steps = boxes.grouped(array.shape, tuple(smallest or array.chunks), _OPEN_SOURCES)
-    return replace(array, reopen_steps=steps, has_holes=True), files
-
-
-def _source_file(virtual: Location, name: str) -> Location:
-    """Where HDF5 looks: beside the virtual file, also for an absolute path that has gone."""
-    if name == ".":
-        return virtual
-    if os.path.isabs(name) and not os.path.exists(name):
-        name = os.path.basename(name)
-    return Location.of(os.path.join(os.path.dirname(virtual.url), name), None)
-
-
-def _covers(member: Any, mapping: Any) -> bool:
-    if mapping.src_space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
-        return bool(member.size >= mapping.vspace.get_select_npoints())
-    last = mapping.src_space.get_select_bounds()[1]
-    return len(last) == member.ndim and bool(np.less(last, member.shape).all())
+    sizes = zip(*(boxes.shape_of(piece.bounds) for piece in pieces), strict=True)
+    steps = boxes.grouped(array.shape, tuple(map(min, sizes)) or array.chunks, _OPEN_SOURCES)
+    return replace(array, reopen_steps=steps, has_holes=True, folder=os.getcwd()), files

@@ -9,16 +9,17 @@ from streampca.errors import InputError
 from streampca.storage.files.location import Location
 from streampca.storage.formats.arrays import StoredArray
 from streampca.storage.formats.container import Container, Node
-from streampca.storage.formats.raw_array import raw_array
+from streampca.storage.formats.raw_array import raw_array, read_whole
 
 
 class NpyContainer(Container):
     """Its root is the array."""
 
     format = "NumPy"
+    location: Location
 
     def __init__(self, location: Location) -> None:
-        super().__init__(location)
+        self.location = location
         npy = np.lib.format
         with location.open() as file:
             is_old = npy.read_magic(file) == (1, 0)
@@ -30,15 +31,14 @@ class NpyContainer(Container):
                 raise InputError(f"{location} is truncated: it ends before its data do")
         self._node = Node("", {}, shape, dtype)
 
-    def close(self) -> None:
-        """Nothing stays open."""
-
     def node(self, name: str) -> Node | None:
         return None if name else self._node
 
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
-        with self.location.open() as file:
-            return np.load(file)[index]
+        if self._node.dtype and self._node.dtype.hasobject:
+            raise InputError(f"{self} holds pickled objects, which are never loaded")
+        where: dict[str, Any] = {"fortran": self._fortran, "offset": self._offset}
+        return read_whole(self.location, self._node, index, **where)
 
     def array(self, name: str) -> StoredArray:
         return raw_array(self.location, self._node, self._fortran, offset=self._offset)

@@ -1,15 +1,14 @@
 """Zarr, versions 2 and 3, in a directory, a zip file or an object store."""
 
 import base64
-import hashlib
 import math
 import os
 import struct
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numcodecs
@@ -17,14 +16,19 @@ import numpy as np
 import zarr
 
 from streampca.errors import InputError
-from streampca.storage.files.location import ZARR_METADATA, Location, stamp_of
+from streampca.storage.files.location import ZARR_METADATA, Location
 from streampca.storage.formats import arrays, boxes
-from streampca.storage.formats.arrays import ReadBox, StoredArray
+from streampca.storage.formats.arrays import LiveArray, ReadBox, StoredArray
 from streampca.storage.formats.boxes import Box, Shape
-from streampca.storage.formats.container import Container, Node
-from streampca.types import Array, ceil_div
+from streampca.storage.formats.container import Container, ImpliedFill, Node, joined_path
+from streampca.storage.formats.zarr_chunks import census
+from streampca.types import Array
 
-_NOT_CHUNKS = (*ZARR_METADATA, ".zattrs", ".zmetadata", ".DS_Store", ".partial")
+_NOT_CHUNKS = (*ZARR_METADATA, ".zattrs", ".zmetadata")
+_ZERO_FILL = (
+    "its Zarr fill_value is 0, so every zero is a gap, as in xarray; if zeros are values, set "
+    "fill_value to null in its .zarray"
+)
 _DIRECT_CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
 _UNWRITTEN = np.frombuffer(b"\x9b\xe7\x01\x5a\xc3\x7f\xf1\xfe", np.uint8)
 
@@ -40,43 +44,77 @@ def open_store(location: Location, read_only: bool = True) -> Any:
     return zarr.storage.ZipStore(location.url, mode="r")
 
 
-class ZarrContainer(Container):
-    """A Zarr group, or one array."""
+class ZarrTree(Container):
+    """A Zarr store that its owner has open."""
 
     format = "Zarr"
 
-    def __init__(self, location: Location) -> None:
-        super().__init__(location)
-        self._store = open_store(location)
-        self._is_zip = isinstance(self._store, zarr.storage.ZipStore)
-        prefix = _zip_prefix(location) if self._is_zip else ""
-        # Consolidated metadata go stale when rows are appended.
-        self.root: Any = zarr.open(self._store, mode="r", path=prefix, use_consolidated=False)
-        self._items: dict[str, Any] = {"": self.root}
-
-    def close(self) -> None:
-        self._store.close()
+    def __init__(self, store: Any, prefix: str = "", version: Any = None) -> None:
+        self._store, self._prefix, self._version = store, prefix, version
+        self._items: dict[str, Any] = {}
 
     def node(self, name: str) -> Node | None:
         item = self._item(name)
-        return None if item is None else describe(item, name)
+        return None if item is None else _describe(item, name)
 
     def children(self, group: str) -> list[str]:
+        item = self._item(group)
         with warnings.catch_warnings(action="ignore"):  # about stray files among the members
-            return sorted(f"{group}/{name}".lstrip("/") for name in self._item(group).keys())  # noqa: SIM118
+            return sorted(joined_path(group, name) for name in item.keys())  # noqa: SIM118
 
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
         return self._item(name)[index or ...]
 
     def array(self, name: str) -> StoredArray:
-        array, digest, stored = self._item(name), hashlib.sha256(), 0
-        for key, size, stamp in self._objects(array.path):
-            if not key.endswith(_NOT_CHUNKS):
-                if not size:
-                    raise InputError(f"the chunk {key} is empty, so {self.location} is damaged")
-                stored += 1
-                digest.update(f"{key.removeprefix(self.location.url)}:{stamp}".encode())
-        total = math.prod(map(ceil_div, array.shape, array.shards or array.chunks))
+        found = census(self._item(name), None, str(self))
+        return replace(LiveArray.of(self._item(name)), notices=found.notices)
+
+    def _item(self, name: str) -> Any:
+        """Each from its own metadata: consolidated ones go stale when rows are appended."""
+        if name not in self._items:
+            self._items[name] = None
+            is_in_array = name and isinstance(self._item(name.rpartition("/")[0]), zarr.Array)
+            if not is_in_array and not {".", ".."} & {*name.split("/")}:
+                with suppress(FileNotFoundError):
+                    self._items[name] = self._open(name)
+        return self._items[name]
+
+    def _open(self, name: str) -> Any:
+        place = {"path": joined_path(self._prefix, name), "zarr_format": self._version}
+        return zarr.open(self._store, mode="r", use_consolidated=False, **place)
+
+
+class ZarrContainer(ZarrTree):
+    """A Zarr group, or one array."""
+
+    location: Location
+
+    def __init__(self, location: Location) -> None:
+        self.location, store = location, open_store(location)
+        self._is_zip = isinstance(store, zarr.storage.ZipStore)
+        super().__init__(store, _zip_prefix(location) if self._is_zip else "")
+        self._items[""] = root = self._open("")
+        self._version = root.metadata.zarr_format
+
+    def close(self) -> None:
+        self._store.close()
+
+    def children(self, group: str) -> list[str]:
+        if not self.location.is_http:
+            return super().children(group)
+        try:
+            root = zarr.open_consolidated(self._store, mode="r", zarr_format=self._version)
+        except ValueError:
+            raise InputError(
+                f"{self} has no consolidated metadata, and HTTP cannot list its arrays; name one "
+                "with --dataset"
+            ) from None
+        members: Any = root[group] if group else root
+        return sorted(joined_path(group, name) for name in members.keys())  # noqa: SIM118
+
+    def array(self, name: str) -> StoredArray:
+        array = self._item(name)
+        found = census(array, self.location, str(self))
         codec = _direct_codec(array) if self.location.is_local and not self._is_zip else None
         chunk_bytes = math.prod(array.chunks) * array.dtype.itemsize
         return ZarrArray(
@@ -86,45 +124,23 @@ class ZarrContainer(Container):
             rate=arrays.read_rate(self.location, codec != "none"),
             scratch_bytes=2 * chunk_bytes if codec else 4 * max(chunk_bytes, arrays.PIECE_BYTES),
             files=(self.location,),
-            stamp=digest.hexdigest(),
-            notices=arrays.absent_chunks_notice(
-                str(self.location), total - stored, total, array.fill_value
-            ),
+            stamp=found.stamp,
+            notices=found.notices,
             location=self.location,
             path=array.path,
             codec=codec,
+            has_all_objects=found.has_all_objects,
         )
 
-    def _item(self, name: str) -> Any:
-        if name not in self._items:
-            parent, _, last = name.rpartition("/")
-            group = self._item(parent)
-            self._items[name] = group.get(last) if isinstance(group, zarr.Group) else None
-        return self._items[name]
 
-    def _objects(self, path: str) -> Iterator[tuple[str, int, str]]:
-        """The key, size and version of everything stored under `path`, in a fixed order."""
-        if self._is_zip:
-            with zipfile.ZipFile(self.location.url) as archive:
-                for key, entry in sorted({e.filename: e for e in archive.infolist()}.items()):
-                    if key.startswith(f"{path}/".lstrip("/")) and not entry.is_dir():
-                        yield key, entry.file_size, str(entry.CRC)
-            return
-        for _, folders, files in self.location.fs.walk((self.location / path).path, detail=True):
-            for key in sorted(folders):
-                folders[key] = folders.pop(key)
-            for _, info in sorted(files.items()):
-                yield info["name"], info["size"], stamp_of(info)
-
-
-def describe(item: Any, name: str) -> Node:
+def _describe(item: Any, name: str) -> Node:
     attrs = dict(item.attrs)
     if isinstance(item, zarr.Group):
         return Node(name, attrs)
-    dims = attrs.pop("_ARRAY_DIMENSIONS", None)
+    dims, implied = attrs.pop("_ARRAY_DIMENSIONS", None), None
     # How xarray stores _FillValue: as the fill value in version 2, as base64 in version 3.
     if dims is not None and item.fill_value is not None and item.metadata.zarr_format == 2:
-        attrs.setdefault("_FillValue", item.fill_value)
+        implied = ImpliedFill(item.fill_value, _ZERO_FILL if item.fill_value == 0 else "")
     if (
         isinstance(fill := attrs.get("_FillValue"), str)
         and fill.endswith("=")
@@ -132,8 +148,8 @@ def describe(item: Any, name: str) -> Node:
     ):
         (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(fill))
     dims = dims or getattr(item.metadata, "dimension_names", None)
-    dims = tuple(dims) if dims and all(dims) else None
-    return Node(name, attrs, item.shape, item.dtype, dims, item.chunks)
+    dims = tuple(dims) if dims and all(dims) and len(dims) == item.ndim else None
+    return Node(name, attrs, item.shape, item.dtype, dims, item.chunks, implied)
 
 
 def _zip_prefix(location: Location) -> str:
@@ -182,12 +198,13 @@ class ZarrArray(StoredArray):
     location: Location
     path: str
     codec: str | None  # set where chunks are decoded here, straight into the block
+    has_all_objects: bool
 
     @contextmanager
     def open(self) -> Iterator[ReadBox]:
         with self.location.reading():
             store = open_store(self.location)
-            store = store if self.notices else _CompleteStore(store)
+            store = _CompleteStore(store) if self.has_all_objects else store
             array = zarr.open_array(store, path=self.path, mode="r")
         buffer = np.empty(self.chunk_bytes + 4096, np.uint8)
         by_chunk = arrays.chunk_reader(self, lambda at, out: self._decode(array, at, buffer, out))
@@ -210,7 +227,7 @@ class ZarrArray(StoredArray):
         try:
             size = os.path.getsize(path)
         except FileNotFoundError:
-            if not self.notices:
+            if self.has_all_objects:
                 raise _gone(path) from None
             out[...] = array.fill_value or 0
             return

@@ -1,6 +1,7 @@
 """The shapes and names of the sample axes and of the feature axes, with labels in memory."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,8 @@ from streampca.storage.matrix import times
 from streampca.types import Array
 
 _LATITUDE_NAMES = "lat", "latitude", "nav_lat", "xlat"
-_LATITUDE_UNITS = "degrees_north", "degree_north", "degrees_n", "degree_n"
+_NORTH = re.compile(r"deg(ree)?s?[_ ]?n(orth)?")
+_ANGLE = re.compile(r"(deg|rad|°).*|")
 
 
 @dataclass(frozen=True)
@@ -75,15 +77,12 @@ class Axes:
 
     def latitudes(self) -> Array | None:
         """Each position's latitude in degrees."""
-        for name, coord in self.coords.items():
-            units = str(coord.attrs.get("units", "")).lower()
-            named = (
-                name.lower() in _LATITUDE_NAMES or coord.attrs.get("standard_name") == "latitude"
-            )
-            if named or units in _LATITUDE_UNITS:
-                values = coord.values.astype(np.float64)
-                return self.spread(np.degrees(values) if "rad" in units else values, coord.dims)
-        return None
+        ranked = [(latitude_rank(name, c.attrs), name) for name, c in self.coords.items()]
+        rank, name = max(ranked, key=lambda pair: pair[0], default=(0, ""))
+        if not rank or (coord := self.coords[name]).values.dtype == object:
+            return None
+        values, is_radians = coord.values.astype(np.float64), "rad" in _units(coord.attrs)
+        return self.spread(np.degrees(values) if is_radians else values, coord.dims)
 
     def describe(self, position: int) -> str:
         """A position as its number, with its name or grid index."""
@@ -121,6 +120,20 @@ class Axes:
 
     def _index(self, axis: int) -> Coordinate | None:
         return self.coords.get(self.dims[axis]) if self.dims else None
+
+
+def latitude_rank(name: str, attrs: Mapping[str, Any]) -> int:
+    """What a file declares outranks a likely name, which counts only if nothing contradicts it."""
+    units, standard_name = _units(attrs), attrs.get("standard_name")
+    if standard_name == "latitude":
+        return 3
+    if _NORTH.fullmatch(units):
+        return 2
+    return int(name.lower() in _LATITUDE_NAMES and bool(_ANGLE.fullmatch(units)))
+
+
+def _units(attrs: Mapping[str, Any]) -> str:
+    return str(attrs.get("units", "")).strip().lower()
 
 
 def first_difference(own: Array, theirs: Array) -> str | None:

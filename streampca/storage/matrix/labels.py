@@ -14,10 +14,9 @@ from streampca.storage.formats import boxes
 from streampca.storage.formats.boxes import Box, Shape
 from streampca.storage.matrix import times
 from streampca.storage.matrix.axes import Axes, Coordinate, first_difference
-from streampca.types import Array, DType, Span, ceil_div
+from streampca.types import Array, DType, Span
 
 PIECE = 2**15  # values read at a time; as Python strings they take a few megabytes
-_MOST_SORTED = 2**20
 
 
 @dataclass(frozen=True)
@@ -67,6 +66,10 @@ class Label:
         read = partial(_spread, self, axes)
         return Label(("position",), (axes.size,), self.dtype, read, self.attrs)
 
+    def as_one_step(self, dim: str) -> "Label":
+        """A single value, on an axis of its own."""
+        return replace(self, dims=(dim,), shape=(1,), read=partial(_repeated, self), chunks=None)
+
     def with_gaps(self, mask: "Label") -> "Label":
         return replace(self, read=partial(_masked, self, mask), may_have_gaps=True)
 
@@ -98,35 +101,6 @@ def joined(inputs: Sequence[Mapping[str, Label]], dim: str) -> dict[str, Label]:
     shared = [name for name in inputs[0] if all(name in labels for labels in inputs)]
     found = {name: _joined([labels[name] for labels in inputs], dim) for name in shared}
     return {name: label for name, label in found.items() if label}
-
-
-def count_repeats(label: Label) -> int:
-    """How many numbers of a label with one axis equal an earlier one."""
-    if _is_rising(label):
-        return 0
-    # Equal numbers have equal hashes, so each share of the hashes can be counted alone.
-    shares, distinct = ceil_div(label.shape[0], _MOST_SORTED), 0
-    for share in range(shares):
-        pieces = map(label.filled, label.pieces())
-        found = [np.unique(values[_hashed(values) % shares == share]) for values in pieces]
-        distinct += np.unique(np.concatenate(found)).size
-    return label.shape[0] - distinct
-
-
-def _is_rising(label: Label) -> bool:
-    last = np.empty(0, label.dtype)
-    for box in label.pieces():
-        values = np.append(last, label.filled(box))
-        if not (values[1:] > values[:-1]).all():
-            return False
-        last = values[-1:]
-    return True
-
-
-def _hashed(values: Array) -> Array:
-    bits: Array = (values.astype(np.float64) + 0.0).view(np.uint64)  # adding turns −0 into 0
-    mixed: Array = (bits ^ bits >> 32) * np.uint64(0x9E3779B97F4A7C15)
-    return mixed >> np.uint64(32)
 
 
 def _joined(parts: Sequence[Label], dim: str) -> Label | None:
@@ -174,6 +148,10 @@ def _is_same(label: Label, other: Label) -> bool:
 
 def _from_memory(values: Array, box: Box) -> Array:
     return values[boxes.slices(box)]
+
+
+def _repeated(label: Label, box: Box) -> Array:
+    return np.full(box[0].size, label.filled(()), label.dtype)
 
 
 def _masked(values: Label, mask: Label, box: Box) -> Array:

@@ -1,23 +1,25 @@
 """All the inputs of a job as one matrix, with their labels and weights."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from streampca.errors import InputError
+from streampca.errors import InputError, MissingExtraError
 from streampca.options import Reading
 from streampca.storage.files.location import Location
 from streampca.storage.formats.arrays import StoredArray
-from streampca.storage.matrix import times
+from streampca.storage.formats.container import IN_MEMORY
+from streampca.storage.formats.places import Place
+from streampca.storage.matrix import times, valid_range
 from streampca.storage.matrix.axes import Axes, stacked
-from streampca.storage.matrix.labels import Frame, Label, count_repeats, joined
+from streampca.storage.matrix.labels import Frame, Label, joined
+from streampca.storage.matrix.repeats import Repeats, find_repeats
 from streampca.storage.matrix.source import Source, Stack
+from streampca.storage.matrix.valid_range import ValidRange
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Span
-
-IN_MEMORY = "the array"
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,18 @@ class Member:
 
     source: Source
     arrays: tuple[StoredArray, ...]
-    samples: Axes  # with coordinates only if the input is in memory
-    sample_axes: tuple[int, ...]
+    samples: Axes  # without coordinates
+    sample_axes: tuple[int, ...]  # none if the whole array is one sample
+    home: Place  # the group in which options name other arrays
     units: str = ""
     location: Location | None = None
     dataset: str = ""
     notices: tuple[str, ...] = ()  # about what the values are; the arrays have their own
     is_logarithmic: bool = False
-    find_labels: Callable[[], Mapping[str, Label]] | None = None  # in the file, when needed
+    valid_range: ValidRange | None = None
+    gap_advice: str = ""  # about a fill value that its owner may not know of
+    kind: str = ""  # if it is an output of ours
+    find_labels: Callable[[], Mapping[str, Label]] | None = None  # when they are needed
     find_frame: Callable[[str], Frame | None] | None = None
 
     @property
@@ -45,9 +51,7 @@ class Member:
         return self.arrays[0].dtype
 
     def sample_labels(self) -> Mapping[str, Label]:
-        if self.find_labels:
-            return self.find_labels()
-        return {name: Label.of(coord) for name, coord in self.samples.coords.items()}
+        return self.find_labels() if self.find_labels else {}
 
     def frame(self, axes: Axes) -> Frame | None:
         """The input's own table for these axes, if they are one and it has one."""
@@ -107,18 +111,52 @@ class Samples:
         about_values = next((member.notices for member in self.members if member.notices), ())
         return [*found[:3], *more, *mixed, *about_values]
 
+    def checked_for_range(self, as_gaps: bool) -> tuple["Samples", list[str]]:
+        """With values outside their valid range made gaps, or left; and a notice of them."""
+        ranged = [(m.label, m.source, m.valid_range) for m in self.members if m.valid_range]
+        if not (ranged and as_gaps):
+            return self, valid_range.notices(ranged, as_gaps)
+        members = [
+            replace(m, source=m.valid_range.applied_to(m.source), valid_range=None)
+            if m.valid_range
+            else m
+            for m in self.members
+        ]
+        return replace(self, members=members), valid_range.notices(ranged, as_gaps)
+
     @property
     def overlap_notices(self) -> list[str]:
-        """For a job that reads the labels anyway."""
-        dim = self.sample_axes().dims_or("sample")[0]
-        index = self.labels.get(dim) if len(self.members) > 1 else None
-        if index is None or index.is_text or not times.is_time(index.attrs):
+        """It reads the labels that tell the samples apart."""
+        try:
+            name, repeats = self._identifying_label(), self.repeats
+        except (InputError, MissingExtraError) as error:  # the values are still good
+            return [f"the samples were not checked for repeats: {error}"]
+        if not (name and repeats):
             return []
-        repeats = count_repeats(index)
+        index, at = self.labels[name], Span(repeats.first, repeats.first + 1)
+        value = times.described(index.filled((at,))[0], index.attrs)
+        member = self.members[self.source.member_at(at.start * self.shape[0] // index.shape[0])]
         return [
-            f"{repeats:,} of {index.shape[0]:,} values of {dim} repeat an earlier one; "
-            "if the inputs overlap, those samples count twice"
-        ] * bool(repeats)
+            f"{repeats.total:,} of {index.shape[0]:,} values of {name} repeat an earlier one, "
+            f"first {value} in {member.label}; if those are the same samples, they count twice"
+        ]
+
+    @cached_property
+    def repeats(self) -> Repeats | None:
+        name = self._identifying_label()
+        return find_repeats(self.labels[name]) if name else None
+
+    def _identifying_label(self) -> str | None:
+        """The index, or a time along the first axis. An index of several axes is only a place."""
+        dims = self.sample_axes().dims
+        if not dims or not self.shape[0]:
+            return None
+        along = {name: label for name, label in self.labels.items() if label.dims == dims[:1]}
+        dated = [name for name, label in along.items() if times.is_time(label.attrs)]
+        if dims[0] in along and (len(dims) == 1 or dims[0] in dated):
+            return dims[0]
+        is_time = dims[0].lower() in times.DIMS  # and not, say, the cells of a swath
+        return max(dated, key=lambda name: "valid" in name) if dated and is_time else None
 
     def sample_axes(self) -> Axes:
         """Their shape and names. Their coordinates are `labels`."""
@@ -147,6 +185,10 @@ class Samples:
                 f"the samples of {self.label} have no label {name!r}; they have {known}"
             )
         return label.flattened(self.sample_axes()).read((rows,))
+
+    def gap_advice(self, row: int) -> str:
+        advice = self.members[self.source.member_at(row)].gap_advice
+        return advice and f". In this input, {advice}"
 
     def describe_row(self, row: int) -> str:
         index = self.source.member_at(row)

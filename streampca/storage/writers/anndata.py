@@ -1,7 +1,7 @@
 """Scores as an AnnData file, laid out as scanpy leaves the results of `pp.pca`."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +11,14 @@ from streampca.errors import require
 from streampca.storage import records
 from streampca.storage.conventions.convention import CELL_DIMS
 from streampca.storage.files.location import Location
+from streampca.storage.formats.boxes import Box
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.labels import Frame, Label, index_of
+from streampca.storage.matrix.repeats import find_repeats
 from streampca.storage.matrix.samples import Member, Samples
 from streampca.storage.writers.hdf5 import Hdf5Writer, allocate
 from streampca.storage.writers.writer import Fitted, Table
+from streampca.types import Array
 
 
 class AnnDataWriter(Hdf5Writer):
@@ -27,6 +30,8 @@ class AnnDataWriter(Hdf5Writer):
         members = samples.members
         if any(_is_cells_or_genes(member.samples) for member in members):
             self._obs = [_frame(m, m.samples, m.sample_labels()) for m in members]
+            if _share_names(samples, self._obs):
+                self._obs = [_numbered(obs, number) for number, obs in enumerate(self._obs)]
         else:  # joined first, which brings times into one unit
             self._obs = [_frame(members[0], samples.sample_axes(), samples.labels)]
         coords = {name: Label.of(coord) for name, coord in samples.features.coords.items()}
@@ -42,14 +47,16 @@ class AnnDataWriter(Hdf5Writer):
         loadings, uns = {"PCs": np.array(fitted.components.T)}, {"pca": _as_scanpy_has_it(fitted)}
         with warnings.catch_warnings(action="ignore"):  # repeated names are the input's own affair
             data = self._anndata.AnnData(var=frames.loaded(self._var), varm=loadings, uns=uns)
-            data.write_h5ad(self.staging.url)
+            data.strings_to_categoricals()
         kept = [
             replace(obs, columns={n: c for n, c in obs.columns.items() if n not in table.arrays})
             for obs in self._obs
         ]
-        with records.create_file(self.staging.url, "r+") as file:
-            records.write_tree(file, table.attrs)
-            del file["obs"]
+        with records.create_file(self.staging.url) as file:
+            records.write_tree(frames.mark(file, "anndata"), table.attrs)
+            for name in ("var", "varm", "varp", "obsm", "obsp", "layers", "uns"):
+                part = getattr(data, name)
+                self._anndata.io.write_elem(file, name, part if name == "var" else dict(part))
             frames.write(file.create_group("obs"), kept, [n for n in table.arrays if n != "scores"])
             for name, axes in table.arrays.items():
                 shape = (table.samples.size, *axes.shape)
@@ -66,6 +73,25 @@ def _as_scanpy_has_it(fitted: Fitted) -> dict[str, Any]:
         params["mask_var"] = column
     variance, ratio = np.array(fitted.variance), np.array(fitted.variance_ratio)
     return {"variance": variance, "variance_ratio": ratio, "params": params}
+
+
+def _share_names(samples: Samples, frames: Sequence[Frame]) -> bool:
+    """Whether a name is in more than one input."""
+    if len(frames) == 1 or not samples.repeats:
+        return False
+    own = (find_repeats(frame.index) for frame in frames if frame.index)
+    return samples.repeats.total > sum(repeats.total for repeats in own if repeats)
+
+
+def _numbered(frame: Frame, number: int) -> Frame:
+    """As `anndata.concat` does with index_unique="-"."""
+    index = frame.index
+    assert index is not None
+
+    def read(box: Box) -> Array:
+        return np.array([f"{name}-{number}" for name in index.filled(box)], object)
+
+    return replace(frame, index=replace(index, read=read, dtype=np.dtype(object)))
 
 
 def _is_cells_or_genes(axes: Axes) -> bool:

@@ -45,7 +45,7 @@ def write(group: Any, frames: Sequence[Frame], later: Sequence[str]) -> None:
 
 
 def mark(item: Any, encoding: str) -> Any:
-    version = "0.1.0" if encoding.startswith("nullable") else "0.2.0"
+    version = "0.1.0" if encoding.startswith(("nullable", "anndata")) else "0.2.0"
     item.attrs.update({"encoding-type": encoding, "encoding-version": version})
     return item
 

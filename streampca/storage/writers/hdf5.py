@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import h5py
+import numpy as np
 
 from streampca.storage import records
 from streampca.storage.files.location import Location
 from streampca.storage.formats import boxes
 from streampca.storage.formats.arrays import as_bytes
+from streampca.storage.formats.netcdf4 import BARE_DIMENSION
 from streampca.storage.matrix.labels import Label
 from streampca.storage.writers.writer import (
     FileWriter,
@@ -28,7 +30,6 @@ from streampca.storage.writers.writer import (
 from streampca.types import Array, DType, Span
 
 TEXT = h5py.string_dtype()
-_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable.{:10d}"
 
 
 class Hdf5Writer(FileWriter):
@@ -41,15 +42,18 @@ class Hdf5Writer(FileWriter):
     def lay_out(self, table: Table, fitted: Fitted | None = None) -> None:
         labels = self.labels(table)
         with records.create_file(self.staging.url) as file:
-            records.write_tree(file, table.attrs)
+            self._describe(file, table.attrs)
             for name in table.arrays:
                 dataset = allocate(file, name, table.shape(name), table.dtype)
-                dataset.attrs.update(self.array_attrs(table, name))
+                self._describe(dataset, self.array_attrs(table, name))
             for name, label in labels.items():
-                _copy(file, name, label)
+                self._describe(_copy(file, name, label), label.attrs)
             if self.is_always_labelled or table.samples.dims or labels:
                 dims = {name: table.dims(name) for name in table.arrays}
                 _attach_dimensions(file, dims | {name: c.dims for name, c in labels.items()})
+
+    def _describe(self, item: Any, attrs: Mapping[str, Any]) -> None:
+        item.attrs.update(attrs)
 
     def sink(self, table: Table) -> Sink:
         with h5py.File(self.staging.url, "r") as file:
@@ -62,20 +66,35 @@ class NetcdfWriter(Hdf5Writer):
 
     is_always_labelled = True
 
+    def array_attrs(self, table: Table, name: str) -> dict[str, Any]:
+        """CDO and NCO know a gap only by a fill value."""
+        return {**super().array_attrs(table, name), "_FillValue": np.full(1, np.nan, table.dtype)}
 
-def _copy(file: Any, name: str, label: Label) -> None:
+    def _describe(self, item: Any, attrs: Mapping[str, Any]) -> None:
+        """Text of a fixed length is NC_CHAR, the only kind that C and Fortran programs expect."""
+        fixed = {
+            key: np.bytes_(text.encode()) for key, text in attrs.items() if isinstance(text, str)
+        }
+        super()._describe(item, {**attrs, **fixed})
+
+
+def _copy(file: Any, name: str, label: Label) -> Any:
     """Numbers get a checksum, so that a damaged file is an error and not a wrong result."""
     dtype = TEXT if label.is_text else label.dtype
-    dataset = file.create_dataset(name, label.shape, dtype, fletcher32=not label.is_text)
-    dataset.attrs.update(label.attrs)
+    dataset = file.create_dataset(
+        name, label.shape, dtype, fletcher32=not label.is_text, track_order=True
+    )
     for box in label.pieces():
         dataset[boxes.slices(box)] = label.filled(box)
+    return dataset
 
 
 def allocate(group: Any, name: str, shape: tuple[int, ...], dtype: DType) -> Any:
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    return group.create_dataset(name, shape, dtype, dcpl=properties, fill_time="never")
+    return group.create_dataset(
+        name, shape, dtype, dcpl=properties, fill_time="never", track_order=True
+    )
 
 
 def _attach_dimensions(file: Any, dims: Mapping[str, tuple[str, ...]]) -> None:
@@ -83,7 +102,7 @@ def _attach_dimensions(file: Any, dims: Mapping[str, tuple[str, ...]]) -> None:
         for axis, dim in enumerate(own):
             if dim not in file:
                 length = file[name].shape[axis]
-                file.create_dataset(dim, (length,), "f4").make_scale(_BARE_DIMENSION.format(length))
+                file.create_dataset(dim, (length,), "f4").make_scale(f"{BARE_DIMENSION}{length:10}")
             elif not file[dim].is_scale:
                 file[dim].make_scale(dim)
             if dim != name:

@@ -98,7 +98,7 @@ class FileWriter(Writer):
         found = {**self._sample_labels, **own}
         return {name: label for name, label in found.items() if name not in table.arrays}
 
-    def array_attrs(self, table: Table, name: str) -> dict[str, str]:
+    def array_attrs(self, table: Table, name: str) -> dict[str, Any]:
         """CF names the coordinates that are not simply a dimension's own."""
         dims, labels = {*table.dims(name)}, self.labels(table)
         others = [n for n, label in labels.items() if label.dims != (n,) and {*label.dims} <= dims]

@@ -1,0 +1,96 @@
+"""How NetCDF-4 keeps its dimensions in HDF5."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any
+
+import h5py
+
+from streampca.storage.formats import boxes
+from streampca.storage.formats.arrays import ReadBox, StoredArray
+from streampca.storage.formats.boxes import Box, Shape
+from streampca.storage.formats.container import Node, ancestors, plain_attribute
+from streampca.types import Array, Span
+
+BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+RENAMED = "_nc4_non_coord_"  # before the name of a variable that a dimension has taken
+
+
+def is_bare_dimension(dataset: Any) -> bool:
+    """A dimension without a coordinate is stored as an array of zeros."""
+    return str(plain_attribute(dataset.attrs.get("NAME"))).startswith(BARE_DIMENSION)
+
+
+def dimensions(dataset: Any) -> tuple[tuple[str, ...] | None, Shape]:
+    """Their names, if all have one, and their lengths."""
+    scales = _scales(dataset)
+    names = [
+        dataset.dims[axis].label if scale is None else scale.name.rpartition("/")[2]
+        for axis, scale in enumerate(scales)
+    ]
+    if dataset.is_scale and dataset.dtype == "S1" and names[1:] == [""]:
+        names[1] = "character"
+    shape = tuple(
+        length if most is not None or scale is None else max(length, _longest(scale))
+        for length, most, scale in zip(dataset.shape, dataset.maxshape, scales, strict=True)
+    )
+    return tuple(names) if all(names) else None, shape
+
+
+def _scales(dataset: Any) -> list[Any]:
+    if not dataset.is_scale:
+        return [axis[0] if len(axis) else None for axis in dataset.dims]
+    if dataset.ndim < 2 or "_Netcdf4Coordinates" not in dataset.attrs:
+        return [dataset, *[None] * (dataset.ndim - 1)][: dataset.ndim]
+    # A variable named like its first dimension is a scale itself, and can only number the others.
+    numbered = {
+        int(item.attrs["_Netcdf4Dimid"]): item
+        for group in reversed(ancestors(dataset.parent.name.strip("/")))
+        for item in dataset.file[f"/{group}"].values()
+        if isinstance(item, h5py.Dataset) and item.is_scale and "_Netcdf4Dimid" in item.attrs
+    }
+    return [dataset, *map(numbered.get, dataset.attrs["_Netcdf4Coordinates"][1:].tolist())]
+
+
+def _longest(scale: Any) -> int:
+    """An unlimited dimension is as long as the longest variable on it. In plain HDF5, 0."""
+    if "_Netcdf4Dimid" not in scale.attrs and "_NCProperties" not in scale.file.attrs:
+        return 0
+    users = scale.attrs.get("REFERENCE_LIST", ())
+    own = 0 if is_bare_dimension(scale) else scale.shape[0]
+    opened = ((h5py.h5r.dereference(user, scale.id), axis) for user, axis in users)
+    return int(max([own, *(user.shape[axis] for user, axis in opened)]))
+
+
+def padded(written: StoredArray, node: Node, dataset: Any) -> StoredArray:
+    """A variable that stops short of an unlimited dimension goes on with its fill value."""
+    if node.shape == written.shape:
+        return written
+    same = {field.name: getattr(written, field.name) for field in fields(StoredArray)}
+    same["shape"] = node.shape
+    return _Padded(**same, written=written, fill=dataset.fillvalue)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Padded(StoredArray):
+    """An array that is larger than what is stored of it."""
+
+    written: StoredArray
+    fill: Any
+
+    @property
+    def reads_in_place(self) -> bool:
+        return False
+
+    @contextmanager
+    def open(self) -> Iterator[ReadBox]:
+        def read(box: Box, out: Array) -> None:
+            out[...] = self.fill
+            inside = tuple(map(Span.overlap, box, boxes.whole(self.written.shape)))
+            if (part := out[boxes.slices(inside, box)].copy()).size:
+                read_written(inside, part)
+                out[boxes.slices(inside, box)] = part
+
+        with self.written.open() as read_written:
+            yield read

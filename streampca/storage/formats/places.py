@@ -1,0 +1,75 @@
+"""Where an input is: in which file or object, and where within that."""
+
+import os
+import sys
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import h5py
+
+from streampca.storage.files.location import Location
+from streampca.storage.files.spool import Spool
+from streampca.storage.formats import Opener, open_container, reopener
+from streampca.storage.formats.container import Container
+from streampca.storage.formats.hdf5 import Hdf5Tree
+from streampca.storage.formats.objects import ObjectContainer
+
+
+class Place(NamedTuple):
+    """`path` is that of the array or group that was given as an object."""
+
+    open: Opener
+    path: str = ""
+
+
+def place_of(item: Any, spool: Spool | None = None) -> Place:
+    """An open object is read from its file, if any process could open that and find the same."""
+    if isinstance(item, Location):
+        return _file(item)
+    library = type(item).__module__.partition(".")[0]
+    if library == "h5netcdf":
+        item = item._h5ds if hasattr(item, "dtype") else item._h5group
+    if isinstance(item, h5py.Dataset | h5py.Group) and item.name:
+        return _hdf5(item)
+    if (zarr := sys.modules.get("zarr")) and isinstance(item, zarr.Array | zarr.Group):
+        return _zarr(item, isinstance(item.store, zarr.storage.LocalStore))
+    if library == "netCDF4":
+        return _netcdf4(item)
+    return _held(ObjectContainer(item, spool))
+
+
+def _file(location: Location, path: str = "") -> Place:
+    return Place(partial(open_container, location), path.strip("/"))
+
+
+def _held(container: Container, path: str = "") -> Place:
+    return Place(reopener(container), path.strip("/"))
+
+
+def _hdf5(item: Any) -> Place:
+    if item.file.driver == "sec2" and item.file.mode == "r":
+        path = os.fsdecode(item.file.filename)
+        with suppress(OSError), h5py.File(path, "r") as again:
+            if again.id.fileno == item.id.fileno:  # the name may have passed to another file
+                return _file(Location.of(path, None), item.name)
+    return _held(Hdf5Tree(item.file), item.name)
+
+
+def _zarr(item: Any, is_local: bool) -> Place:
+    from streampca.storage.formats.zarr import ZarrTree  # slow to import
+
+    if not is_local:
+        return _held(ZarrTree(item.store, "", item.metadata.zarr_format), item.path)
+    root = Location.of(item.store.root, None)
+    return _file(root, item.path) if root.is_zarr_store() else _file(root / item.path)
+
+
+def _netcdf4(item: Any) -> Place:
+    """From its root, since coordinates lie beside and above a variable."""
+    is_variable = isinstance(item.dimensions, tuple)
+    group = item.group() if is_variable else item
+    path = f"{group.path.rstrip('/')}/{item.name}" if is_variable else group.path
+    while group.parent is not None:
+        group = group.parent
+    return _held(ObjectContainer(group), path)

@@ -1,0 +1,130 @@
+"""Which chunks of a Zarr array are stored. Zarr reads the others as the fill value, silently."""
+
+import asyncio
+import hashlib
+import itertools
+import math
+import re
+import zipfile
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.core.sync import sync
+
+from streampca.errors import InputError
+from streampca.storage.files.location import Location, stamp_of
+from streampca.storage.formats import arrays
+from streampca.storage.formats.boxes import Shape
+from streampca.storage.formats.container import joined_path
+from streampca.types import ceil_div
+
+_AT_ONCE = 32  # requests
+
+
+class Census(NamedTuple):
+    """`stamp` changes when a chunk does."""
+
+    notices: tuple[str, ...]
+    stamp: str
+    has_all_objects: bool
+
+
+def census(array: Any, location: Location | None, where: str) -> Census:
+    total = arrays.count_chunks(array.shape, array.chunks, where)
+    grid = tuple(map(ceil_div, array.shape, array.shards or array.chunks))
+    digest, objects, stored = hashlib.sha256(), 0, 0
+    for batch in _batches(_stored_objects(array, grid, location, where)):
+        for _, version in batch:
+            digest.update(version.encode())
+        objects += len(batch)
+        places = [place for place, _ in batch]
+        stored += sum(_each(lambda at: _filled(array, at), places)) if array.shards else len(batch)
+    notices = arrays.absent_chunks_notice(where, total - stored, total, array.fill_value)
+    return Census(notices, digest.hexdigest(), objects == math.prod(grid))
+
+
+def _stored_objects(
+    array: Any, grid: Shape, location: Location | None, where: str
+) -> Iterator[tuple[Shape, str]]:
+    """The place in the grid, and the version, of each chunk or shard."""
+    if location is None:
+        for batch in _batches(np.ndindex(grid)):
+            there = _each(lambda at: _path(array, at).exists(), batch)
+            yield from ((place, "") for place in itertools.compress(batch, there))
+        return
+    listing = _probed(array, grid, location) if location.is_http else _listed(array.path, location)
+    for key, size, version in listing:
+        # A stray file, or one left by a larger array, must not make up for a lost chunk.
+        own = "/".join(key.split("/")[-len(grid) - 1 :])
+        place = tuple(map(int, re.findall(r"\d+", own)[-len(grid) :]))
+        is_inside = len(place) == len(grid) and all(np.less(place, grid))
+        if is_inside and f"/{key}".endswith(f"/{_path(array, place).path}"):
+            if size == 0:
+                raise InputError(f"the chunk {key} is empty, so {where} is damaged")
+            yield place, f"{key.removeprefix(location.url)}:{version}"
+
+
+def _listed(path: str, location: Location) -> Iterator[tuple[str, int, str]]:
+    """The key, size and version of everything stored under `path`, in a fixed order."""
+    if location.is_local and not location.is_directory():
+        with zipfile.ZipFile(location.url) as archive:
+            for key, entry in sorted({e.filename: e for e in archive.infolist()}.items()):
+                if key.startswith(f"{path}/".lstrip("/")) and not entry.is_dir():
+                    yield key, entry.file_size, str(entry.CRC)
+        return
+    for _, folders, files in location.fs.walk((location / path).path, detail=True):
+        for key in sorted(folders):
+            folders[key] = folders.pop(key)
+        for _, info in sorted(files.items()):
+            yield info["name"], info["size"], stamp_of(info)
+
+
+def _probed(array: Any, grid: Shape, location: Location) -> Iterator[tuple[str, int, str]]:
+    """As `_listed`, by asking for each."""
+    fs = location.fs
+
+    def look(place: Shape) -> tuple[str, int, str] | None:
+        with suppress(FileNotFoundError):
+            info = fs.info(url := joined_path(location.url, _path(array, place).path))
+            return url, info["size"], stamp_of(info)
+        return None
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for batch in _batches(np.ndindex(grid)):
+            yield from filter(None, pool.map(look, batch))
+
+
+async def _filled(array: Any, place: Shape) -> int:
+    """How many chunks a shard holds. Its index has two numbers for each, all ones if absent."""
+    codec = next(codec for codec in array.metadata.codecs if hasattr(codec, "index_codecs"))
+    counts = tuple(map(ceil_div, array.shards, array.chunks))
+    size = 16 * math.prod(counts)
+    padded = size + 4 * (len(codec.index_codecs) - 1)  # with its checksum
+    at_end = codec.to_dict()["configuration"]["index_location"] == "end"
+    request = SuffixByteRequest(padded) if at_end else RangeByteRequest(0, padded)
+    data = (await _path(array, place).get(byte_range=request)).to_bytes()
+    if len(data) != padded:
+        raise OSError(f"the shard {_path(array, place).path} has a wrong size")
+    is_filled = np.frombuffer(data[:size], np.int64)[::2].reshape(counts) != -1
+    axes = zip(array.shape, array.chunks, place, counts, strict=True)
+    return int(is_filled[tuple(slice(ceil_div(n, c) - at * k) for n, c, at, k in axes)].sum())
+
+
+def _path(array: Any, place: Shape) -> Any:
+    return array.store_path / array.metadata.encode_chunk_key(place)
+
+
+def _each(ask: Callable[[Shape], Awaitable[Any]], places: Iterable[Shape]) -> list[Any]:
+    async def together() -> list[Any]:
+        return await asyncio.gather(*map(ask, places))
+
+    return sync(together())
+
+
+def _batches(items: Iterator[Any]) -> Iterator[list[Any]]:
+    while batch := list(itertools.islice(items, _AT_ONCE)):
+        yield batch

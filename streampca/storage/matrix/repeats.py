@@ -1,0 +1,85 @@
+"""Finding the labels that repeat, among more than fit in memory."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.storage.matrix.labels import Label
+from streampca.types import Array, ceil_div
+
+_HELD = 2**17  # hashes at a time
+_ENTRY = np.dtype([("hash", "u8"), ("position", "i8")])
+
+
+class Repeats(NamedTuple):
+    """The values that equal an earlier one."""
+
+    total: int
+    first: int  # its position
+
+
+def find_repeats(label: Label) -> Repeats | None:
+    """Of a label with one axis. Text is compared by a hash of 64 bits."""
+    if not label.is_text and _is_rising(label):
+        return None
+    # Sorted runs go to a file. Then each range of hashes is gathered from all runs, and compared.
+    shares = ceil_div(label.shape[0], _HELD)
+    edges = np.array([share * 2**64 // shares for share in range(shares)], np.uint64)
+    total, first, cuts = 0, math.inf, []
+
+    def distinct(entries: Array) -> Array:
+        nonlocal total, first
+        entries = entries[np.argsort(entries["hash"], kind="stable")]
+        repeated = np.flatnonzero(entries["hash"][1:] == entries["hash"][:-1]) + 1
+        if repeated.size:
+            total, first = total + repeated.size, min(first, entries["position"][repeated].min())
+        return np.delete(entries, repeated)
+
+    with tempfile.SpooledTemporaryFile(4 * _HELD * _ENTRY.itemsize) as file:
+        for run in map(distinct, _runs(label)):
+            starts = np.append(np.searchsorted(run["hash"], edges), len(run))
+            cuts.append(file.tell() + starts * _ENTRY.itemsize)
+            file.write(run.tobytes())
+        for share in range(shares if len(cuts) > 1 else 0):
+            parts = []
+            for cut in cuts:
+                file.seek(cut[share])
+                parts.append(file.read(cut[share + 1] - cut[share]))
+            distinct(np.frombuffer(b"".join(parts), _ENTRY))
+    return Repeats(total, int(first)) if total else None
+
+
+def _is_rising(label: Label) -> bool:
+    last = np.empty(0, label.dtype)
+    for box in label.pieces():
+        values = np.append(last, label.filled(box))
+        if not (values[1:] > values[:-1]).all():
+            return False
+        last = values[-1:]
+    return True
+
+
+def _runs(label: Label) -> Iterator[Array]:
+    held: list[Array] = []
+    for (rows,) in label.pieces():
+        entries, values = np.empty(rows.size, _ENTRY), label.filled((rows,))
+        entries["hash"], entries["position"] = _hashed(values), np.arange(*rows)
+        held.append(entries[values == values])  # an unknown time repeats nothing
+        if sum(map(len, held)) >= _HELD or rows.stop == label.shape[0]:
+            yield np.concatenate(held)
+            held = []
+
+
+def _hashed(values: Array) -> Array:
+    """Different numbers get different hashes."""
+    if values.dtype == object:
+        bits = np.fromiter(map(hash, values.tolist()), np.int64, len(values))
+    elif values.dtype.kind == "f":
+        bits = (values.astype(np.float64) + 0.0).view(np.int64)  # adding turns −0 into 0
+    else:
+        bits = values.astype(np.int64)
+    mixed: Array = bits.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return mixed
