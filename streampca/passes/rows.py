@@ -1,9 +1,9 @@
 """Reading samples as tiles: what all passes over the rows have in common."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from streampca.storage.matrix.source import Source
 from streampca.types import FLOAT64, ROWS, Array, DType, Floats, Matrix, Span
 
 T = TypeVar("T")
+Watch: TypeAlias = Callable[[Span, Matrix, Floats | None], None]
+"""Is shown rows as they were read, and their weights."""
 
 _CACHE_LINE = 64
 
@@ -30,12 +32,14 @@ class RowPass(Pass[T]):
     dtype: DType
 
     @contextmanager
-    def tiles(self, spans: Iterable[Span], plan: PassPlan) -> Iterator[Iterator[Tile]]:
+    def tiles(
+        self, spans: Iterable[Span], plan: PassPlan, watch: Watch | None = None
+    ) -> Iterator[Iterator[Tile]]:
         """Raw, and without rows of weight zero. Dense ones are in `dtype`, in reused memory."""
         with locating(self.samples):
-            yield self._read(spans, plan)
+            yield self._read(spans, plan, watch)
 
-    def _read(self, spans: Iterable[Span], plan: PassPlan) -> Iterator[Tile]:
+    def _read(self, spans: Iterable[Span], plan: PassPlan, watch: Watch | None) -> Iterator[Tile]:
         samples, columns = self.samples, np.arange(self.samples.shape[1])
         converts = not samples.source.is_sparse and samples.dtype != self.dtype
         converted = np.empty((plan.tile_lines * converts, len(columns)), self.dtype)
@@ -48,6 +52,8 @@ class RowPass(Pass[T]):
                 for rows in lines.split_evenly(plan.tile_lines):
                     own = rows.shifted(-lines.start).slice
                     values = block if rows == lines else block[own]
+                    if watch:
+                        watch(rows, values, None if weights is None else weights[own])
                     if converts:
                         converted[: rows.size] = values
                         values = converted[: rows.size]
