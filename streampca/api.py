@@ -100,7 +100,7 @@ def accumulate(
 
 @with_options
 def merge(
-    statistics: Any, output: Path | None = None, **options: Unpack[groups.Limits]
+    statistics: Any, output: Path | None = None, **options: Unpack[groups.MergeOptions]
 ) -> Statistics:
     """Join statistics: a path, a glob, or a list of those and of `Statistics`."""
     with start("merge", options) as context:

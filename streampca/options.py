@@ -195,7 +195,20 @@ class FitTransformOptions(FitOptions, TransformOptions):
     """The keywords of `fit_transform`."""
 
 
-class AccumulateOptions(Weighting, Preparing, Multiplying, Running, total=False):
+class Joining(TypedDict, total=False):
+    """For adding rows to those that are counted."""
+
+    repeats: Annotated[
+        str,
+        choice("refuse", "count", "skip", help="What to do with rows that may be counted already."),
+    ]
+
+
+class MergeOptions(Joining, Limits):
+    """The keywords of `merge`."""
+
+
+class AccumulateOptions(Weighting, Preparing, Multiplying, Running, Joining, total=False):
     """The keywords of `accumulate`."""
 
     part: Annotated[
@@ -220,7 +233,7 @@ VERB_OPTIONS: dict[str, type] = {
     "fit_transform": FitTransformOptions,
     "inverse_transform": Running,
     "accumulate": AccumulateOptions,
-    "merge": Limits,
+    "merge": MergeOptions,
     "solve": SolveOptions,
     "report": Writing,
     "inspect": Access,
@@ -271,6 +284,8 @@ def _check_together(options: Mapping[str, Any], own: Mapping[str, Option]) -> No
         raise OptionError("clip limits standardised values, so it needs standardize as well")
     if options["part"] and options["update"]:
         raise OptionError("part and update exclude each other: merge the parts, then update")
+    if options["repeats"] != "refuse" and "update" in own and not options["update"]:
+        raise OptionError("repeats needs update; without it every row of the inputs is counted")
     if scheduler and options["scheduler_file"]:
         raise OptionError("give scheduler or scheduler_file, not both")
     if scheduler not in (None, "threads", "processes") and ":" not in scheduler:

@@ -1,5 +1,6 @@
 """The plain values that the layers hand to each other."""
 
+import bisect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -65,6 +66,17 @@ def union(spans: Iterable[Span]) -> list[Span]:
         else:
             joined.append(span)
     return joined
+
+
+def without(spans: Iterable[Span], holes: list[Span]) -> list[Span]:
+    """What is left of `spans` outside `holes`, which are sorted and do not overlap."""
+    left = []
+    for span in spans:
+        first = bisect.bisect_right(holes, span.start, key=lambda hole: hole.stop)
+        last = bisect.bisect_left(holes, span.stop, key=lambda hole: hole.start)
+        edges = [span.start, *(edge for hole in holes[first:last] for edge in hole), span.stop]
+        left += [Span(*gap).overlap(span) for gap in zip(edges[::2], edges[1::2], strict=True)]
+    return union(left)
 
 
 class Segment(NamedTuple):

@@ -9,13 +9,15 @@ from streampca.errors import InputError, OptionError, OutputError
 from streampca.jobs import merge
 from streampca.jobs.plan import Plan, Result
 from streampca.jobs.resuming import resuming
+from streampca.numerics.sketch import level_for
 from streampca.options import Path
 from streampca.parsers import part as parse_part
+from streampca.passes.marking import Marking
 from streampca.planning.grid import Grid
 from streampca.statistics import Statistics, record
-from streampca.statistics.catch_up import catch_up
-from streampca.statistics.counting import Count, blank_record
-from streampca.statistics.ledger import Ledger
+from streampca.statistics.counting import Count, blank_record, counted
+from streampca.statistics.ledger import Part, split_identity
+from streampca.statistics.update import Update
 from streampca.storage.files.output import Output
 from streampca.storage.matrix.samples import Samples
 from streampca.types import ROWS, Span, union
@@ -34,13 +36,16 @@ def plan(context: Context, data: Any, output: Path | None = None) -> Plan[Statis
     more = output and context.locate(output), blank.preparation.columns
     job = context.stack.enter_context(resuming(context, samples, *more))
     claimed = None if output is None else context.claim(output, job=job)
-    count = Count(context, samples, blank, union([rows]))
+    marking = Marking.of(samples, union([rows]), level_for(samples.shape[0]))
+    count = Count(context, samples, blank, union([rows]), marking)
 
     def run() -> Result[Statistics]:
-        counted = replace(count.run(), ledger=Ledger.of(samples, rows, part))
+        share = part and Part(split_identity(samples, part[1]), *part)
+        held = counted(count, samples, rows, share)
+        context.warn(held.notices)
         if claimed:
-            record.write(counted, claimed)
-        return merge.result(counted, claimed, n_rows_added=rows.size)
+            record.write(held, claimed)
+        return merge.result(held, claimed, n_rows_added=rows.size)
 
     return Plan(run, count.stages, count.output_bytes, {"precision": blank.precision})
 
@@ -77,23 +82,25 @@ def _plan_missing_rows(
     old = record.read(claimed.target, with_scatter=False) if version else blank
     record.check_alike(name, old, "the new input", blank)
     merge.check_complete(old, name)
-    catchup = catch_up(old.ledger, samples)
-    context.warn(catchup.notices)
-    count = Count(context, samples, blank, catchup.todo)
+    update = Update(context, samples, blank, old)
 
     def run() -> Result[Statistics]:
         with resuming(context, samples, claimed.target, blank.preparation.columns):
-            checkpoint = context.session.checkpoint
-            todo = ", ".join(f"Span(start={start}, stop={stop})" for start, stop in catchup.todo)
-            if checkpoint.get("rows", str) != f"[{todo}]":  # the file has had some added since
+            checkpoint, todo = context.session.checkpoint, update.first_rows
+            rows = f"[{', '.join(f'Span(start={start}, stop={stop})' for start, stop in todo)}]"
+            is_same_file = checkpoint.get("statistics", str) in (version, None)
+            if (
+                checkpoint.get("rows", str) != rows or not is_same_file
+            ):  # another run has added some
                 checkpoint.drop("")
-            checkpoint.put("rows", f"[{todo}]")
-            both = record.merged([(name, old), ("the new input", count.run())], consume=True)
-            if catchup.todo or not version:
-                both = replace(both, ledger=catchup.ledger)
+            checkpoint.put("rows", rows)
+            checkpoint.put("statistics", version)
+            both, n_added = update.run(name)
+            if both.ledger != old.ledger or not version:
                 record.write(both, claimed, version)
-        return merge.result(both, claimed, n_rows_added=sum(span.size for span in catchup.todo))
+        return merge.result(both, claimed, n_rows_added=n_added)
 
+    count = update.count
     return Plan(run, count.stages, count.output_bytes, {"precision": blank.precision})
 
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from streampca.context import Context
-from streampca.errors import InputError
+from streampca.errors import InputError, OptionError
 from streampca.jobs.plan import Plan, Result
+from streampca.numerics.sketch import size_bytes
 from streampca.options import Path
 from streampca.statistics import Statistics, counting, record
 from streampca.statistics.record import Named, Record
@@ -18,16 +19,22 @@ T = TypeVar("T")
 def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[Statistics]:
     parts = open_statistics(context, statistics)
     claimed = None if output is None else context.claim(output)
+    if context.options["repeats"] == "skip":
+        raise OptionError("repeats cannot be skip here, as rows cannot be taken out of statistics")
+    earlier = {text for _, held in parts for text in held.notices}
     width = max(len(held.tally.columns) for _, held in parts)
 
     def run() -> Result[Statistics]:
-        both = record.merged(parts)
+        both = record.merged(parts, repeats=context.options["repeats"])
+        context.warn(text for text in both.notices if text not in earlier)
         if claimed:
             record.write(both, claimed)
         return result(both, claimed)
 
-    stage = counting.plan_merge(width, parts[0][1].preparation, context.session.capacity)
-    return Plan(run, [stage], 8 * width**2)
+    ledgers = [held.ledger for _, held in parts]
+    tape = size_bytes(sum(x.n_rows for x in ledgers), sum(len(x.entries) for x in ledgers))
+    stage = counting.plan_merge(width, parts[0][1].preparation, tape, context.session.capacity)
+    return Plan(run, [stage], 8 * width**2 + tape)
 
 
 def open_statistics(context: Context, statistics: Any) -> list[Named]:

@@ -65,7 +65,9 @@ def resuming(
 
 def _identity(context: Context, samples: Samples, more: tuple[Any, ...]) -> str:
     """Stored checkpoints hold it, so what goes into it must not change."""
-    digest = hashlib.sha256(json.dumps([context.verb, context.settings()]).encode())
+    # A job that was refused for its repeats goes on from where it was, once they are settled.
+    settings = {name: value for name, value in context.settings().items() if name != "repeats"}
+    digest = hashlib.sha256(json.dumps([context.verb, settings]).encode())
     for member in samples.members:
         stamps = [array.stamp for array in member.arrays]
         if member.location is None:

@@ -1,125 +1,167 @@
-"""Matching today's inputs against a ledger, to find the rows that it lacks."""
+"""Bringing a ledger up to date: which inputs to read, and which of their rows to add."""
 
-import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 from streampca.errors import InputError
-from streampca.statistics.ledger import Entry, Ledger
+from streampca.numerics.sketch import Sums
+from streampca.statistics import echoes, legacy
+from streampca.statistics.comparison import Comparison, Doubt, Touched
+from streampca.statistics.ledger import Entry, Ledger, stamp_of
+from streampca.statistics.tape import Tape, spliced
 from streampca.storage.matrix.samples import Samples
-from streampca.storage.matrix.source import Source
-from streampca.types import Span, union
+from streampca.types import Span, union, without
+
+_MOST_NOTICES = 3
 
 
-@dataclass(frozen=True)
-class Catchup:
-    """What it takes to bring a ledger up to date."""
+class Verdict(NamedTuple):
+    """What the touched files turn out to hold."""
 
-    ledger: Ledger
     todo: list[Span]
+    ledger: Ledger
+    tape: Tape  # still without the rows to do
     notices: list[str]
 
 
-@dataclass(eq=False)
-class _Input:
-    source: Source
-    start: int  # among the rows of all inputs
-    now: Entry  # once all its rows are counted
-    before: Entry | None = None  # what the ledger has on it
+class Catchup:
+    """Made without reading any file that has the size and the time that the ledger has for it."""
 
-    def holds(self, entry: Entry) -> bool:
-        return entry.content.is_start_of(self.source, self.now.content)
-
-    def uncounted(self) -> Iterator[Span]:
-        counted = self.before.counted if self.before else ()
-        edges = [0, *(edge for span in counted for edge in span), self.now.content.n_rows]
-        for gap in zip(edges[::2], edges[1::2], strict=True):
-            yield Span(*gap).shifted(self.start)
-
-
-def catch_up(ledger: Ledger, samples: Samples) -> Catchup:
-    if not all(member.location for member in samples.members):
-        raise InputError("update needs files as inputs, since arrays cannot be recognised later")
-    inputs = [
-        _Input(member.source, start, Entry.of(member, Span(0, member.source.shape[0])))
-        for member, start in zip(samples.members, samples.source.starts, strict=False)
-    ]
-    gone = _recognise(inputs, ledger.entries)
-    _refuse_rewritten(inputs, gone)
-    inputs, notices = _without_copies([file for file in inputs if file.source.shape[0]])
-    todo = union(span for file in inputs for span in file.uncounted())
-    return Catchup(Ledger((*gone, *(file.now for file in inputs)), ledger.parts), todo, notices)
-
-
-def _recognise(inputs: list[_Input], entries: Iterable[Entry]) -> list[Entry]:
-    """Give each entry to the input that holds its rows. Returns those that none does."""
-    kinds_of_kin: list[Callable[[Entry, Entry], bool]] = [
-        lambda old, new: old.place == new.place,
-        lambda old, new: old.name == new.name,  # moved
-        lambda old, new: old.content.is_akin(new.content),  # renamed
-    ]
-    unclaimed = _grouped(entries, _first_row)
-    for related in kinds_of_kin:
-        for file in (file for file in inputs if file.before is None):
-            candidates = unclaimed[_first_row(file.now)]
-            for old in candidates:
-                if related(old, file.now) and file.holds(old):
-                    file.before = old
-                    candidates.remove(old)
-                    break
-    return [entry for entries in unclaimed.values() for entry in entries]
-
-
-def _refuse_rewritten(inputs: list[_Input], gone: list[Entry]) -> None:
-    """A file seems new, but a counted one is gone from its place, or looked much like it."""
-    by_place, by_first_row = _grouped(gone, lambda entry: entry.place), _grouped(gone, _first_row)
-    former_folders = defaultdict(set)
-    for file in inputs:
-        if file.before:
-            former_folders[_folder(file.now)].add(_folder(file.before))
-    for new in (file.now for file in inputs if file.before is None):
-        name, dataset = new.name
-        folders = {_folder(new), *former_folders[_folder(new)]}
-        if any((posixpath.join(folder, name), dataset) in by_place for folder in folders) or any(
-            new.content.is_akin(old.content) for old in by_first_row[_first_row(new)]
-        ):
+    def __init__(self, ledger: Ledger, samples: Samples) -> None:
+        if not all(member.location for member in samples.members):
             raise InputError(
-                f"rows of {new.path} that are already counted have been rewritten or removed, and "
-                "cannot be taken out again; restore the file, or accumulate everything afresh"
+                "update needs files as inputs, since arrays cannot be recognised later"
             )
+        self._ledger, self._samples = ledger, samples
+        by_place = defaultdict(list)
+        for entry in ledger.entries:
+            by_place[entry.place].append(entry)
+        self._untouched: set[Entry] = set()
+        self._before: dict[int, Entry | None] = {}  # for each touched input, by its number
+        for index, member in enumerate(samples.members):
+            known, now = by_place[member.label, member.dataset], stamp_of(member)
+            if same := [entry for entry in known if entry.stamp == now]:
+                self._untouched.update(same)
+            elif member.source.shape[0]:
+                self._before[index] = known[-1] if known else None
+        self._old = legacy.recognise(ledger.entries, {i: samples.members[i] for i in self._before})
+
+        # What is probably counted is only digested. A wrong guess costs a second reading.
+        stamps, starts = {entry.stamp for entry in ledger.entries}, samples.source.starts
+        self.touched = [Span(*starts[index : index + 2]) for index in self._before]
+        self.presumed: list[Span] = []
+        for (index, before), rows in zip(self._before.items(), self.touched, strict=True):
+            size = before.content.n_rows if before else 0
+            size = rows.size if stamp_of(samples.members[index]) in stamps else size
+            size = self._old.sizes.get(index, size)
+            self.presumed.append(rows.overlap(Span(0, size).shifted(rows.start)))
+        self.todo = without(self.touched, union(self.presumed))
+
+    @property
+    def notices(self) -> list[str]:
+        paths = {entry.path for entry in self._untouched}
+        copies = (entry for entry in self._ledger.entries if entry in self._untouched)
+        return _few([_copy_notice(e.path, e.copy_of) for e in copies if e.copy_of in paths])
+
+    def compare(
+        self, tape: Tape, batch: Tape, read: Callable[[Span], Sums], exists: Callable[[str], bool]
+    ) -> "Compared":
+        """`batch` has a run for each touched file, and `read` sums rows of the inputs."""
+        adopted = [self._old.sizes.get(index, 0) for index in self._before]
+        starts = (Span(0, size).shifted(batch.span(run).start) for run, size in enumerate(adopted))
+        tape = spliced([tape, batch.only(rows for rows in starts if rows.size)])
+
+        def read_batch(rows: Span) -> Sums:
+            run = batch.run_at(rows.start)
+            return read(rows.shifted(self.touched[run].start - batch.span(run).start))
+
+        files = []
+        for run, (index, before) in enumerate(self._before.items()):
+            now = Entry.of(self._samples.members[index], batch, run)
+            before = None if before in self._old.claimed else self._old.like.get(index, before)
+            files.append(Touched(now, batch.span(run).shifted(tape.n_rows), before, adopted[run]))
+        stamps = {(m.label, m.dataset): stamp_of(m) for m in self._samples.members}
+
+        def is_gone(entry: Entry) -> bool:
+            if entry.place in stamps:
+                return stamps[entry.place] != entry.stamp
+            return not exists(entry.path)
+
+        comparison = Comparison(tape, batch, read_batch)
+        entries = [entry for entry in self._ledger.entries if entry not in self._old.claimed]
+        comparison.run(files, entries, is_gone)
+        return Compared(comparison, files, entries, tape)
+
+    def decide(self, compared: "Compared", repeats: str) -> Verdict:
+        comparison, files, entries, tape = compared
+        if comparison.doubts and repeats == "refuse":
+            raise InputError(_refusal(comparison.doubts))
+        skipped = [doubt.rows for doubt in comparison.doubts] * (repeats == "skip")
+        doubts = {doubt.path: doubt.reason for doubt in reversed(comparison.doubts)}
+        settled, todo, notices = union(comparison.settled + skipped), list[Span](), list[str]()
+        inputs = {member.label for member in self._samples.members}
+        kept, moved = [], {}
+        for file, rows in zip(files, self.touched, strict=True):
+            new, path = without([file.rows], settled), file.now.path
+            todo += [span.shifted(rows.start - file.rows.start) for span in new]
+            added, copy_of = f"{sum(s.size for s in new):,} of its {rows.size:,} rows are added", ""
+            if path in doubts:
+                notices.append(f"{doubts[path]}; with --repeats {repeats}, {added}")
+            elif file.twin and file.twin.path != path and file.twin.path in inputs:
+                is_rotated = any(f.before == file.twin and not f.is_intact for f in files)
+                copy_of = "" if is_rotated else file.twin.path
+            elif file.origin:
+                notices.append(f"{path} repeats counted rows, as of {file.origin}; {added}")
+            notices += [_copy_notice(path, copy_of)] * bool(copy_of)
+            if not copy_of and (former := file.twin or (file.is_intact and file.before)):
+                moved[former.path] = path
+            kept.append(file.now.amended(copy_of=copy_of))
+
+        places = {file.now.place for file in files}
+        for entry in entries:
+            is_replaced = entry.place in places or entry in comparison.superseded
+            if entry in self._untouched or not is_replaced:
+                kept.append(entry.amended(plain_key=0) if entry in comparison.missed else entry)
+        runs = tuple(run._replace(path=moved.get(run.path, run.path)) for run in tape.runs)
+        notices = _few(notices) + echoes.notices_on(comparison.tape, comparison.repeats)
+        if todo and self._old.claimed:
+            notices += legacy.notices_on([entry for entry in kept if not entry.seen])
+        kept.sort(key=lambda entry: (entry.path not in inputs, entry.place))
+        ledger = Ledger(tuple(kept), self._ledger.parts)
+        return Verdict(union(todo), ledger, replace(tape, runs=runs), notices)
 
 
-def _without_copies(inputs: list[_Input]) -> tuple[list[_Input], list[str]]:
-    """Leave out new files whose rows all lie in another input."""
-    kept, notices = defaultdict[Hashable, list[_Input]](list), []
-    for file in sorted(inputs, key=lambda file: (file.before is None, -file.source.shape[0])):
-        alike, new = kept[_first_row(file.now)], file.now
-        twins = (other for other in alike if new.content.is_akin(other.now.content))
-        if file.before or (twin := next(twins, None)) is None:
-            alike.append(file)
-        elif twin.holds(new):
-            notices.append(f"{new.path} is a copy of {twin.now.path}, and is not counted again")
-        else:
-            raise InputError(
-                f"{new.path} begins with rows of {twin.now.path}, which would be counted twice; "
-                "leave one out"
-            )
-    return [file for alike in kept.values() for file in alike], notices
+class Compared(NamedTuple):
+    """A comparison, and what went into it."""
+
+    comparison: Comparison
+    files: list[Touched]
+    entries: list[Entry]
+    tape: Tape
+
+    @property
+    def has_new_origins(self) -> bool:
+        """Whether a touched file repeats part of another."""
+        paths = {file.now.path for file in self.files if not (file.before or file.adopted)}
+        return any(file.origin in paths for file in self.files)
 
 
-def _grouped(
-    entries: Iterable[Entry], key: Callable[[Entry], Hashable]
-) -> defaultdict[Hashable, list[Entry]]:
-    groups = defaultdict(list)
-    for entry in entries:
-        groups[key(entry)].append(entry)
-    return groups
+def _refusal(doubts: list[Doubt]) -> str:
+    others = len({doubt.path for doubt in doubts}) - 1
+    more = f" (and {others:,} more of the inputs are in doubt)" if others else ""
+    return (
+        f"{doubts[0].reason}{more}, and counted rows cannot be taken out again; restore the file, "
+        "accumulate everything afresh, or say what these rows are: --repeats count adds them as "
+        "new samples, and --repeats skip leaves them out, as they would be counted twice"
+    )
 
 
-def _first_row(entry: Entry) -> Hashable:
-    return entry.content.marks[:1]
+def _copy_notice(path: str, original: str) -> str:
+    return f"{path} is a copy of {original}, and is not counted again"
 
 
-def _folder(entry: Entry) -> str:
-    return posixpath.dirname(entry.path)
+def _few(notices: list[str]) -> list[str]:
+    more = len(notices) - _MOST_NOTICES
+    return notices[:_MOST_NOTICES] + [f"{more:,} more inputs repeat counted rows"] * (more > 0)

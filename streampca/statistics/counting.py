@@ -8,19 +8,24 @@ import numpy as np
 from streampca.context import Context, start
 from streampca.errors import OptionError
 from streampca.numerics import spectrum
+from streampca.numerics.sketch import Sketch, Sums, level_for
 from streampca.numerics.tally import Tally
 from streampca.passes.extent import Extent
+from streampca.passes.marking import Marking, MarkingPass
 from streampca.passes.rows import without_absent
-from streampca.passes.tallying import TallyPass, fastest_kernel, plan_scatter
-from streampca.planning.plan import Capacity, Stage, plan_stage, scan_notices
+from streampca.passes.tallying import TallyPass, fastest_kernel, scatter_cost
+from streampca.planning.plan import Capacity, Stage, plan_pass, plan_stage, scan_notices
 from streampca.prepare.features import asked_for
 from streampca.prepare.preparation import Preparation
 from streampca.schema import Schema
-from streampca.statistics import record
-from streampca.statistics.ledger import Ledger
+from streampca.statistics import echoes, record
+from streampca.statistics.ledger import Ledger, Part
 from streampca.statistics.record import Record
+from streampca.statistics.tape import Run, Tape
 from streampca.storage.matrix.samples import Samples
-from streampca.types import Span, union
+from streampca.types import ROWS, Span, union, without
+
+_TAPE_COPIES = 6  # as it is spliced, sorted and searched
 
 
 def blank_record(context: Context, samples: Samples) -> Record:
@@ -41,31 +46,83 @@ def blank_record(context: Context, samples: Samples) -> Record:
 
 
 class Count:
-    """The plan for adding some rows to a blank record."""
+    """The plan for adding some rows to a blank record, and for sketching those of files."""
 
-    def __init__(self, context: Context, samples: Samples, blank: Record, todo: list[Span]) -> None:
-        self._session, self._blank, self._todo = context.session, blank, todo
+    def __init__(
+        self,
+        context: Context,
+        samples: Samples,
+        blank: Record,
+        todo: list[Span],
+        marking: Marking | None = None,
+        key: str = "scatter pass",
+    ) -> None:
+        """By default the rows are sketched as finely as suits their number."""
+        self._session, self._samples, self._blank, self._todo = (
+            context.session,
+            samples,
+            blank,
+            todo,
+        )
         capacity, dtype = context.session.capacity, np.dtype(blank.precision)
         preparation = without_absent(samples, blank.preparation, todo, capacity.memory)
         extent = Extent.of(samples, preparation)
         kernel = fastest_kernel(extent, context.options["device"], capacity)
-        self._job = TallyPass("scatter pass", samples, dtype, preparation, kernel)
-        self._plan = plan_scatter("scatter pass", extent, dtype, kernel, capacity)
-        self.stages = [self._plan, plan_merge(extent.width, preparation, capacity)]
-        self.output_bytes = 8 * extent.width**2
+        self._marking = marking or Marking.of(samples, todo, level_for(sum(s.size for s in todo)))
+        tallying = TallyPass(key, samples, dtype, preparation, kernel)
+        self._job = MarkingPass(key, samples, dtype, self._marking, tallying)
+        cost = self._marking.added_to(scatter_cost(extent, dtype, kernel, capacity), samples)
+        self._plan = plan_pass("scatter pass", extent.layout(ROWS), cost, capacity)
+        merging = plan_merge(extent.width, preparation, self._marking.sketch_bytes, capacity)
+        self.stages = [self._plan, merging]
+        self.output_bytes = 8 * extent.width**2 + self._marking.sketch_bytes
+        self.sketch = Sketch()  # of the rows to do, once it has run
         context.warn(scan_notices(self.stages))
 
     def run(self) -> Record:
+        """With a tape, and no ledger yet."""
         if not self._todo:
             return self._blank
-        tally = self._session.sweep(self._job, self._plan, self._todo)
-        spectrum.check_range(tally.moments)
-        return replace(self._blank, tally=tally)
+        marked = self._session.sweep(self._job, self._plan, self._todo)
+        spectrum.check_range(marked.moments)
+        # A checkpoint of the first release has rows in its tally that are in no sketch.
+        rest = self.sketch_of(without(self._todo, marked.spans), f"{self._job.key} digests")
+        self.sketch = self._marking.joined([marked.sketch, rest])
+        return replace(self._blank, tally=marked.tally, tape=self.tape_of(self._todo, self.sketch))
+
+    def sketch_of(self, spans: list[Span], key: str, marking: Marking | None = None) -> Sketch:
+        """Of rows that are not added."""
+        if not (spans and self._marking.sketch_bytes):
+            return Sketch()
+        job = MarkingPass(key, self._samples, self._job.dtype, marking or self._marking)
+        return self._session.sweep(job, replace(self._plan, name="digest pass"), spans).sketch
+
+    def sums_of(self, rows: Span) -> Sums:
+        """Of a few rows, read here and now."""
+        return Sums.of(replace(self._job, tallying=None).run(iter([rows]), self._plan).sketch.sums)
+
+    def tape_of(self, spans: list[Span], sketch: Sketch) -> Tape:
+        source, runs, own_rows = self._samples.source, [], []
+        for index, own in (piece for span in spans for piece in source.split(span)):
+            if (member := self._samples.members[index]).location:
+                runs.append(Run(member.label, own.start, own.size))
+                own_rows.append(own.shifted(source.starts[index]))
+        return Tape(tuple(runs), sketch.only(own_rows), self._marking.level)
 
 
-def plan_merge(width: int, preparation: Preparation, capacity: Capacity) -> Stage:
+def counted(count: Count, samples: Samples, rows: Span, part: Part | None = None) -> Record:
+    """With a ledger. All the rows count, as in a fit, but files that repeat others get a notice."""
+    held = count.run()
+    runs = tuple(run._replace(split=part.split if part else "") for run in held.tape.runs)
+    tape = replace(held.tape, runs=runs)
+    found = echoes.find(tape, np.arange(len(runs))) if len(runs) > 1 else []
+    notices = (*held.notices, *echoes.notices_on(tape, found))
+    return replace(held, ledger=Ledger.of(samples, rows, tape, part), tape=tape, notices=notices)
+
+
+def plan_merge(width: int, preparation: Preparation, tape_bytes: int, capacity: Capacity) -> Stage:
     matrices = 3 if preparation.missing.drops else 2
-    return plan_stage("merge", matrices * 8 * width**2, 0.0, capacity)
+    return plan_stage("merge", matrices * 8 * width**2 + _TAPE_COPIES * tape_bytes, 0.0, capacity)
 
 
 def extended(old: Record | None, data: Any, sample_weights: Any) -> Record:
@@ -76,6 +133,6 @@ def extended(old: Record | None, data: Any, sample_weights: Any) -> Record:
         if old:
             blank = replace(blank, preparation=old.preparation)
             record.check_alike("the earlier samples", old, "the new input", blank)
-        new = Count(context, samples, blank, union([rows])).run()
-        new = replace(new, ledger=Ledger.of(samples, rows))
+        new = counted(Count(context, samples, blank, union([rows])), samples, rows)
+        context.warn(new.notices)
     return record.merged([("the earlier samples", old), ("the new input", new)]) if old else new

@@ -1,4 +1,4 @@
-"""Recognising rows by a sample of their values, in whatever file and format they are stored."""
+"""A sample of a file's values: all that ledgers without a tape, and checkpoints, know it by."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -14,15 +14,17 @@ _MANY_ROWS = 16
 
 
 class Fingerprint(NamedTuple):
+    """Some rows of a source."""
+
     n_rows: int
     marks: tuple[str, ...]  # of rows 0, 1, 4, 16 and so on: the same however many rows follow
     digest: str  # of those and of windows spread over all the rows; of everything in a small file
     is_varied: bool  # whether many of those rows differ
 
     @classmethod
-    def of(cls, source: Source, n_rows: int | None = None) -> "Fingerprint":
-        """Of the first `n_rows`, by default of all."""
-        n_rows = source.shape[0] if n_rows is None else n_rows
+    def of(cls, source: Source, rows: Span | None = None) -> "Fingerprint":
+        """By default of all."""
+        first, n_rows = (rows.start, rows.size) if rows else (0, source.shape[0])
         marked = [row for row in (0, *(4**power for power in range(27))) if row < n_rows]
         size = max(1, _WINDOW_VALUES // source.shape[1])
         starts = [max(0, n_rows - size) * window // (_WINDOWS - 1) for window in range(_WINDOWS)]
@@ -30,7 +32,7 @@ class Fingerprint(NamedTuple):
         spans += [Span(row, row + 1) for row in marked]
 
         marks, digest, distinct = list[str](), hashlib.sha256(), set[str]()
-        for span, values in _read(source, union(spans)):
+        for span, values in _read(source, union(spans), first):
             digest.update(values.tobytes())
             marks += [_mark(values[row - span.start]) for row in marked if row in range(*span)]
             distinct.update(map(_mark, values[: 2 * _MANY_ROWS]))
@@ -45,20 +47,19 @@ class Fingerprint(NamedTuple):
         no_repeats = len(set(shared)) == len(shared) > 1
         return (self.begins_like(other) and no_repeats) or (self == other and self.is_varied)
 
-    def is_start_of(self, source: Source, whole: "Fingerprint") -> bool:
-        """Whether `source`, whose fingerprint is `whole`, begins with these rows."""
-        if self.n_rows >= whole.n_rows:
-            return self == whole
-        return self.begins_like(whole) and self == Fingerprint.of(source, self.n_rows)
+
+def mark_of(source: Source, row: int) -> str:
+    """The first mark of rows that begin with this one."""
+    return Fingerprint.of(source, Span(row, row + 1)).marks[0]
 
 
 def _mark(row: Floats) -> str:
     return hashlib.sha256(row.tobytes()).hexdigest()[:16]
 
 
-def _read(source: Source, spans: Iterable[Span]) -> Iterator[tuple[Span, Floats]]:
+def _read(source: Source, spans: Iterable[Span], first: int) -> Iterator[tuple[Span, Floats]]:
     with source.open() as read:
         for span in spans:
-            block = read(span, Span(0, source.shape[1]), None)
+            block = read(span.shifted(first), Span(0, source.shape[1]), None)
             values = (block if isinstance(block, np.ndarray) else block.toarray()).astype(FLOAT64)
             yield span, np.where(np.isnan(values), np.nan, values)  # NaN has many bit patterns

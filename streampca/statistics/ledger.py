@@ -7,12 +7,52 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streampca.errors import InputError
+from streampca.numerics.sketch import Kind, Sums, kinds_of
 from streampca.statistics.fingerprint import Fingerprint
+from streampca.statistics.tape import Tape
 from streampca.storage.matrix.samples import Member, Samples
 from streampca.types import ROWS, Span, union
+
+REMEDY = "leave one out or, if they are different samples, merge with --repeats count"
+_TELLING_ROWS = 12  # as many rows that occur once make a file unlike any other
+
+
+class Seen(NamedTuple):
+    """A file as it was when its counted rows were read."""
+
+    stamp: str
+    sums: Sums
+    label: Kind  # ROW if it has none
+    is_plain: bool  # another file may have the same rows in its own right
+    plain_key: int  # the mark of its first row, if it has too few others to be found by
+    copy_of: str = ""
+
+    @classmethod
+    def of(cls, member: Member, tape: Tape, run: int) -> "Seen":
+        label, keys = Kind(tape.labels[run]), tape.keys_in(tape.span(run))
+        distinct, counts = np.unique(keys, return_counts=True)
+        once = np.bincount(kinds_of(distinct[counts == 1]), minlength=len(Kind))
+        is_plain = label != Kind.TIME and bool(once[Kind.ROW] < _TELLING_ROWS)
+        is_faint = is_plain and once[Kind.ROW] + once[Kind.WINDOW] < _TELLING_ROWS
+        first = keys[np.isin(kinds_of(keys), [Kind.ROW, Kind.BLANK])][:1].sum() * is_faint
+        return cls(stamp_of(member), tape.sums(tape.span(run)), label, is_plain, int(first))
+
+    def is_of(self, sums: Sums, label: Kind) -> bool:
+        """Whether rows with these sums are its rows, though their names may have changed."""
+        are_timed = self.label == label == Kind.TIME
+        return self.sums.has_values_of(sums) and not (are_timed and self.sums.label != sums.label)
+
+
+def stamp_of(member: Member) -> str:
+    """Stays when a file is renamed, and changes when it is written to."""
+    parts = [array.stamp for array in member.arrays], member.source.shape, member.sample_axes
+    return hashlib.sha256(json.dumps(parts, default=int).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -24,10 +64,43 @@ class Entry:
     content: Fingerprint  # of all the rows that it had
     counted: tuple[Span, ...]
     slot: str = ""  # the set of parts that it was counted in, and its position among their inputs
+    seen: Seen | None = None  # the first release did not keep it
 
     @classmethod
-    def of(cls, member: Member, counted: Span, slot: str = "") -> "Entry":
-        return cls(member.label, member.dataset, Fingerprint.of(member.source), (counted,), slot)
+    def of(cls, member: Member, tape: Tape, run: int, slot: str = "") -> "Entry":
+        counted = Span(0, tape.runs[run].size).shifted(tape.runs[run].first)
+        content, seen = Fingerprint.of(member.source), Seen.of(member, tape, run)
+        return cls(member.label, member.dataset, content, (counted,), slot, seen)
+
+    def amended(self, **changes: Any) -> "Entry":
+        return replace(self, seen=self.seen and self.seen._replace(**changes))
+
+    @property
+    def stamp(self) -> str:
+        return self.seen.stamp if self.seen else ""
+
+    @property
+    def label(self) -> Kind:
+        return self.seen.label if self.seen else Kind.ROW
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.seen or self.seen.is_plain
+
+    @property
+    def copy_of(self) -> str:
+        return self.seen.copy_of if self.seen else ""
+
+    @property
+    def size_and_sum(self) -> tuple[int, int]:
+        return self.content.n_rows, self.seen.sums.rough if self.seen else 0
+
+    def has_rows_of(self, other: "Entry") -> bool:
+        """In any order, and with the same labels where both have them. For those of one size."""
+        a, b = self.seen, other.seen
+        if not (a and b and a.sums.has_values_of(b.sums)):
+            return False
+        return a.label != b.label or a.sums.label == b.sums.label
 
     @property
     def place(self) -> tuple[str, str]:
@@ -42,21 +115,33 @@ class Entry:
         a, b = self.content, other.content
         if self.slot and self.slot.split(":")[0] == other.slot.split(":")[0]:
             return self.slot == other.slot
+        if self.seen and other.seen and not (self.is_plain or other.is_plain):
+            return a == b and self.has_rows_of(other)  # their tapes tell the rest
         if self.place == other.place:
             return a.begins_like(b)
         return a.is_akin(b) or (a == b and self.name == other.name)
 
+    def is_surely(self, other: "Entry") -> bool:
+        """The very same file, and not just one with equal rows."""
+        is_unchanged = (self.place, self.stamp) == (other.place, other.stamp)
+        return is_unchanged or bool(self.slot and self.slot == other.slot)
+
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "content": self.content._asdict()}
+        seen = self.seen and self.seen._asdict()
+        return {**vars(self), "content": self.content._asdict(), "seen": seen}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Entry":
         content = Fingerprint(**stored["content"] | {"marks": tuple(stored["content"]["marks"])})
         counted = tuple(Span(*pair) for pair in stored["counted"])
-        return cls(stored["path"], stored["dataset"], content, counted, stored["slot"])
+        if seen := stored.get("seen"):
+            seen = Seen(**seen | {"sums": Sums(*seen["sums"]), "label": Kind(seen["label"])})
+        return cls(stored["path"], stored["dataset"], content, counted, stored["slot"], seen)
 
 
 class Part(NamedTuple):
+    """One share of the rows."""
+
     split: str  # the same for all parts of one set
     number: int
     of: int
@@ -67,19 +152,27 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Ledger:
+    """The files and the parts that were counted."""
+
     entries: tuple[Entry, ...] = ()
     parts: tuple[Part, ...] = ()
 
     @classmethod
-    def of(cls, samples: Samples, rows: Span, part: tuple[int, int] | None = None) -> "Ledger":
-        """For counting these rows. Arrays in memory have no identity, and go unrecorded."""
-        split = _split_identity(samples, part[1]) if part else ""
+    def of(cls, samples: Samples, rows: Span, tape: Tape, part: Part | None = None) -> "Ledger":
+        """Of these rows, and their tape. Arrays in memory have no identity, and go unrecorded."""
+        files = [
+            index for index, _ in samples.source.split(rows) if samples.members[index].location
+        ]
         entries = (
-            Entry.of(samples.members[index], own, split and f"{split}:{index}")
-            for index, own in samples.source.split(rows)
-            if samples.members[index].location
+            Entry.of(samples.members[index], tape, run, f"{part.split}:{index}" if part else "")
+            for run, index in enumerate(files)
         )
-        return cls(tuple(entries), (Part(split, *part),) if part else ())
+        return cls(tuple(entries), (part,) if part else ())
+
+    @property
+    def n_rows(self) -> int:
+        """In all the files, so with those that lie in several."""
+        return sum(span.size for entry in self.entries for span in entry.counted)
 
     def missing_parts(self) -> list[str]:
         splits, have = sorted({(part.split, part.of) for part in self.parts}), set(self.parts)
@@ -97,8 +190,8 @@ class Ledger:
         return cls(tuple(map(Entry.from_json, stored["entries"])), tuple(parts))
 
 
-def combine(ledgers: Sequence[tuple[str, Ledger]]) -> Ledger:
-    """Join named ledgers, refusing any row that two of them count."""
+def combine(ledgers: Sequence[tuple[str, Ledger]], allow_copies: bool = False) -> Ledger:
+    """Join named ledgers, refusing a part or rows of a file that two of them count."""
     parts: dict[Part, str] = {}
     slots: dict[str, tuple[str, Entry]] = {}
     files: dict[str, list[_File]] = defaultdict(list)  # by first row
@@ -120,6 +213,8 @@ def combine(ledgers: Sequence[tuple[str, Ledger]]) -> Ledger:
                     "again"
                 )
             known = [file for file in files[entry.content.marks[0]] if file.matches(entry)]
+            if allow_copies:
+                known = [file for file in known if file.matches(entry, surely=True)]
             for file in known:
                 file.refuse_overlap(name, entry)
             homes.append(known[0] if known else None)
@@ -138,27 +233,39 @@ class _File:
 
     mentions: list[tuple[str, Entry]] = field(default_factory=list)
 
-    def matches(self, entry: Entry) -> bool:
-        return any(entry.is_same_file(other) for _, other in self.mentions)
+    def matches(self, entry: Entry, surely: bool = False) -> bool:
+        others = (other for _, other in self.mentions if entry.is_same_file(other))
+        return any(not surely or entry.is_surely(other) for other in others)
 
     def refuse_overlap(self, name: str, entry: Entry) -> None:
         for earlier, other in self.mentions:
             for a, b in itertools.product(entry.counted, other.counted):
                 if (rows := a.overlap(b)).size:
                     copy = "" if entry.path == other.path else f" (and its copy {entry.path})"
+                    remedy = "leave one out" if entry.is_surely(other) else REMEDY
                     raise InputError(
                         f"{earlier} and {name} both count rows {rows.start:,} to "
                         f"{rows.stop - 1:,} of {other.path}{copy}, which would be counted twice; "
-                        "leave one out"
+                        f"{remedy}"
                     )
 
     def joined(self) -> Entry:
         entries = [entry for _, entry in self.mentions]
         counted = union(span for entry in entries for span in entry.counted)
-        return replace(max(entries, key=lambda e: e.content.n_rows), counted=tuple(counted))
+        longest = replace(max(entries, key=lambda e: e.content.n_rows), counted=tuple(counted))
+        shares = [entry.seen for entry in entries if entry.seen]
+        if len(shares) < len(entries):
+            return replace(longest, seen=None)
+        clearest = max(shares, key=lambda seen: (not seen.plain_key, not seen.is_plain))
+        return longest.amended(
+            stamp=longest.stamp if len({seen.stamp for seen in shares}) == 1 else "",
+            sums=reduce(Sums.plus, (seen.sums for seen in shares)),
+            is_plain=clearest.is_plain,
+            plain_key=clearest.plain_key,
+        )
 
 
-def _split_identity(samples: Samples, count: int) -> str:
+def split_identity(samples: Samples, count: int) -> str:
     """The same on every node, wherever the inputs are mounted."""
     names = [(posixpath.basename(member.label), member.dataset) for member in samples.members]
     filled = [member.source for member in samples.members if member.source.shape[0]]

@@ -15,10 +15,15 @@ from streampca.numerics.moments import Moments
 from streampca.numerics.tally import Tally
 from streampca.prepare.preparation import Preparation
 from streampca.schema import Schema
-from streampca.statistics.ledger import Ledger, combine
+from streampca.statistics import echoes
+from streampca.statistics.ledger import REMEDY, Ledger, combine
+from streampca.statistics.tape import Tape, spliced
 from streampca.storage import records
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
+
+_NO_TAPE = Tape()
+_MOMENTS = "mean_shift", "mean_residual", "scatter"
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,8 @@ class Record:
     ledger: Ledger
     precision: str
     notices: tuple[str, ...] = ()
-    unread: Location | None = None  # the file that has the moments, if only their count is here
+    unread: Location | None = None  # the file that has the moments and the tape, if this does not
+    tape: Tape = _NO_TAPE
 
     @property
     def kept(self) -> Preparation:
@@ -41,7 +47,7 @@ class Record:
 Named: TypeAlias = tuple[str, Record]
 
 
-def merged(parts: Sequence[Named], consume: bool = False) -> Record:
+def merged(parts: Sequence[Named], consume: bool = False, repeats: str = "refuse") -> Record:
     """Check that they can be joined, then add them up, with two matrices in memory at a time.
 
     With `consume`, the parts may be overwritten.
@@ -52,7 +58,8 @@ def merged(parts: Sequence[Named], consume: bool = False) -> Record:
         check_alike(*best_labelled, *part)
     for part in filled:
         _check_gaps(*filled[0], *part)
-    ledger = combine([(name, held.ledger) for name, held in parts])
+    ledger = combine([(name, held.ledger) for name, held in parts], repeats == "count")
+    tape, notices = _spliced(parts, repeats)
 
     total = Tally.empty(diagonal=False)
     for _, held in filled:
@@ -64,17 +71,45 @@ def merged(parts: Sequence[Named], consume: bool = False) -> Record:
         replace(model.schema, dtype=max(held.schema.dtype for held in every)),
         ledger,
         min(held.precision for held in every),
-        tuple(dict.fromkeys(notice for held in every for notice in held.notices)),
+        tuple(dict.fromkeys([*(notice for held in every for notice in held.notices), *notices])),
+        tape=tape,
     )
+
+
+def _spliced(parts: Sequence[Named], repeats: str) -> tuple[Tape, list[str]]:
+    """Refuses rows that two of them count, unless one job over all the inputs would count both."""
+    n_rows = sum(held.ledger.n_rows for _, held in parts)
+    tapes = [tape_of(held).thinned(n_rows) for _, held in parts]
+    tape, sides = spliced(tapes), np.repeat(range(len(tapes)), [len(t.runs) for t in tapes])
+    noted = []
+    for echo in echoes.find(tape, sides) if len(set(sides)) > 1 else ():
+        later, earlier = tape.runs[echo.run], tape.runs[echo.origin]
+        is_one_job = later.split and later.split == earlier.split
+        if echo.is_evidence(tape) and repeats == "refuse" and not is_one_job:
+            raise InputError(
+                f"{parts[sides[echo.origin]][0]} and {parts[sides[echo.run]][0]} seem to share "
+                f"rows, which would be counted twice: {echo.describe(tape)}; {REMEDY}"
+            )
+        noted += [echo] * (echo.is_notable and not (is_one_job and later.path == earlier.path))
+    return tape.thinned(), echoes.notices_on(tape, noted)
+
+
+def tape_of(held: Record) -> Tape:
+    return held.tape if held.unread is None or not held.ledger.entries else _reread(held).tape
 
 
 def _spare_tally(held: Record, consume: bool) -> Tally:
     if held.unread is None:
         return held.tally if consume else copy.deepcopy(held.tally)
-    whole = read(held.unread)
-    if (whole.ledger, whole.tally.n_rows) != (held.ledger, held.tally.n_rows):
+    return _reread(held, ("tape",)).tally
+
+
+def _reread(held: Record, skipped: tuple[str, ...] = _MOMENTS) -> Record:
+    assert held.unread is not None
+    again = _read(held.unread, skipped)
+    if (again.ledger, again.tally.n_rows) != (held.ledger, held.tally.n_rows):
         raise InputError(f"{held.unread} changed while it was being read; try again")
-    return whole.tally
+    return again
 
 
 def check_alike(first_name: str, first: Record, name: str, other: Record) -> None:
@@ -99,10 +134,15 @@ def write(held: Record, output: Output, expected: str | None = None) -> None:
 
 def read(location: Location, with_scatter: bool = True) -> Record:
     """Without the scatter matrix, a record is good for checking, planning and `merged`."""
-    skipped = () if with_scatter else ("mean_shift", "mean_residual", "scatter")
+    if with_scatter:
+        return _read(location, ())
+    return replace(_read(location, (*_MOMENTS, "tape")), unread=location)
+
+
+def _read(location: Location, skipped: tuple[str, ...]) -> Record:
     with records.open_record(location, "statistics") as root:
-        held = from_tree(dict.fromkeys(skipped, np.empty(0)) | records.read_tree(root, skipped))
-    return held if with_scatter else replace(held, unread=location)
+        stand_ins = {name: np.empty(0) for name in _MOMENTS if name in skipped}
+        return from_tree(stand_ins | records.read_tree(root, skipped))
 
 
 def to_tree(held: Record) -> dict[str, Any]:
@@ -117,6 +157,7 @@ def to_tree(held: Record) -> dict[str, Any]:
         "mean_residual": moments.mean.residual,
         "scatter": moments.scatter,
         "ledger": np.array(held.ledger.to_json(), object),
+        "tape": held.tape.to_tree() if held.tape.runs else None,
         "precision": held.precision,
         "warnings": json.dumps(held.notices),
         "preparation": held.preparation.to_tree(),
@@ -134,4 +175,5 @@ def from_tree(tree: dict[str, Any]) -> Record:
         Ledger.from_json(str(tree["ledger"])),
         tree["precision"],
         tuple(json.loads(tree["warnings"])),
+        tape=Tape.from_tree(tree["tape"]) if tree.get("tape") else _NO_TAPE,
     )

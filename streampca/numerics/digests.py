@@ -1,0 +1,151 @@
+"""64-bit digests of rows, the same on every machine, dense or sparse, in any type that holds them.
+
+Statistics store them, so the formulas must not change. They guard against accidents, not forgery.
+"""
+
+import itertools
+import zlib
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.types import FLOAT32, FLOAT64, Array, Csr, Mask, Matrix, Span, ceil_div
+
+Digests: TypeAlias = NDArray[np.uint64]
+
+WINDOW = 32
+_SLAB = 2**16  # values at a time, so that every step finds them in the cache
+_FINE_BITS = np.uint64(2**29 - 1)  # of a float64, those that float32 lacks
+_ODD = 0x9E3779B97F4A7C15
+
+
+class RowDigests(NamedTuple):
+    """One of each for every row."""
+
+    rough: Digests  # of the values rounded to float32
+    fine: Digests  # of what that rounding loses; zero if nothing
+    is_blank: Mask  # whether the row is one value throughout
+
+
+def mixed(words: Digests) -> Digests:
+    """A bijection that spreads every bit over all the others, and keeps zero. In place."""
+    words ^= words >> 31
+    words *= np.uint64(0xBF58476D1CE4E5B9)
+    words ^= words >> 29
+    words *= np.uint64(0x94D049BB133111EB)
+    return words
+
+
+def of_numbers(numbers: Array) -> Digests:
+    """Never zero, but for NaN."""
+    words = mixed((numbers.astype(FLOAT64) + 0.0).view(np.uint64) ^ np.uint64(_ODD))
+    return np.where(np.isnan(numbers), np.uint64(0), words)
+
+
+def of_texts(texts: Array) -> Digests:
+    """Zero for an empty one."""
+    encoded = (str(text).encode(errors="replace") for text in texts)
+    words = (zlib.crc32(text) << 32 | zlib.crc32(text[::-1]) for text in encoded)
+    return mixed(np.fromiter(words, np.uint64, len(texts)))
+
+
+def of_windows(digests: Digests) -> Digests:
+    """Of each WINDOW consecutive digests, in their order."""
+    for power in range(WINDOW.bit_length() - 1):
+        step, factor = 2**power, np.uint64(pow(_ODD, 2 * power + 1, 2**64))
+        digests = digests[:-step] * factor + digests[step:]
+    return digests
+
+
+def scratch_bytes(width: int) -> int:
+    """What a `Digester` needs, beside its results."""
+    return 64 * (width + _SLAB)
+
+
+class Digester:
+    """Digests rows of one width: a weighted sum of their bits, to which zeros add nothing."""
+
+    def __init__(self, width: int) -> None:
+        self._width, pairs = width, ceil_div(width, 2)
+        self._factors = mixed(np.arange(1, width + 1, dtype=np.uint64) * np.uint64(_ODD)) | 1
+        self._rounded = np.zeros((max(1, _SLAB // width), 2 * pairs), "<f4")
+        self._words = np.empty(self._rounded.size, np.uint64)
+        self._by_parity = [self._factors[:count].sum() for count in (pairs, width // 2)]
+
+    def __call__(self, values: Matrix) -> RowDigests:
+        rough, fine = np.zeros((2, values.shape[0]), np.uint64)
+        with np.errstate(all="ignore"):
+            if isinstance(values, np.ndarray):
+                for rows in Span(0, len(values)).split(len(self._rounded)):
+                    self._dense(values[rows.slice], rough[rows.slice], fine[rows.slice])
+                is_blank = self._is_blank(values, rough)
+            else:
+                self._sparse(values, rough, fine)
+                is_blank = rough == 0
+        return RowDigests(mixed(rough), mixed(fine), is_blank & (fine == 0) | (rough == 0))
+
+    def _dense(self, values: Array, rough: Digests, fine: Digests) -> None:
+        rounded, is_fine = self._rounded[: len(values)], not np.can_cast(values.dtype, FLOAT32)
+        if is_fine:
+            values = values.astype(FLOAT64, copy=False)
+        has_gaps = _round(values, rounded[:, : self._width])
+        pairs = rounded.view("<u8")
+        words = _folded(pairs, self._words[: pairs.size].reshape(pairs.shape))
+        np.einsum("ij,j->i", words, self._factors[: pairs.shape[1]], out=rough)
+        if is_fine:
+            words = self._words[: values.size].reshape(values.shape)
+            np.bitwise_and(values.view(np.uint64), _FINE_BITS, out=words)
+            if has_gaps:
+                words[np.isnan(values)] = 0
+            np.einsum("ij,j->i", words, self._factors, out=fine)
+
+    def _sparse(self, values: Csr, rough: Digests, fine: Digests) -> None:
+        edges = np.searchsorted(values.indptr, np.arange(0, values.indptr[-1], _SLAB))
+        for start, stop in itertools.pairwise(np.union1d(edges, [len(rough)])):
+            bounds = values.indptr[start : stop + 1]
+            data, columns = (a[bounds[0] : bounds[-1]] for a in (values.data, values.indices))
+            if not data.size:
+                continue
+            filled = np.flatnonzero(np.diff(bounds))
+            firsts = bounds[filled] - bounds[0]
+            words = _as_pairs(data, (columns & 1).astype(np.uint64)) * self._factors[columns >> 1]
+            rough[start + filled] = np.add.reduceat(words, firsts)
+            if (words := data.view(np.uint64) & _FINE_BITS).any():
+                words[np.isnan(data)] = 0
+                fine[start + filled] = np.add.reduceat(words * self._factors[columns], firsts)
+
+    def _is_blank(self, values: Array, sums: Digests) -> Mask:
+        """By whether a row's sum is that of its first value throughout."""
+        first, is_blank = values[:, 0], np.zeros(len(values), bool)
+        if self._width > 1:
+            rows = np.flatnonzero((first == values[:, -1]) | (first != first))
+            even, odd = (_as_pairs(first[rows], np.uint64(parity)) for parity in (0, 1))
+            is_blank[rows] = sums[rows] == even * self._by_parity[0] + odd * self._by_parity[1]
+        return is_blank
+
+
+def _round(values: Array, out: Array) -> bool:
+    """To float32, with one zero and one NaN. Returns whether there is a NaN."""
+    if values.dtype != FLOAT32:
+        out[...] = values
+        values = out
+    np.add(values, 0, out=out)
+    if has_gaps := bool(np.isnan(out.max(initial=0))):
+        np.copyto(out, np.nan, where=np.isnan(out))
+    return has_gaps
+
+
+def _folded(pairs: Digests, out: Digests | None = None) -> Digests:
+    """A product forgets high bits, and those are where a sign and a small integer differ."""
+    words: Digests = np.right_shift(pairs, 41, out=out)
+    words += pairs
+    return words
+
+
+def _as_pairs(values: Array, parity: Digests | np.uint64) -> Digests:
+    """What each value adds to the folded pair of columns that it is in."""
+    _round(values, rounded := np.empty(len(values), FLOAT32))
+    words = rounded.view(np.uint32).astype(np.uint64)
+    words <<= parity << 5
+    return _folded(words)

@@ -1,0 +1,221 @@
+"""Sketching the rows of files as they are read, beside the scatter pass or in a pass of its own."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from streampca.numerics import digests, sketch
+from streampca.numerics.digests import Digester, Digests
+from streampca.numerics.sketch import Kind, Sketch
+from streampca.numerics.tally import Tally
+from streampca.passes.rows import RowPass
+from streampca.passes.tallying import TallyAccumulator, TallyPass
+from streampca.planning.plan import Cost, PassPlan
+from streampca.storage.matrix import identity
+from streampca.storage.matrix.samples import Member, Samples
+from streampca.types import FLOAT32, Array, Floats, Indices, Mask, Matrix, Span, union
+
+_SLAB_ROWS = 2**14
+_HALVED_ROWS = 4
+_TABLE_BITS = 18
+
+
+@dataclass(frozen=True)
+class Marking:
+    """How rows are sketched."""
+
+    edges: Indices  # of the runs, among the rows of all inputs
+    level: int
+    wanted: Digests  # keys that are marked wherever they lie, in ascending order
+    sketch_bytes: int  # of all that is sketched, with what it is compared to
+
+    @classmethod
+    def of(cls, samples: Samples, spans: list[Span], level: int) -> "Marking":
+        """Runs end where files and these spans do."""
+        starts, pieces = samples.source.starts, (p for s in spans for p in samples.source.split(s))
+        sizes = [own.size for index, own in pieces if samples.members[index].location]
+        edges = np.union1d(starts, np.array(spans, np.int64).ravel())
+        size = sketch.size_bytes(sum(sizes), len(sizes), level)
+        return cls(edges, level, np.empty(0, np.uint64), size)
+
+    def joined(self, parts: list[Sketch]) -> Sketch:
+        return Sketch.joined(parts).tidied(self.edges, self.level)
+
+    def added_to(self, cost: Cost, samples: Samples) -> Cost:
+        """The sketches of a round's tasks add up to one, and sorting that takes a few more."""
+        if not self.sketch_bytes:
+            return cost
+        scratch = digests.scratch_bytes(samples.shape[1]) + 160 * min(_SLAB_ROWS, samples.shape[0])
+        return replace(
+            cost,
+            line_seconds=cost.line_seconds + 2e-8,
+            worker_bytes=cost.worker_bytes + scratch,
+            shared_bytes=cost.shared_bytes + 4 * self.sketch_bytes,
+        )
+
+
+@dataclass(frozen=True)
+class Marked(Tally):
+    """A tally, and a sketch of its rows. A checkpoint of version 1 holds the tally alone."""
+
+    sketch: Sketch = field(default_factory=Sketch)
+    covered: Indices = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    STORED = (*Tally.STORED, "sketch", "covered")  # type: ignore[assignment]
+
+    @property
+    def tally(self) -> Tally:
+        return Tally(self.columns, self.moments, self.n_rows, self.n_dropped)
+
+    @property
+    def spans(self) -> list[Span]:
+        """The rows that the sketch is of."""
+        return [Span(*pair) for pair in self.covered.tolist()]
+
+    @classmethod
+    def of(cls, tally: Tally, rows: Sketch, spans: list[Span]) -> "Marked":
+        covered = np.array(union(spans), np.int64).reshape(-1, 2)
+        return cls(**vars(tally), sketch=rows, covered=covered)
+
+
+@dataclass(frozen=True)
+class MarkingPass(RowPass[Marked]):
+    """With `tallying`, it does that pass too, on the same blocks."""
+
+    marking: Marking
+    tallying: TallyPass | None = None
+    result_type = Marked
+
+    def run(self, spans: Iterator[Span], plan: PassPlan) -> Marked:
+        marker, job = _Marker(self.samples, self.marking), self.tallying
+        total = job and TallyAccumulator(job.preparation, job.kernel, plan.threads)
+        with self.tiles(spans, plan, marker.add) as tiles:
+            for tile in tiles:
+                if total:
+                    total.add(tile)
+        tally = total.result() if total else Tally.empty(diagonal=False)
+        return Marked.of(tally, marker.result(), marker.spans)
+
+    def merge(self, a: Marked, b: Marked) -> Marked:
+        tally = self.tallying.merge(a.tally, b.tally) if self.tallying else a.tally
+        return Marked.of(tally, self.marking.joined([a.sketch, b.sketch]), a.spans + b.spans)
+
+
+class _Marker:
+    """Builds one task's sketch."""
+
+    def __init__(self, samples: Samples, marking: Marking) -> None:
+        self._samples, self._marking = samples, marking
+        self._digest = Digester(samples.shape[1])
+        self._labelled: tuple[Member, Kind, Callable[[Span], Array] | None] | None = None
+        self._pieces, self._room = list[Sketch](), _SLAB_ROWS
+        self._may_be_wanted = np.zeros(2**_TABLE_BITS, bool)
+        self._may_be_wanted[_slots(marking.wanted)] = True
+        self._last: tuple[int, np.uint64] | None = None  # where the last slab ended, and on what
+        self.spans: list[Span] = []
+
+    def add(self, rows: Span, values: Matrix, weights: Floats | None) -> None:
+        source, self.spans = self._samples.source, union([*self.spans, rows])
+        for index, own in source.split(rows):
+            if (member := self._samples.members[index]).location is None:
+                continue
+            kind, labels = self._labels(member, own)
+            for slab in own.split(_SLAB_ROWS):
+                at = slab.shifted(source.starts[index])
+                part = at.shifted(-rows.start).slice
+                self._add_slab(
+                    at,
+                    values if at == rows else values[part],
+                    None if weights is None else weights[part],
+                    kind,
+                    None if labels is None else labels[slab.shifted(-own.start).slice],
+                )
+        if sum(len(piece.keys) + 1 for piece in self._pieces) > self._room:
+            self._room = 2 * len(self.result().keys) + _SLAB_ROWS
+
+    def result(self) -> Sketch:
+        self._pieces = [self._marking.joined(self._pieces)]
+        return self._pieces[0]
+
+    def _labels(self, member: Member, rows: Span) -> tuple[Kind, Digests | None]:
+        if self._labelled is None or self._labelled[0] is not member:
+            is_time, read = identity.of_samples(member)
+            self._labelled = member, Kind.TIME if is_time else Kind.NAME, read
+        _, kind, read = self._labelled
+        digest = digests.of_numbers if kind == Kind.TIME else digests.of_texts
+        return kind, None if read is None else digest(read(rows))
+
+    def _add_slab(
+        self, at: Span, values: Matrix, weights: Floats | None, kind: Kind, labels: Digests | None
+    ) -> None:
+        """Of rows in one run."""
+        edges, level = self._marking.edges, self._marking.level
+        after = int(np.searchsorted(edges, at.start, "right"))
+        run = Span(*edges[after - 1 : after + 1].tolist())
+        rough, fine, is_blank = self._digest(values)
+
+        firsts = np.arange(at.start >> level << level, at.stop, 2**level).clip(at.start) - at.start
+        summed = rough
+        if weights is not None:
+            weighed = digests.mixed(rough + digests.of_numbers(weights.astype(FLOAT32)))
+            summed = np.where(weights == 1, rough, weighed)
+        sums = np.zeros((len(firsts), 3), np.uint64)
+        for column, each in enumerate([summed, fine, labels]):
+            sums[:, column] = 0 if each is None else np.add.reduceat(each, firsts)
+
+        # A stretch of equal rows is one event, marked where it begins.
+        goes_on = at.start > run.start and self._last == (at.start, rough[0])
+        changes = _changes(rough, goes_on)
+        self._last = at.stop, rough[-1]
+        blanks = changes[is_blank[changes]]
+        blanks = blanks[np.unique(rough[blanks], return_index=True)[1]]
+        others = changes[~is_blank[changes]] if blanks.size else changes
+        exact = rough + fine
+        events = _changes(exact)
+        lengths = np.diff(events).astype(np.uint64)
+        windows = digests.of_windows(exact[events[:-1]] * (2 * lengths + 1) + lengths)
+        found = [
+            (Kind.ROW, others, rough[others]),
+            (Kind.WINDOW, events[1 : len(windows)], windows[1:]),  # the first may be cut short
+        ]
+        if labels is not None:
+            found.append((kind, np.flatnonzero(labels), labels[labels > 0]))
+        marks = [self._sampled(at, run, *each) for each in found]
+        marks += [(blanks, Kind.BLANK.keyed(rough[blanks])), self._halved(at, run, values, others)]
+        rows, keys = (np.concatenate(column) for column in zip(*marks, strict=True))
+        self._pieces.append(Sketch(firsts, sums, rows, keys).shifted(at.start))
+
+    def _sampled(
+        self, at: Span, run: Span, kind: Kind, rows: Indices, keys: Digests
+    ) -> tuple[Indices, Digests]:
+        edges, level, wanted = self._marking.edges, self._marking.level, self._marking.wanted
+        inset = min(at.start - run.start, run.stop - at.stop)
+        likely = keys <= max(sketch.sampled_below(level), sketch.bound_near_edge(inset))
+        if wanted.size:
+            likely |= self._may_be_wanted[_slots(keys)]
+        rows, keys = rows[likely], kind.keyed(keys[likely])
+        keep = sketch.is_marked(keys, rows + at.start, edges, level) | _is_in(keys, wanted)
+        return rows[keep], keys[keep]
+
+    def _halved(
+        self, at: Span, run: Span, values: Matrix, rows: Indices
+    ) -> tuple[Indices, Digests]:
+        """Rounding to float16 is slow, and a few rows are enough to notice such a copy."""
+        inner = Span(run.start + _HALVED_ROWS, run.stop - _HALVED_ROWS).shifted(-at.start)
+        rows = rows[(rows < inner.start) | (rows >= inner.stop)]
+        if not (rows.size and isinstance(values, np.ndarray)):
+            return rows[:0], np.empty(0, np.uint64)
+        rough, _, is_blank = self._digest(values[rows].astype(np.float16))
+        return rows[~is_blank], Kind.HALF.keyed(rough[~is_blank])
+
+
+def _changes(digests: Digests, goes_on: bool = False) -> Indices:
+    return np.flatnonzero(np.concatenate([[not goes_on], digests[1:] != digests[:-1]]))
+
+
+def _slots(keys: Digests) -> Indices:
+    return (keys >> 64 - _TABLE_BITS).view(np.int64)
+
+
+def _is_in(keys: Digests, ascending: Digests) -> Mask:
+    return np.searchsorted(ascending, keys, "right") > np.searchsorted(ascending, keys)

@@ -1,0 +1,253 @@
+"""Which rows of the touched files are counted already: proved, or else in doubt.
+
+Marks only say where to look. Rows are left out when their sums equal those of counted rows.
+"""
+
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.numerics.sketch import Kind, Sums
+from streampca.statistics import echoes
+from streampca.statistics.echoes import Echo
+from streampca.statistics.ledger import Entry
+from streampca.statistics.tape import Tape, spliced
+from streampca.types import Span, union, without
+
+
+class Doubt(NamedTuple):
+    """Rows that may be counted already."""
+
+    path: str
+    rows: Span
+    reason: str
+
+
+@dataclass(eq=False)
+class Touched:
+    """An input that the ledger does not have as it is now."""
+
+    now: Entry
+    rows: Span  # on the tape of the comparison
+    before: Entry | None  # what was in its place
+    adopted: int  # its first rows, if a ledger without a tape has counted them
+    is_intact: bool = False  # it still begins with the rows of `before`
+    twin: Entry | None = None  # a file with just its rows
+    origin: str = ""  # another file that some of its rows were counted from
+
+
+class Comparison:
+    """The touched files, as the runs of `batch`, laid after the counted rows."""
+
+    def __init__(self, tape: Tape, batch: Tape, read: Callable[[Span], Sums]) -> None:
+        """`read` gives the sums of some rows of the batch that lie within one cell."""
+        self.tape, self._counted, self._read = spliced([tape, batch]), tape.n_rows, cache(read)
+        self._first = len(tape.runs)
+        self._sides = (np.arange(len(self.tape.runs)) - self._first + 1).clip(0)
+        self._totals = self.tape.sketch.sums.cumsum(axis=0)
+        self._edges = set(self.tape.edges[self._first :].tolist())
+        self._spans_by_size: dict[int, dict[int, list[Span]]] = {}
+        self.settled: list[Span] = []
+        self.superseded: set[Entry] = set()  # whose rows are all in the touched files
+        self.missed: set[Entry] = set()  # gone, and too plain to know whether they are
+        self.doubts: list[Doubt] = []
+        self.repeats: list[Echo] = []  # that are no reason for doubt
+
+    def run(
+        self, files: Sequence[Touched], entries: Sequence[Entry], is_gone: Callable[[Entry], bool]
+    ) -> None:
+        """`is_gone` tells whether a file has left its place."""
+        self._files, self._entries, self._is_gone = files, entries, cache(is_gone)
+        self._match_files()
+        for file in files:
+            self._match_start(file)
+        self.settled = union(self.settled)
+        found = echoes.find(self.tape, self._sides, self.settled)
+        if self._match_echoes(found) | self._match_entries():
+            found = echoes.find(self.tape, self._sides, self.settled)
+        for echo in found:
+            if echo.is_evidence(self.tape) and not self._is_within_one_file(echo):
+                path = self._file(echo).now.path
+                self.doubts.append(Doubt(path, echo.rows, echo.describe(self.tape)))
+            elif echo.is_notable:
+                self.repeats.append(echo)
+        self.doubts = [*self._rewritten(), *self.doubts, *self._too_plain()]
+
+    def _match_files(self) -> None:
+        """Renamed, moved, converted or copied as a whole."""
+        alike, plain = defaultdict(list), list[tuple[Touched, Entry]]()
+        for entry in filter(lambda entry: entry.seen, self._entries):
+            alike[entry.size_and_sum].append(entry)
+        for file in self._files:
+            peers = alike[file.now.size_and_sum]
+            twins = [entry for entry in peers if entry.has_rows_of(file.now)]
+            if file.now.is_plain:
+                plain += [(file, entry) for entry in twins if entry.name == file.now.name]
+                renamed = (
+                    e for e in twins if e.stamp == file.now.stamp and e not in self.superseded
+                )
+                file.twin = next(filter(self._is_gone, renamed), None)
+                self.superseded.update(filter(None, [file.twin]))
+            else:
+                file.twin = min(twins, key=lambda entry: entry.name != file.now.name, default=None)
+                peers.append(file.now)
+
+        # Where a folder has moved, names say what its plain and its changed files were.
+        pairs = [(file, file.twin) for file in self._files if file.twin] + plain
+        moves = Counter((_folder(file.now), _folder(twin)) for file, twin in pairs)
+        moves.update({(_folder(file.now), _folder(twin)) for file, twin in pairs if file.twin})
+        by_place = {entry.place: entry for entry in self._entries}
+        formerly = defaultdict(list)
+        for new, old in (move for move, count in moves.items() if count > 1):
+            formerly[new].append(old)
+        for file in self._files:
+            name, dataset = file.now.name
+            for folder in formerly[_folder(file.now)]:
+                file.before = file.before or by_place.get((posixpath.join(folder, name), dataset))
+            self.settled += [file.rows] * bool(file.twin)
+
+    def _match_start(self, file: Touched) -> None:
+        """Unchanged in its place, or appended to."""
+        before, size = file.before, file.adopted
+        if before and before.seen and before not in self.superseded:
+            start = Span(0, before.content.n_rows).shifted(file.rows.start)
+            if start.stop <= file.rows.stop and before.seen.is_of(
+                self._sums(start), file.now.label
+            ):
+                size, file.is_intact = max(size, start.size), True
+        self.settled.append(Span(0, size).shifted(file.rows.start))
+        self._edges.add(file.rows.start + size)
+
+    def _match_echoes(self, found: Sequence[Echo]) -> bool:
+        """Compacted, split, appended to another, or overlapping."""
+        proofs, weights = list[tuple[Echo, Span]](), defaultdict[object, float](float)
+        for echo in found:
+            if not self._is_within_one_file(echo) and (rows := self._proved(echo)):
+                proofs.append((echo, rows))
+                weights[echo.run] += echo.weight
+                weights[echo.origin, echo.shift] += echo.weight
+        proved = []
+        for echo, rows in proofs:  # a row or two may be equal and still be other samples
+            if max(weights[echo.run], weights[echo.origin, echo.shift]) >= echoes.STRONG:
+                file = self._file(echo)
+                file.origin = file.origin or self.tape.runs[echo.origin].path
+                self._edges.update(rows)
+                proved.append(rows)
+        self.settled = union(self.settled + proved)
+        return bool(proved)
+
+    def _proved(self, echo: Echo) -> Span | None:
+        """The pieces of a split file prove each other, though none may end where a cell does."""
+        if echo.shift is None:
+            return None
+        lined_up = echo.rows.shifted(-echo.shift)
+        whole = self.tape.span(echo.origin)
+        kinds = self.tape.labels[[echo.run, echo.origin]]
+        for earlier in (whole, self.tape.widened(lined_up), lined_up):
+            rows = earlier.shifted(echo.shift)
+            can_sum = earlier.start >= self._counted or earlier == self.tape.widened(earlier)
+            if (
+                can_sum
+                and max(self._counted, earlier.stop) <= rows.start
+                and (rows.stop <= self.tape.n_rows)
+            ):
+                a, b = self._sums(rows), self._sums(earlier)
+                if a.has_values_of(b) and (kinds[0] != kinds[1] or a.label == b.label):
+                    return rows
+        return None
+
+    def _match_entries(self) -> bool:
+        """Find earlier files among the rows now. A plain one may just fill a gap."""
+        filled = False
+        for entry in (e for e in self._entries if e.seen and e not in self.superseded):
+            for rows in self._spans_like(entry):
+                file = self._files[self.tape.run_at(rows.start) - self._first]
+                if entry.is_plain and not self._is_gone(entry):
+                    break
+                if is_gap := entry.is_plain and bool(file.origin) and rows in self._open(file):
+                    self.settled, filled = union([*self.settled, rows]), True
+                if is_gap or (not without([rows], self.settled) and (file.origin or file.twin)):
+                    self.superseded.add(entry)
+                    break
+        return filled
+
+    def _spans_like(self, entry: Entry) -> list[Span]:
+        size, rough = entry.size_and_sum
+        if size not in self._spans_by_size:
+            by_sum = self._spans_by_size[size] = defaultdict(list)
+            for start in sorted(start for start in self._edges if start + size in self._edges):
+                by_sum[self._sums(Span(start, start + size)).rough].append(
+                    Span(start, start + size)
+                )
+        return self._spans_by_size[size].get(rough, [])
+
+    def _rewritten(self) -> Iterator[Doubt]:
+        copies = Counter(entry.size_and_sum for entry in self._entries if not entry.is_plain)
+        doubted = {doubt.path for doubt in self.doubts}
+        for file in self._files:
+            before, now = file.before, file.now
+            if not before or file.is_intact or before in self.superseded:
+                continue
+            if copies[before.size_and_sum] > 1 and before.seen:
+                continue
+            if before.label == now.label == Kind.TIME and now.path not in doubted:
+                continue
+            begins_alike = before.content.marks[0] == now.content.marks[0]
+            has_shifted = not begins_alike and (file.origin or now.path in doubted)
+            start = Span(0, 0 if has_shifted else before.content.n_rows).shifted(file.rows.start)
+            reason = f"rows of {now.path} that are counted have been rewritten or removed"
+            yield Doubt(now.path, start.overlap(file.rows), reason)
+
+    def _too_plain(self) -> Iterator[Doubt]:
+        """A file of blank frames leaves no marks. Has one become part of another?"""
+        by_key = defaultdict(list)
+        for entry in (*self._entries, *(file.now for file in self._files)):
+            if entry.seen and entry.seen.plain_key and entry not in self.superseded:
+                by_key[entry.seen.plain_key].append(entry)
+        inputs = {file.now for file in self._files} | {f.before for f in self._files if f.is_intact}
+        keys = np.array(list(by_key), np.uint64)
+        for file in self._files:
+            gaps = self._open(file)
+            for key in np.intersect1d(self.tape.keys_in(file.rows), keys).tolist() if gaps else ():
+                for entry in (e for e in by_key[key] if e not in (file.now, file.before)):
+                    is_gone = entry not in inputs and self._is_gone(entry)
+                    has_room = any(gap.size >= entry.content.n_rows for gap in gaps)
+                    if is_gone or (file.origin and has_room):
+                        self.missed.update([entry] * is_gone)
+                        reason = (
+                            f"{file.now.path} may hold the rows of {entry.path}, which are too few "
+                            "or too much alike to be recognised"
+                        )
+                        yield Doubt(file.now.path, file.rows, reason)
+
+    def _is_within_one_file(self, echo: Echo) -> bool:
+        """Then the rows would both count had they come at once."""
+        file = self._file(echo)
+        is_own = file.before and self.tape.runs[echo.origin].path == file.before.path
+        return bool(is_own) and file.is_intact and echo.kind != Kind.TIME
+
+    def _file(self, echo: Echo) -> Touched:
+        return self._files[echo.run - self._first]
+
+    def _open(self, file: Touched) -> list[Span]:
+        return without([file.rows], self.settled)
+
+    def _sums(self, rows: Span) -> Sums:
+        return self._sums_before(rows.stop).plus(self._sums_before(rows.start), -1)
+
+    def _sums_before(self, row: int) -> Sums:
+        starts = self.tape.sketch.starts
+        cell = len(starts) if row == self.tape.n_rows else np.searchsorted(starts, row, "right") - 1
+        whole = Sums(*self._totals[cell - 1].tolist()) if cell else Sums()
+        if cell == len(starts) or starts[cell] == row:
+            return whole
+        return whole.plus(self._read(Span(int(starts[cell]), row).shifted(-self._counted)))
+
+
+def _folder(entry: Entry) -> str:
+    return posixpath.dirname(entry.path)
