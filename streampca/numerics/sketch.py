@@ -15,7 +15,7 @@ import numpy as np
 from streampca.numerics.digests import Digests
 from streampca.types import Indices, Mask, Span, ceil_div
 
-MOST_CELLS = 2**17  # and one more for each run
+MOST_CELLS = 2**16  # and one more for each run
 _NEAR_EDGE = 4  # rows that are always marked at either end of a run; further in, ever fewer
 _KIND_BITS = np.uint64(7)
 
@@ -68,10 +68,9 @@ def sampled_below(level: int) -> np.uint64:
 
 
 def is_sampled(keys: Digests, level: int) -> Mask:
-    """Whether each is marked wherever it lies. Windows overlap, so fewer of them are."""
-    kinds = kinds_of(keys)
-    bound = sampled_below(level) >> (3 * (kinds == Kind.WINDOW)).astype(np.uint64)
-    sampled: Mask = (keys <= bound) | (kinds == Kind.BLANK) | (kinds == Kind.HALF)
+    """Whether each is marked wherever it lies."""
+    is_rare = np.isin(kinds_of(keys), [Kind.BLANK, Kind.HALF])
+    sampled: Mask = (keys <= sampled_below(level)) | is_rare
     return sampled
 
 
@@ -89,11 +88,11 @@ def bound_near_edge(inset: int) -> np.uint64:
 
 
 def size_bytes(n_rows: int, n_runs: int, level: int = 0) -> int:
-    """About the most that a sketch takes, with a label, at this level or the one that suits it."""
+    """About the most that a sketch takes, at this level or the one that suits it."""
     level = max(level, level_for(n_rows))
     reach = min(2**level, n_rows // max(1, n_runs))
-    near_edges = min(3 * n_rows, n_runs * 3 * 2 * _NEAR_EDGE * reach.bit_length())
-    return 68 * (n_rows >> level) + 16 * near_edges + 256 * n_runs
+    near_edges = min(2 * n_rows, n_runs * 4 * _NEAR_EDGE * reach.bit_length())
+    return 64 * (n_rows >> level) + 16 * near_edges + 256 * n_runs
 
 
 @dataclass(frozen=True, eq=False)

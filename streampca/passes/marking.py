@@ -170,15 +170,10 @@ class _Marker:
         blanks = changes[is_blank[changes]]
         blanks = blanks[np.unique(rough[blanks], return_index=True)[1]]
         others = changes[~is_blank[changes]] if blanks.size else changes
-        exact = rough + fine
-        events = _changes(exact)
-        lengths = np.diff(events).astype(np.uint64)
-        windows = digests.of_windows(exact[events[:-1]] * (2 * lengths + 1) + lengths)
-        found = [
-            (Kind.ROW, others, rough[others]),
-            (Kind.WINDOW, events[1 : len(windows)], windows[1:]),  # the first may be cut short
-        ]
-        if labels is not None:
+        found = [(Kind.ROW, others, rough[others])]
+        if labels is None:
+            found.append((Kind.WINDOW, *_windows(rough + fine)))
+        else:
             found.append((kind, np.flatnonzero(labels), labels[labels > 0]))
         marks = [self._sampled(at, run, *each) for each in found]
         marks += [(blanks, Kind.BLANK.keyed(rough[blanks])), self._halved(at, run, values, others)]
@@ -211,6 +206,14 @@ class _Marker:
 
 def _changes(digests: Digests, goes_on: bool = False) -> Indices:
     return np.flatnonzero(np.concatenate([[not goes_on], digests[1:] != digests[:-1]]))
+
+
+def _windows(rows: Digests) -> tuple[Indices, Digests]:
+    """Of stretches of equal rows, with their lengths. The first and the last may be cut short."""
+    starts = _changes(rows)[1:]
+    lengths = np.diff(starts).astype(np.uint64)
+    windows = digests.of_windows(rows[starts[:-1]] * (2 * lengths + 1) + lengths)
+    return starts[: len(windows)], windows
 
 
 def _slots(keys: Digests) -> Indices:

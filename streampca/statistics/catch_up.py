@@ -123,7 +123,7 @@ class Catchup:
         for entry in entries:
             is_replaced = entry.place in places or entry in comparison.superseded
             if entry in self._untouched or not is_replaced:
-                kept.append(entry.amended(plain_key=0) if entry in comparison.missed else entry)
+                kept.append(entry.amended(anchor=0) if entry in comparison.missed else entry)
         runs = tuple(run._replace(path=moved.get(run.path, run.path)) for run in tape.runs)
         notices = _few(notices) + echoes.notices_on(comparison.tape, comparison.repeats)
         if todo and self._old.claimed:

@@ -67,6 +67,7 @@ class Comparison:
         for file in files:
             self._match_start(file)
         self.settled = union(self.settled)
+        self.settled = union([*self.settled, *self._placed()])
         found = echoes.find(self.tape, self._sides, self.settled)
         if self._match_echoes(found) | self._match_entries():
             found = echoes.find(self.tape, self._sides, self.settled)
@@ -116,15 +117,38 @@ class Comparison:
         before, size = file.before, file.adopted
         if before and before.seen and before not in self.superseded:
             start = Span(0, before.content.n_rows).shifted(file.rows.start)
-            if start.stop <= file.rows.stop and before.seen.is_of(
-                self._sums(start), file.now.label
-            ):
+            label = Kind.TIME if file.now.label == Kind.TIME else None  # names may be changed
+            if start.stop <= file.rows.stop and before.seen.is_in(self._sums(start), label):
                 size, file.is_intact = max(size, start.size), True
         self.settled.append(Span(0, size).shifted(file.rows.start))
         self._edges.add(file.rows.start + size)
 
+    def _placed(self) -> Iterator[Span]:
+        """Compacted, split, or appended to another: earlier files whose rows are all there."""
+        by_anchor = defaultdict(list)
+        for entry in self._entries:
+            if entry.seen and entry.seen.anchor_row is not None:
+                by_anchor[entry.seen.anchor].append((entry, entry.seen, entry.seen.anchor_row))
+        rows, keys = self.tape.marks_in(batch := Span(self._counted, self.tape.n_rows))
+        hits = np.isin(keys, np.array(list(by_anchor), np.uint64))
+        for row, key in zip(rows[hits].tolist(), keys[hits].tolist(), strict=True):
+            file = self._file_at(row)
+            for entry, seen, offset in by_anchor[key]:
+                span = Span(0, entry.content.n_rows).shifted(row - offset)
+                is_own = entry == file.before and file.is_intact
+                is_open = span.overlap(batch) == span and without([span], self.settled)
+                if is_open and not is_own and seen.is_in(self._sums(span), file.now.label):
+                    yield self._credited(span, entry.path)
+
+    def _credited(self, rows: Span, origin: str) -> Span:
+        first, last = self.tape.run_at([rows.start, rows.stop - 1]) - self._first
+        for file in self._files[first : last + 1]:
+            file.origin = file.origin or origin
+        self._edges.update(rows)
+        return rows
+
     def _match_echoes(self, found: Sequence[Echo]) -> bool:
-        """Compacted, split, appended to another, or overlapping."""
+        """Parts of earlier files, and files that came together."""
         proofs, weights = list[tuple[Echo, Span]](), defaultdict[object, float](float)
         for echo in found:
             if not self._is_within_one_file(echo) and (rows := self._proved(echo)):
@@ -134,10 +158,7 @@ class Comparison:
         proved = []
         for echo, rows in proofs:  # a row or two may be equal and still be other samples
             if max(weights[echo.run], weights[echo.origin, echo.shift]) >= echoes.STRONG:
-                file = self._file(echo)
-                file.origin = file.origin or self.tape.runs[echo.origin].path
-                self._edges.update(rows)
-                proved.append(rows)
+                proved.append(self._credited(rows, self.tape.runs[echo.origin].path))
         self.settled = union(self.settled + proved)
         return bool(proved)
 
@@ -148,7 +169,10 @@ class Comparison:
         lined_up = echo.rows.shifted(-echo.shift)
         whole = self.tape.span(echo.origin)
         kinds = self.tape.labels[[echo.run, echo.origin]]
-        for earlier in (whole, self.tape.widened(lined_up), lined_up):
+        # Times say where a stretch of counted rows ends, if every one of them is marked.
+        is_exact = echo.kind == Kind.TIME and not self.tape.level
+        least = echo.marked.shifted(-echo.shift) if is_exact else lined_up
+        for earlier in (whole, self.tape.widened(lined_up), least):
             rows = earlier.shifted(echo.shift)
             can_sum = earlier.start >= self._counted or earlier == self.tape.widened(earlier)
             if (
@@ -166,7 +190,7 @@ class Comparison:
         filled = False
         for entry in (e for e in self._entries if e.seen and e not in self.superseded):
             for rows in self._spans_like(entry):
-                file = self._files[self.tape.run_at(rows.start) - self._first]
+                file = self._file_at(rows.start)
                 if entry.is_plain and not self._is_gone(entry):
                     break
                 if is_gap := entry.is_plain and bool(file.origin) and rows in self._open(file):
@@ -207,13 +231,15 @@ class Comparison:
         """A file of blank frames leaves no marks. Has one become part of another?"""
         by_key = defaultdict(list)
         for entry in (*self._entries, *(file.now for file in self._files)):
-            if entry.seen and entry.seen.plain_key and entry not in self.superseded:
-                by_key[entry.seen.plain_key].append(entry)
+            if entry.seen and entry.seen.anchor_row is None and entry not in self.superseded:
+                by_key[entry.seen.anchor].append(entry)
         inputs = {file.now for file in self._files} | {f.before for f in self._files if f.is_intact}
         keys = np.array(list(by_key), np.uint64)
         for file in self._files:
             gaps = self._open(file)
-            for key in np.intersect1d(self.tape.keys_in(file.rows), keys).tolist() if gaps else ():
+            for key in (
+                np.intersect1d(self.tape.marks_in(file.rows)[1], keys).tolist() if gaps else ()
+            ):
                 for entry in (e for e in by_key[key] if e not in (file.now, file.before)):
                     is_gone = entry not in inputs and self._is_gone(entry)
                     has_room = any(gap.size >= entry.content.n_rows for gap in gaps)
@@ -233,6 +259,9 @@ class Comparison:
 
     def _file(self, echo: Echo) -> Touched:
         return self._files[echo.run - self._first]
+
+    def _file_at(self, row: int) -> Touched:
+        return self._files[int(self.tape.run_at(row)) - self._first]
 
     def _open(self, file: Touched) -> list[Span]:
         return without([file.rows], self.settled)

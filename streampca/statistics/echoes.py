@@ -30,6 +30,7 @@ class Echo(NamedTuple):
     run: int
     origin: int
     rows: Span  # all that the two runs have side by side, once the marks are lined up
+    marked: Span  # from the first of the marks to the last
     shift: int | None  # from the origin's rows to these; None if the marks are in no order
     weight: float
 
@@ -95,6 +96,7 @@ class _Pairs:
         later = later[np.argsort(rows[later], kind="stable")]
 
         self._tape, self._runs, self._origins = tape, runs[later], runs[first[later]]
+        self._rows = rows[later]
         self._shifts, self._is_single = rows[later] - rows[first[later]], is_single[later]
         # Only marks that are sampled everywhere give a fair count.
         is_second = (np.arange(len(rows)) == first + 1) & (keys <= sketch.sampled_below(tape.level))
@@ -120,12 +122,10 @@ class _Pairs:
         weights = weights * (STRONG / _RECURRING_WEIGHT if kind == Kind.TIME else 1)
         least = 2 if self._is_quiet and kind == Kind.ROW else STRONG
         is_echo = (weights >= least) | (is_all & (kind not in (Kind.NAME, Kind.HALF)))
-        best: dict[tuple[int, ...], float] = {}
-        table = np.array([runs, origins, starts, stops, shifts]).T[is_echo].tolist()
-        for line, weight in zip(map(tuple, table), weights[is_echo].tolist(), strict=True):
-            best[line] = best.get(line, 0.0) + weight
-        for (run, origin, start, stop, shift), weight in best.items():
-            yield Echo(kind, run, origin, Span(start, stop), shift, weight)
+        marked = self._rows[firsts], self._rows[firsts + counts - 1] + 1
+        table = np.array([runs, origins, shifts, starts, stops, *marked]).T[is_echo].tolist()
+        for (run, origin, shift, *ends), weight in zip(table, weights[is_echo], strict=True):
+            yield Echo(kind, run, origin, Span(*ends[:2]), Span(*ends[2:]), shift, float(weight))
 
     def scattered(self) -> Iterator[Echo]:
         """Were the rows dealt out at random, a known share of equal pairs would lie across."""
@@ -139,4 +139,4 @@ class _Pairs:
             is_many = count > 1 and (chance < _BY_CHANCE or (is_alone and count >= _MANY_SCATTERED))
             if is_many or is_alone:
                 rows, weight = self._tape.span(run), STRONG if is_many else 1.0
-                yield Echo(Kind.ROW, int(run), int(origins[at]), rows, None, weight)
+                yield Echo(Kind.ROW, int(run), int(origins[at]), rows, rows, None, weight)

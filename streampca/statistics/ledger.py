@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampca.errors import InputError
+from streampca.numerics.digests import Digests
 from streampca.numerics.sketch import Kind, Sums, kinds_of
 from streampca.statistics.fingerprint import Fingerprint
 from streampca.statistics.tape import Tape
@@ -20,6 +21,7 @@ from streampca.storage.matrix.samples import Member, Samples
 from streampca.types import ROWS, Span, union
 
 REMEDY = "leave one out or, if they are different samples, merge with --repeats count"
+_SURER = Kind.WINDOW, Kind.TIME, Kind.NAME  # than a single row, where rows recur
 _TELLING_ROWS = 12  # as many rows that occur once make a file unlike any other
 
 
@@ -30,23 +32,30 @@ class Seen(NamedTuple):
     sums: Sums
     label: Kind  # ROW if it has none
     is_plain: bool  # another file may have the same rows in its own right
-    plain_key: int  # the mark of its first row, if it has too few others to be found by
+    anchor: int  # a mark to find it by in another file; zero if there is no use in looking
+    anchor_row: int | None  # None if it has too few marks, and the anchor is just its first row
     copy_of: str = ""
 
     @classmethod
     def of(cls, member: Member, tape: Tape, run: int) -> "Seen":
-        label, keys = Kind(tape.labels[run]), tape.keys_in(tape.span(run))
-        distinct, counts = np.unique(keys, return_counts=True)
-        once = np.bincount(kinds_of(distinct[counts == 1]), minlength=len(Kind))
-        is_plain = label != Kind.TIME and bool(once[Kind.ROW] < _TELLING_ROWS)
-        is_faint = is_plain and once[Kind.ROW] + once[Kind.WINDOW] < _TELLING_ROWS
-        first = keys[np.isin(kinds_of(keys), [Kind.ROW, Kind.BLANK])][:1].sum() * is_faint
-        return cls(stamp_of(member), tape.sums(tape.span(run)), label, is_plain, int(first))
+        label, (rows, keys) = Kind(tape.labels[run]), tape.marks_in(tape.span(run))
+        _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+        kinds, single = kinds_of(keys), firsts[counts == 1]
+        alone, others = single[kinds[single] == Kind.ROW], single[np.isin(kinds[single], _SURER)]
+        is_plain = len(alone) < _TELLING_ROWS and label != Kind.TIME
+        found = stamp_of(member), tape.sums(tape.span(run)), label, is_plain
+        if is_plain and len(alone) + len(others) < _TELLING_ROWS:
+            return cls(*found, int(keys[np.isin(kinds, [Kind.ROW, Kind.BLANK])][:1].sum()), None)
+        # Where rows recur, a larger file keeps only the first marks of each.
+        recur = len(alone) < 0.9 * np.count_nonzero(kinds == Kind.ROW)
+        mark = np.concatenate([others, alone, firsts] if recur else [alone, others, firsts])[0]
+        first = tape.span(run).start - tape.runs[run].first
+        return cls(*found, int(keys[mark]), int(rows[mark] - first))
 
-    def is_of(self, sums: Sums, label: Kind) -> bool:
-        """Whether rows with these sums are its rows, though their names may have changed."""
-        are_timed = self.label == label == Kind.TIME
-        return self.sums.has_values_of(sums) and not (are_timed and self.sums.label != sums.label)
+    def is_in(self, sums: Sums, label: Kind | None) -> bool:
+        """Whether rows with these sums are its rows, with its labels where both have them."""
+        is_relabelled = self.label == label and self.sums.label != sums.label
+        return self.sums.has_values_of(sums) and not is_relabelled
 
 
 def stamp_of(member: Member) -> str:
@@ -96,11 +105,8 @@ class Entry:
         return self.content.n_rows, self.seen.sums.rough if self.seen else 0
 
     def has_rows_of(self, other: "Entry") -> bool:
-        """In any order, and with the same labels where both have them. For those of one size."""
-        a, b = self.seen, other.seen
-        if not (a and b and a.sums.has_values_of(b.sums)):
-            return False
-        return a.label != b.label or a.sums.label == b.sums.label
+        """In any order. For entries of one size."""
+        return bool(self.seen and other.seen and self.seen.is_in(other.seen.sums, other.label))
 
     @property
     def place(self) -> tuple[str, str]:
@@ -173,6 +179,10 @@ class Ledger:
     def n_rows(self) -> int:
         """In all the files, so with those that lie in several."""
         return sum(span.size for entry in self.entries for span in entry.counted)
+
+    @property
+    def anchors(self) -> Digests:
+        return np.array([entry.seen.anchor for entry in self.entries if entry.seen], np.uint64)
 
     def missing_parts(self) -> list[str]:
         splits, have = sorted({(part.split, part.of) for part in self.parts}), set(self.parts)
@@ -256,13 +266,10 @@ class _File:
         shares = [entry.seen for entry in entries if entry.seen]
         if len(shares) < len(entries):
             return replace(longest, seen=None)
-        clearest = max(shares, key=lambda seen: (not seen.plain_key, not seen.is_plain))
-        return longest.amended(
-            stamp=longest.stamp if len({seen.stamp for seen in shares}) == 1 else "",
-            sums=reduce(Sums.plus, (seen.sums for seen in shares)),
-            is_plain=clearest.is_plain,
-            plain_key=clearest.plain_key,
-        )
+        clearest = min(shares, key=lambda seen: (seen.anchor_row is None, seen.is_plain))
+        stamp = clearest.stamp if len({seen.stamp for seen in shares}) == 1 else ""
+        sums = reduce(Sums.plus, (seen.sums for seen in shares))
+        return replace(longest, seen=clearest._replace(stamp=stamp, sums=sums))
 
 
 def split_identity(samples: Samples, count: int) -> str:

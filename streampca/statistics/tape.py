@@ -56,8 +56,10 @@ class Tape:
         run = int(self.run_at(rows.start))
         return self.runs[run].describe(rows.shifted(-self.span(run).start))
 
-    def keys_in(self, rows: Span) -> Digests:
-        return self.sketch.keys[slice(*np.searchsorted(self.sketch.rows, rows))]
+    def marks_in(self, rows: Span) -> tuple[Indices, Digests]:
+        """Their rows, and their keys."""
+        marks = slice(*np.searchsorted(self.sketch.rows, rows))
+        return self.sketch.rows[marks], self.sketch.keys[marks]
 
     @cached_property
     def labels(self) -> Indices:

@@ -28,7 +28,7 @@ class Update:
         level = max(self._tape.level, level_for(sum(span.size for span in catchup.touched)))
         marking = Marking.of(samples, catchup.presumed + catchup.todo, level)
         size = marking.sketch_bytes + size_bytes(self._tape.n_rows, len(self._tape.runs))
-        wanted = self._tape.keys_unsampled_at(level)
+        wanted = np.union1d(self._tape.keys_unsampled_at(level), old.ledger.anchors)
         self._marking = replace(marking, wanted=wanted, sketch_bytes=size)
         self.count = Count(context, samples, blank, catchup.todo, self._marking)
 

@@ -248,7 +248,7 @@ def doubt(owner, move):
         assert owner.update(), owner.refusal
     else:
         assert move != "edit"
-        if move == "shuffle":  # a pipeline that went on to cut it up would be refused
+        if move == "shuffle":  # its pieces would be refused, were it split
             owner.remove(name)
 
 
