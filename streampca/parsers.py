@@ -36,7 +36,7 @@ def _as_number(value: Any) -> float:
     """The value of a number or a numeral; NaN, which fails every comparison, for all else."""
     try:
         return math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return math.nan
 
 
@@ -60,7 +60,7 @@ def components(value: Any) -> int | float:
     number = _as_number(value)
     # 1.0 could mean one component or all of the variance, so a count must be written as one.
     is_count = isinstance(value, numbers.Integral) or (isinstance(value, str) and value.isdecimal())
-    if is_count and number >= 1:
+    if is_count and 1 <= number < math.inf:
         return int(number)
     if 0 < number < 1:
         return number
@@ -75,7 +75,7 @@ def size(value: Any) -> int:
     from dask.utils import parse_bytes
 
     try:
-        return int(positive(parse_bytes(value) if any(map(str.isdigit, str(value))) else None))
+        return int(at_least(1)(parse_bytes(value) if any(map(str.isdigit, str(value))) else None))
     except (ValueError, AttributeError, OverflowError):
         raise ValueError("a size such as 500MB or 4GiB") from None
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from streampca.cli import running
 from streampca.cli.console import Console
-from streampca.storage import records
 from streampca.storage.files.location import Location
 from streampca.storage.formats import root_attributes
+from streampca.storage.formats.hdf5_file import create_file
 from streampca.types import Floats, Span
 
 log = logging.getLogger("streampca")
@@ -57,7 +57,7 @@ def _write_frames(path: str) -> None:
     patterns, strengths = _waves(), 40 / np.sqrt(np.arange(1, PATTERNS + 1), dtype=np.float32)
     kinds = np.zeros((3, PATTERNS), np.float32)
     kinds[:, :2] = [[-4, -1], [4, -2], [0, 4]]
-    with records.create_file(path) as file:
+    with create_file(path) as file:
         frames = file.create_dataset("frames", (FRAMES, SIDE, SIDE), np.float32)
         for rows in Span(0, FRAMES).split(2000):
             amounts = random.standard_normal((rows.size, PATTERNS), np.float32)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+import deflate
 import h5py
 import numpy as np
 
@@ -12,15 +13,18 @@ from streampca.errors import InputError
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
 from streampca.storage.formats import open_container
+from streampca.storage.formats.arrays import as_bytes
 from streampca.storage.formats.container import plain_text
 from streampca.storage.formats.hdf5 import Hdf5Container
-from streampca.storage.formats.hdf5_file import limit_metadata_cache
+from streampca.storage.formats.hdf5_array import absent_chunks
+from streampca.storage.formats.hdf5_file import create_file
 from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.types import Array
 from streampca.version import __version__
 
 FORMAT_VERSION = 2  # the highest that is read; a file is marked with the lowest that can hold it
 _LONGEST_ATTRIBUTE = 60_000
+_CHECKSUMS = "checksums"
 
 Tree: TypeAlias = Mapping[str, Any]
 """Arrays become datasets, trees groups, and numbers and text attributes. None is left out."""
@@ -34,21 +38,36 @@ def header(kind: str) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def create_file(path: str) -> Iterator[Any]:
-    """With no chunk cache a full disk raises an error; with one it crashes the process.
-
-    NetCDF's tools change only files that track the order of their members.
-    """
-    with h5py.File(path, "w", rdcc_nbytes=1, rdcc_nslots=1, track_order=True) as file:
-        limit_metadata_cache(file)
-        yield file
-
-
 def publish_record(output: Output, kind: str, tree: Tree, expected: str | None = None) -> None:
+    tree = {**header(kind), "job": output.job, **tree}
     with output.target.writing(), create_file(output.staging.url) as file:
-        write_tree(file, {**header(kind), "job": output.job, **tree})
+        write_tree(file, {**tree, _CHECKSUMS: json.dumps(dict(_checksums(tree)))})
     output.publish(expected)
+
+
+def _checksums(tree: Tree, prefix: str = "") -> Iterator[tuple[str, int]]:
+    """HDF5 has none for text, and its own for numbers accepts a chunk that was zeroed whole."""
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from _checksums(value, f"{prefix}{name}/")
+        elif value is not None:
+            plain = value.item() if isinstance(value, np.generic) else value
+            yield (
+                prefix + name,
+                _checksum(np.array(plain, object if isinstance(plain, str) else None, copy=None)),
+            )
+
+
+def _checksum(values: Array) -> int:
+    """Of the values in C order, a few rows at a time."""
+    total = 0
+    for rows in np.array_split(np.atleast_1d(values), 1 + values.nbytes // 2**20):
+        if (rows := plain_text(rows)).dtype == object:
+            data: Any = "\0".join(rows.flat).encode(errors="replace")
+        else:
+            data = as_bytes(np.ascontiguousarray(rows, rows.dtype.newbyteorder("<")))
+        total = deflate.crc32(data, total)
+    return total
 
 
 def write_tree(group: Any, tree: Tree) -> None:
@@ -76,7 +95,7 @@ def open_record(location: Location, kind: str) -> Iterator[Any]:
     with open_container(location) as container:
         check_kind(container.attrs, kind, location)
         assert isinstance(container, Hdf5Container)
-        yield container.root
+        yield container.checked(container.root)
 
 
 def check_kind(attrs: Mapping[str, Any], kind: str, location: Location) -> None:
@@ -90,16 +109,29 @@ def check_kind(attrs: Mapping[str, Any], kind: str, location: Location) -> None:
         )
 
 
-def read_tree(group: Any, skip: tuple[str, ...] = ()) -> dict[str, Any]:
+def read_tree(root: Any, skip: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Files from before there were checksums have only HDF5's own."""
+    tree = _read_group(root, skip)
+    written = json.loads(tree.pop(_CHECKSUMS, "{}"))
+    found = dict(_checksums(tree)) if written else {}
+    for path, checksum in written.items():
+        if found.get(path) != checksum and path.partition("/")[0] not in skip:
+            raise OSError(f"its {path} is not what was written")
+    return tree
+
+
+def _read_group(group: Any, skip: tuple[str, ...] = ()) -> dict[str, Any]:
     tree = {k: v.item() if isinstance(v, np.generic) else v for k, v in group.attrs.items()}
-    for name, item in group.items():
+    for name in group:
         if name in skip:
             continue
-        if isinstance(item, h5py.Group):
-            tree[name] = read_tree(item)
-        else:
-            values = plain_text(np.asarray(item[()]))
-            tree[name] = values.item() if values.dtype == object and not values.ndim else values
+        if isinstance(item := group[name], h5py.Group):
+            tree[name] = _read_group(item)
+            continue
+        if absent_chunks(item, name):
+            raise OSError(f"part of its {name} is missing")
+        values = plain_text(np.asarray(item[()]))
+        tree[name] = values.item() if values.dtype == object and not values.ndim else values
     return tree
 
 

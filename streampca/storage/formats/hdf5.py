@@ -23,7 +23,7 @@ from streampca.storage.formats.container import (
 from streampca.storage.formats.hdf5_array import absent_chunks, filters_of, load_filters, recipe
 from streampca.storage.formats.hdf5_file import open_file
 
-_LINK_ATTRIBUTES = "DIMENSION_LIST", "REFERENCE_LIST"
+_PLAIN_TYPES = h5py.h5t.INTEGER, h5py.h5t.FLOAT, h5py.h5t.STRING, h5py.h5t.ENUM
 _MATLAB_INSIDES = "#refs#", "#subsystem#"
 
 
@@ -40,7 +40,7 @@ class Hdf5Tree(Container):
         if name not in self._found:
             if (item := self._item(name)) is None:
                 return None
-            self._found[name] = item, _describe(item, name)
+            self._found[name] = item, _describe(self.checked(item), name)
         return self._found[name][1]
 
     def children(self, group: str) -> list[str]:
@@ -56,7 +56,7 @@ class Hdf5Tree(Container):
             yield Node(name, is_broken=True)
 
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
-        item, shape = self._item(name), self.array_node(name).shape
+        item, shape = self.checked(self._item(name)), self.array_node(name).shape
         load_filters(filters_of(item), str(self))
         if shape == (item.shape or ()):
             return item[index]
@@ -70,6 +70,10 @@ class Hdf5Tree(Container):
         return netcdf4.padded(
             self._stored(self._item(name)), self.array_node(name), self._item(name)
         )
+
+    def checked(self, item: Any) -> Any:
+        """The same item, by way of a handle through which its text is safe to read."""
+        return item
 
     def _stored(self, dataset: Any) -> StoredArray:
         if not (dataset.is_virtual or dataset.external):
@@ -107,7 +111,19 @@ class Hdf5Container(Hdf5Tree):
 
     def __init__(self, location: Location) -> None:
         self.location, self._stack = location, ExitStack()
-        super().__init__(self._stack.enter_context(open_file(location)))
+        with self._stack as stack:
+            super().__init__(root := stack.enter_context(open_file(location)))
+            # What a writer has not flushed can be seen only through the library's own handle.
+            is_at_rest = location.is_local and root.mode == "r" and not root.swmr_mode
+            self._twin = (
+                stack.enter_context(open_file(location, checked=True)) if is_at_rest else None
+            )
+            self._stack = stack.pop_all()
+
+    def checked(self, item: Any) -> Any:
+        is_here = item.id.fileno == self.root.id.fileno
+        is_scattered = isinstance(item, h5py.Dataset) and (item.is_virtual or item.external)
+        return self._twin[item.name] if self._twin and is_here and not is_scattered else item
 
     def close(self) -> None:
         self._found.clear()
@@ -121,8 +137,8 @@ def _describe(item: Any, name: str) -> Node:
     stored, attrs = item.attrs, {}
     keys = list(stored) if len(stored) else []
     for key in keys:
-        if key not in _LINK_ATTRIBUTES:
-            with suppress(OSError, TypeError):  # of a type that NumPy lacks, so none of ours
+        if stored.get_id(key).get_type().get_class() in _PLAIN_TYPES:
+            with suppress(TypeError):  # of a width that NumPy lacks
                 attrs[key] = plain_attribute(stored[key])
     if isinstance(item, h5py.Group):
         return Node(name, attrs)

@@ -1,5 +1,6 @@
-"""Opening an HDF5 file to read it."""
+"""Opening an HDF5 file to read it, and creating one."""
 
+import io
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -7,14 +8,20 @@ from typing import Any
 import h5py
 
 from streampca.storage.files.location import Location
+from streampca.storage.formats.hdf5_guards import CheckedReader, PatientWriter
 
 
 @contextmanager
-def open_file(location: Location) -> Iterator[Any]:
-    """Without a chunk cache: reads follow the chunks, so it would only take memory."""
+def open_file(location: Location, checked: bool = False) -> Iterator[Any]:
+    """Without a chunk cache: reads follow the chunks, so it would only take memory.
+
+    A remote file is always `checked` for damaged text, and one that is reaches no other file.
+    """
     with ExitStack() as stack:
         with location.reading():
-            target = location.url if location.is_local else stack.enter_context(location.open())
+            target: Any = location.url
+            if checked or not location.is_local:
+                target = CheckedReader(stack.enter_context(location.open()))
             file = stack.enter_context(_opened(target))
         yield file
 
@@ -26,6 +33,20 @@ def _opened(target: Any) -> Any:
         if "SWMR" not in str(error):
             raise
     return h5py.File(target, "r", rdcc_nbytes=0, swmr=True)  # its writer allows readers
+
+
+@contextmanager
+def create_file(path: str) -> Iterator[Any]:
+    """With checksums on its metadata, and its members in order, as NetCDF's tools need them.
+
+    It has no chunk cache, so that a full disk shows when values are written.
+    """
+    settings = {"libver": ("v108", "latest"), "rdcc_nbytes": 1, "rdcc_nslots": 1}
+    with io.FileIO(path, "w+") as raw:
+        writer = PatientWriter(raw)
+        with writer.watching(), h5py.File(writer, "w", track_order=True, **settings) as file:
+            limit_metadata_cache(file)
+            yield file
 
 
 def limit_metadata_cache(file: Any) -> None:

@@ -55,7 +55,7 @@ class _Units(NamedTuple):
             raise ValueError(f"{attrs['units']!r} is not a fixed step since a date")
         number = {key: int(found[key] or 0) for key in ("hour", "minute", "zone", "zone_minute")}
         second = Fraction(found["second"] or 0)
-        if max(number["hour"], number["zone"]) > 24 or max(number["minute"], second) > 60:
+        if max(number["hour"], number["zone"]) > 24 or number["minute"] > 59 or second > 60:
             raise ValueError(f"{attrs['units']!r} has no time of day")
         zone = number["zone"] * _HOUR + number["zone_minute"] * _MINUTE
         clock = number["hour"] * _HOUR + number["minute"] * _MINUTE + round(second * _SECOND)
@@ -124,7 +124,7 @@ def described(value: Any, attrs: Mapping[str, Any]) -> str:
 def _nanoseconds(values: Array, step: int) -> Array:
     """As Python's integers, which do not overflow."""
     if values.dtype.kind in "iu":
-        return values.astype(object) * step
+        return np.asarray(values.astype(object) * step)
     # A float holds a third of a day only roughly, so it is rounded as cftime does.
     grain = 1000 if step > 1000 else 1
     whole = np.floor(values := values.astype(np.float64))

@@ -12,6 +12,7 @@ from streampca.storage import records
 from streampca.storage.conventions.convention import CELL_DIMS
 from streampca.storage.files.location import Location
 from streampca.storage.formats.boxes import Box
+from streampca.storage.formats.hdf5_file import create_file
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.labels import Frame, Label, index_of
 from streampca.storage.matrix.repeats import find_repeats
@@ -52,7 +53,7 @@ class AnnDataWriter(Hdf5Writer):
             replace(obs, columns={n: c for n, c in obs.columns.items() if n not in table.arrays})
             for obs in self._obs
         ]
-        with records.create_file(self.staging.url) as file:
+        with create_file(self.staging.url) as file:
             records.write_tree(frames.mark(file, "anndata"), table.attrs)
             for name in ("var", "varm", "varp", "obsm", "obsp", "layers", "uns"):
                 part = getattr(data, name)

@@ -13,10 +13,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from streampca.storage import records
 from streampca.storage.files.location import Location
 from streampca.storage.formats import boxes
 from streampca.storage.formats.arrays import as_bytes
+from streampca.storage.formats.hdf5_file import create_file
 from streampca.storage.formats.netcdf4 import BARE_DIMENSION
 from streampca.storage.matrix.labels import Label
 from streampca.storage.writers.writer import (
@@ -41,7 +41,7 @@ class Hdf5Writer(FileWriter):
 
     def lay_out(self, table: Table, fitted: Fitted | None = None) -> None:
         labels = self.labels(table)
-        with records.create_file(self.staging.url) as file:
+        with create_file(self.staging.url) as file:
             self._describe(file, table.attrs)
             for name in table.arrays:
                 dataset = allocate(file, name, table.shape(name), table.dtype)
