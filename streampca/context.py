@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from streampca import errors
+from streampca import errors, parsers
 from streampca.engine import signals
 from streampca.engine.progress import Progress, silent
 from streampca.engine.session import open_session
@@ -23,6 +23,7 @@ _ALWAYS_STORED = {
     *("missing", "log1p", "standardize", "whiten", "center", "ddof"),
     *("solver", "precision", "diagnostics", "update"),
 }
+_LISTS = parsers.axes, parsers.part, parsers.texts
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Context:
             value = self.options.get(name)
             if isinstance(value, str):
                 value = str(Location(value))
-            elif not (isinstance(value, int | float | None) or name in ("sample_axes", "part")):
+            elif not (isinstance(value, int | float | None) or own[name].parse in _LISTS):
                 value = "an array"
             if name in _ALWAYS_STORED or value != own[name].default:
                 chosen[name] = value

@@ -78,6 +78,18 @@ class Preparing(TypedDict, total=False):
     ]
     log1p: Annotated[bool, flag("Take log(1 + x).", step="Log1p")]
     features: Annotated[Any, array("The features to use: a boolean mask or indices.")]
+    variable_features: Annotated[
+        int | None,
+        Option(parsers.at_least(1), "N", "Keep the N most variable.", step="VariableFeatures"),
+    ]
+    center_by: Annotated[
+        str | Sequence[str] | None,
+        Option(parsers.texts, "LABEL", "Remove each group's mean; may repeat.", step="Regression"),
+    ]
+    regress_out: Annotated[
+        str | Sequence[str] | None,
+        Option(parsers.texts, "LABEL", "Remove a linear term in a number or a time; may repeat."),
+    ]
     clip: Annotated[
         float | None,
         Option(

@@ -32,6 +32,13 @@ def text(value: Any) -> str:
     return os.fspath(value)
 
 
+def texts(value: Any) -> tuple[str, ...] | None:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        raise ValueError("text, or a list of texts")
+    return tuple(item.strip() for item in items) or None
+
+
 def _as_number(value: Any) -> float:
     """The value of a number or a numeral; NaN, which fails every comparison, for all else."""
     try:

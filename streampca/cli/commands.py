@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from streampca import parsers
 from streampca.cli import running
 from streampca.cli.verbs import VERBS
 from streampca.options import VERB_OPTIONS, Option, declared
@@ -23,6 +24,8 @@ def _option(name: str, option: Option) -> click.Option:
     if name == "storage_options":
         names = ["--storage-option", name]
         return click.Option(names, multiple=True, metavar=metavar, help=help, callback=_settings)
+    if option.parse is parsers.texts:
+        return click.Option([_flag(name)], multiple=True, metavar=metavar, help=help)
     if isinstance(option.default, bool):
         flag = _flag(f"no_{name}" if option.default else name)
         return click.Option([flag, name], flag_value=not option.default, default=None, help=help)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+import types
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -61,6 +62,10 @@ def _to_tree(value: Any) -> Any:
 
 
 def _from_tree(tree: Any, kind: Any) -> Any:
+    if tree is None:
+        return None
+    if isinstance(kind, types.UnionType):  # a record that may be absent
+        kind = typing.get_args(kind)[0]
     if hasattr(kind, "STORED"):
         fields, hints = _stored_fields(kind), typing.get_type_hints(kind)
         return kind(**{fields[k]: _from_tree(v, hints[fields[k]]) for k, v in tree.items()})

@@ -3,6 +3,8 @@
 import uuid
 from dataclasses import replace
 
+import numpy as np
+
 from streampca.context import Context
 from streampca.model import Model
 from streampca.options import Path
@@ -50,4 +52,6 @@ class Destination:
 def _fitted(model: Model) -> Fitted:
     options = model._provenance["options"]
     spectrum = model.components, model.explained_variance, model.explained_variance_ratio
-    return Fitted(*spectrum, options["center"], str(options.get("features", "")))
+    kept = np.isin(np.arange(model.n_features), model._solution.preparation.columns)
+    chosen = str(options.get("features", "")), kept if options.get("variable_features") else None
+    return Fitted(*spectrum, options["center"], *chosen)

@@ -31,10 +31,11 @@ def plan(
     if len(set(targets)) < len(targets):
         raise OptionError("the model and the scores need different files")
     samples = context.open(data)
-    wanted, schema, n_rows = asked_for(options, samples), Schema.of(samples), samples.shape[0]
+    wanted, samples = asked_for(options, samples).bound(samples)
+    schema, n_rows = Schema.of(samples), samples.shape[0]
     context.warn([*wanted.notices(samples), *samples.overlap_notices])
     goal = modelling.goal_for(context, schema, samples.members[0].home)
-    goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.columns))
+    goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.expected().columns))
     more = *targets, wanted.columns, goal.weights
     job = context.stack.enter_context(resuming(context, samples, *more))
     claimed = None if model_path is None else context.claim(model_path, job=job)
@@ -44,7 +45,7 @@ def plan(
     preparation = without_absent(samples, wanted, [Span(0, n_rows)], capacity.memory)
     problem = Problem(samples, preparation, goal)
     # How many components a fraction takes is known only later, and checked then.
-    count = 1 if goal.fraction else goal.count(n_rows, len(preparation.columns))
+    count = 1 if goal.fraction else goal.count(n_rows, problem.extent.width)
 
     @cache
     def chosen() -> Choice:
@@ -53,7 +54,7 @@ def plan(
 
     stages = together(
         lambda: fitting.plan_fit(problem, chosen(), options, capacity),
-        lambda: [scores.plan(preparation, count)] if scores else [],
+        lambda: [scores.plan(preparation.expected(), count)] if scores else [],
     )
     choice = session.checkpoint.put("choice", chosen())
     context.warn([*scan_notices(stages), *choice.notices(options["device"])])

@@ -58,7 +58,10 @@ def describe(model: Model) -> dict[str, Any]:
 
 def notices_on(solution: Solution, wanted: Indices, goal: Goal) -> list[str]:
     notices, variances = [], solution.spectrum.variances
-    if (gone := np.setdiff1d(wanted, solution.preparation.columns, assume_unique=True)).size:
+    gone = np.setdiff1d(wanted, solution.preparation.columns, assume_unique=True)
+    if solution.passed_over is not None:
+        gone = np.setdiff1d(gone, solution.passed_over)
+    if gone.size:
         why = solution.preparation.missing.why_left_out
         notices.append(
             f"{gone.size:,} of {len(wanted):,} features {why} and were left out; the first is "
@@ -71,12 +74,13 @@ def notices_on(solution: Solution, wanted: Indices, goal: Goal) -> list[str]:
             *notices,
             "the data have no variance: every sample is the same, so all scores are zero",
         ]
-    promised = int(np.sum(variances >= spectrum.PROMISED * variances[0]))
+    promised = int(np.sum(variances >= spectrum.PROMISED * max(variances[0], solution.cancelled)))
+    largest = "variance regressed out" if solution.cancelled > variances[0] else "largest variance"
     resolved = int(np.sum(variances > 0))
     if promised < resolved:
         notices.append(
-            f"{_components(promised, resolved)} below 1e-10 of the largest variance, and may be "
-            "less accurate than 1e-5"
+            f"{_components(promised, resolved)} below 1e-10 of the {largest}, and may be less "
+            "accurate than 1e-5"
         )
     if resolved < len(variances):
         notices.append(

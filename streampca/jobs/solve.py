@@ -30,8 +30,9 @@ def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[
     def run() -> Result[Model]:
         held = record.merged(parts)
         merge.check_complete(held, "the set of statistics" if parts[1:] else parts[0][0])
-        frame, found = goal.solve(context.session, held.tally)
-        solution = Solution.of(held.preparation, held.tally, frame, found, held.precision)
+        preparation, tally = held.preparation.settled(held.tally)
+        frame, found = goal.solve(context.session, tally)
+        solution = Solution.of(preparation, tally, frame, found, held.precision)
         doubtful = held.precision == "float32" and not precision.leaves_room(found.variances)
         context.warn([*held.notices, *[FLOAT32_DOUBT] * doubtful])
         context.warn(modelling.notices_on(solution, held.preparation.columns, goal))

@@ -74,7 +74,8 @@ class ScoreFile(Destination):
 
     def write(self, model: Model) -> tuple[int, dict[str, Any]]:
         """How many samples were dropped, and facts for the summary."""
-        count, samples, table = model.n_components, self._samples, self.table(model.n_components)
+        count, table = model.n_components, self.table(model.n_components)
+        _, samples = model._solution.preparation.bound(self._samples)
         dtype = scoring.dtype_for(model, samples, table)
         stage = self.plan(model._solution.preparation, count, dtype)
         sink = self.open(table, scoring.KEY, model)

@@ -51,7 +51,7 @@ def open_for(context: Context, data: Any, model: "Model") -> Samples:
     if schema.units and first.units not in ("", schema.units):
         context.warn([f"{first.label} is in {first.units}, but the model is in {schema.units}"])
     context.warn(model._solution.preparation.notices(samples))
-    return replace(samples, weights=None)
+    return model._solution.preparation.bound(replace(samples, weights=None))[1]
 
 
 def plan_scoring(
@@ -116,7 +116,8 @@ def _as_one_tile(model: "Model", data: Any) -> Floats | None:
     is_plain = type(data) is np.ndarray and data.dtype.kind in "iuf" and data.itemsize <= 8
     if not (is_plain and 0 < data.size <= _ONE_TILE_VALUES and data.ndim > 1):
         return None
-    if data.shape[1:] != schema.features.shape or schema.reading.sample_axes:
+    needs_more = schema.reading.sample_axes or model._solution.preparation.n_regressors
+    if data.shape[1:] != schema.features.shape or needs_more:
         return None
     tile = _tile(data.astype(_dtype(model, data.dtype), "C").reshape(len(data), -1))
     try:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.numerics import blas
+from streampca.numerics import blas, regression
 from streampca.numerics.centring import Check, Mean
+from streampca.numerics.regression import Crossed, CrossedAccumulator
 from streampca.numerics.scatter import Scatter, symmetrize
 from streampca.numerics.tiles import Tile
 from streampca.types import FLOAT32, FLOAT64, Floats, Indices
@@ -20,7 +21,8 @@ class Moments:
     count: int | float
     mean: Mean
     scatter: Floats
-    STORED = "count", "mean", "scatter"
+    crossed: Crossed | None = None  # if the rows have regressors that are still to be removed
+    STORED = "count", "mean", "scatter", "crossed"
 
     @classmethod
     def empty(cls, size: int, diagonal: bool) -> "Moments":
@@ -36,11 +38,12 @@ class Moments:
         return np.maximum(self.scatter if self.is_diagonal else self.scatter.diagonal(), 0)
 
     def take(self, features: Indices) -> "Moments":
-        """The moments of these features, which are in ascending order."""
-        if len(features) == len(self.scatter):
+        """The moments of these features, in this order."""
+        if np.array_equal(features, np.arange(len(self.scatter))):
             return self
         scatter = self.scatter[np.ix_(*[features] * self.scatter.ndim)]
-        return Moments(self.count, self.mean[features], scatter)
+        crossed = self.crossed and self.crossed.take(features)
+        return Moments(self.count, self.mean[features], scatter, crossed)
 
 
 def merge(a: Moments, b: Moments) -> Moments:
@@ -50,12 +53,15 @@ def merge(a: Moments, b: Moments) -> Moments:
     scatter = a.scatter
     scatter += b.scatter
     if not a.count:
-        return Moments(b.count, b.mean, scatter)
+        return Moments(b.count, b.mean, scatter, b.crossed)
     count = a.count + b.count
     gap = b.mean - a.mean
     add_outer(scatter, gap * np.sqrt(a.count * b.count / count))
     heavier, step = (a.mean, b.count / count) if a.count >= b.count else (b.mean, -a.count / count)
-    return Moments(count, Mean(heavier.shift, heavier.residual + step * gap).rounded(), scatter)
+    mean = Mean(heavier.shift, heavier.residual + step * gap).rounded()
+    counts = a.count, b.count
+    crossed = a.crossed and b.crossed and regression.merge(a.crossed, b.crossed, counts, gap)
+    return Moments(count, mean, scatter, crossed)
 
 
 def add_outer(scatter: Floats, vector: Floats) -> None:
@@ -79,11 +85,15 @@ class MomentsAccumulator:
         self._count: int | float = 0
         self._mean = Mean.zeros(size)
         self._tiles: list[tuple[int | float, Mean]] = []
+        self._crossed: CrossedAccumulator | None = None
 
     def add(self, tile: Tile, check: Check | None = None) -> None:
         """Add the rows of `tile`, which is overwritten. For `check`, see `centring.centre`."""
         if not (count := len(tile.rows)):
             return
+        if tile.design is not None:
+            self._crossed = self._crossed or CrossedAccumulator(tile)
+            self._crossed.add(tile)
         mean = tile.centre(bool(self._scatter) and tile.values.dtype == FLOAT32, check)
         self._tiles.append((count if tile.weights is None else float(tile.weights.sum()), mean))
         if tile.weights is not None:
@@ -98,7 +108,8 @@ class MomentsAccumulator:
     def result(self) -> Moments:
         self._fold()
         scatter = symmetrize(self._scatter.result()) if self._scatter else self._squares
-        return Moments(self._count, self._mean, scatter)
+        crossed = self._crossed.result() if self._crossed else None
+        return Moments(self._count, self._mean, scatter, crossed)
 
     def _add_products(self, rows: Floats, sign: float) -> None:
         if self._scatter:

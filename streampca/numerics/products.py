@@ -1,5 +1,7 @@
 """Σ yᵀ(x − origin) over rows x: the product that the Gram and Krylov routes are built from."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from streampca.numerics import blas
@@ -8,6 +10,14 @@ from streampca.numerics.tiles import Tile
 from streampca.types import FLOAT64, DType, Floats
 
 _FLOAT32_ROWS = 1024  # how many may be summed before the sum moves to float64
+
+
+class _Fitted(NamedTuple):
+    """A regression's coefficients, their products with the directions, and Σ rᵀy so far."""
+
+    coefficients: Floats
+    projected: Floats | None
+    sums: Floats
 
 
 class ProductAccumulator:
@@ -21,12 +31,16 @@ class ProductAccumulator:
         # What centring leaves of the origin is the same for all dense tiles, so it is removed late.
         self._remainder: Floats | None = None
         self._offsets, self._sums = np.zeros(count), np.zeros(count)
+        # So are the fitted terms that sparse tiles still hold.
+        self._fitted: _Fitted | None = None
 
     def add_projected(self, tile: Tile) -> None:
         """With y = weight · (x − origin) · directions."""
         self._centre(tile)
         projected = tile.values @ self._directions
         projected -= self._offsets.astype(projected.dtype)
+        if self._fitted and tile.design:
+            projected -= tile.design.matrix() @ self._fitted.projected
         if tile.weights is not None:
             projected *= tile.weights[:, None]
         self._add(tile, projected)
@@ -39,10 +53,19 @@ class ProductAccumulator:
     def result(self) -> Floats:
         self._flush()
         self._remove_remainder()
+        if self._fitted:
+            blas.gemm(self._fitted.sums.T, self._fitted.coefficients, self._total, 1.0, -1.0)
         return self._total
 
     def _centre(self, tile: Tile) -> None:
-        remainder = tile.centre_on(self._origin)
+        if (coefficients := tile.coefficients) is None:
+            remainder = tile.centre_on(self._origin)
+        else:
+            remainder = self._origin.value
+            if self._fitted is None:
+                projected = None if self._directions is None else coefficients @ self._directions
+                sums = np.zeros((len(coefficients), len(self._total)))
+                self._fitted = _Fitted(coefficients, projected, sums)
         if self._remainder is None or not np.array_equal(remainder, self._remainder):
             self._remove_remainder()
             self._remainder = remainder
@@ -53,6 +76,8 @@ class ProductAccumulator:
         if not len(factors):
             return
         self._sums += factors.sum(axis=0, dtype=FLOAT64)
+        if self._fitted and tile.design:
+            self._fitted.sums[...] += tile.design.matrix().T @ factors
         tile.add_product(factors, self._recent)
         self._recent_rows += len(factors)
         if self._recent_rows >= _FLOAT32_ROWS:

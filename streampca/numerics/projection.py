@@ -7,8 +7,11 @@ import numpy as np
 
 from streampca.numerics.centring import Mean, subtract_row
 from streampca.numerics.spectrum import RESOLVED
-from streampca.numerics.tiles import Tile
-from streampca.types import FLOAT32, FLOAT64, Floats
+from streampca.numerics.tiles import Sparse, Tile
+from streampca.types import FLOAT32, FLOAT64, Floats, Span
+
+_MOST_CANCELLED = 1e4
+_DENSIFIED_VALUES = 2**17
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Projection:
     def project(self, tile: Tile, by_row: bool) -> tuple[Floats, Floats]:
         """The scores of a prepared tile, which is overwritten, and its squared distance from the
         origin: one for each row, or their sum."""
+        if isinstance(tile, Sparse) and tile.coefficients is not None:
+            return self._project_residuals(tile)
         remainder = tile.centre_on(self.origin)
         matrix = self._matrix32 if tile.values.dtype == FLOAT32 else self._matrix
         scores: Floats = tile.values @ matrix
@@ -74,6 +79,32 @@ class Projection:
             rows /= np.where(self.multiplier > 0, self.multiplier, np.inf)
         rows += self.origin.shift
         return rows
+
+    @cached_property
+    def _fitted(self) -> list[Floats]:
+        """Filled from the first tile that has coefficients, as all have the same."""
+        return []
+
+    def _project_residuals(self, tile: Sparse) -> tuple[Floats, Floats]:
+        assert tile.design is not None and tile.coefficients is not None
+        if not self._fitted:
+            scaled: Floats = tile.coefficients.copy()
+            scaled[0] += self.origin.value  # the intercept's
+            projected: Floats = scaled @ self._matrix
+            scaled *= self.multiplier
+            self._fitted[:] = projected, scaled, scaled @ scaled.T
+        design, (projected, scaled, form) = tile.design.matrix(), self._fitted
+        scores: Floats = tile.values @ self._matrix - design @ projected
+
+        tile.scale_columns(self.multiplier)
+        own = tile.holding(tile.stored * (tile.stored - 2 * tile.fitted(scaled))).values.sum(axis=1)
+        fitted = tile.design.quadratic(form)
+        distance: Floats = np.add(own, fitted)
+        doubtful = np.flatnonzero(fitted > _MOST_CANCELLED * distance)
+        for some in Span(0, len(doubtful)).split(max(1, _DENSIFIED_VALUES // len(tile.columns))):
+            rows = doubtful[some.slice]
+            distance[rows] = np.square(tile.values[rows].toarray() - design[rows] @ scaled).sum(1)
+        return scores, distance
 
     def _squared_distance(self, tile: Tile, remainder: Floats, by_row: bool) -> Floats:
         """Σⱼ (tileⱼ − remainderⱼ)² multiplierⱼ², expanded so that a sparse tile stays sparse."""

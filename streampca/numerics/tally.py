@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.numerics import moments
 from streampca.numerics.moments import Moments
-from streampca.types import Indices
+from streampca.types import Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Tally:
     moments: Moments
     n_rows: int  # rows in the moments
     n_dropped: int = 0  # rows left out for their gaps
+    cancelled: Floats | None = None  # each feature's squares that were taken off the moments
     STORED = "columns", "moments", "n_rows", "n_dropped"
 
     @classmethod

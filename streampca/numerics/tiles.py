@@ -10,8 +10,11 @@ import scipy.sparse
 
 from streampca.numerics import blas, centring
 from streampca.numerics.centring import Check, Mean
+from streampca.numerics.design import Design
 from streampca.numerics.scatter import Scatter
-from streampca.types import FLOAT64, Array, Csr, DType, Floats, Indices, Mask, Matrix
+from streampca.types import FLOAT64, Array, Csr, DType, Floats, Indices, Mask, Matrix, Span
+
+_DENSIFIED_VALUES = 2**17
 
 
 class BadValue(Exception):
@@ -31,6 +34,10 @@ class Tile(ABC):
     columns: Indices  # ascending
     weights: Floats | None = None
     per_row: dict[str, Array] = field(default_factory=dict)  # what steps know of the whole rows
+    # With a design, pass one takes its moments too. With coefficients as well, the tile stands for
+    # values − design · coefficients, which would fill a sparse one in; each kernel allows for it.
+    design: Design | None = None
+    coefficients: Floats | None = None
 
     @staticmethod
     def of(values: Matrix, dtype: DType, rows: Indices, columns: Indices) -> "Tile":
@@ -57,6 +64,12 @@ class Tile(ABC):
             return None
         gaps = ~np.isfinite(self.stored)
         return self.holding(gaps) if gaps.any() else None
+
+    def counted(self, what: str, axis: int) -> Floats:
+        """The "total" along an axis, or how many values are "nonzero". Gaps count as zeros."""
+        present = np.isfinite(self.stored) & (self.stored != 0)
+        values = np.where(present, self.stored if what == "total" else 1.0, 0.0)
+        return np.asarray(self.holding(values).values.sum(axis=axis, dtype=FLOAT64))
 
     def refuse(self, where: Mask, problem: str) -> None:
         """Raise for the first of the `stored` values that is marked."""
@@ -89,6 +102,13 @@ class Tile(ABC):
     @abstractmethod
     def map(self, function: Callable[..., Floats], *per_column: Floats) -> None:
         """Call `function(values, *per_column, out=values)`, such as a ufunc, on every value."""
+
+    @abstractmethod
+    def subtract(self, design: Design, coefficients: Floats) -> None:
+        """values −= design · coefficients. Only `clip` may change the tile after this."""
+
+    def clip(self, lower: Floats, upper: Floats) -> None:
+        self.map(np.clip, lower, upper)
 
     @abstractmethod
     def centre(self, coarse: bool, check: Check | None) -> Mean:
@@ -143,6 +163,9 @@ class Dense(Tile):
     def map(self, function: Callable[..., Floats], *per_column: Floats) -> None:
         function(self.values, *per_column, out=self.values)
 
+    def subtract(self, design: Design, coefficients: Floats) -> None:
+        self.values -= design.matrix() @ coefficients
+
     def centre(self, coarse: bool, check: Check | None) -> Mean:
         return centring.centre(self.values, self.weights, check, coarse)
 
@@ -191,12 +214,42 @@ class Sparse(Tile):
         return np.asarray(vector[self.values.indices])
 
     def map(self, function: Callable[..., Floats], *per_column: Floats) -> None:
+        assert self.coefficients is None
         zeros_become = np.zeros(len(self.columns))
         function(zeros_become, *per_column, out=zeros_become)
         function(self.stored, *map(self.by_column, per_column), out=self.stored)
         if zeros_become.any():
             self.values.data -= self.by_column(zeros_become)
             self.values = _plus_row(self.values, zeros_become)
+
+    def subtract(self, design: Design, coefficients: Floats) -> None:
+        self.design, self.coefficients = design, coefficients
+
+    def fitted(self, coefficients: Floats) -> Floats:
+        """design · coefficients, lined up with `stored`."""
+        assert self.design is not None
+        rows = self.by_row(np.arange(len(self.rows)))
+        return self.design.fitted_at(coefficients, rows, self.values.indices)
+
+    def clip(self, lower: Floats, upper: Floats) -> None:
+        if self.design is None or self.coefficients is None:
+            return super().clip(lower, upper)
+        # Only where the fitted terms alone can pass a bound does a zero have to be looked at.
+        risky = np.flatnonzero(self.design.reach(self.coefficients) > np.minimum(-lower, upper))
+        changes = []
+        for some in Span(0, len(risky)).split(max(1, _DENSIFIED_VALUES // max(1, len(self.rows)))):
+            columns = risky[some.slice]
+            zeros = -(self.design.matrix() @ self.coefficients[:, columns])
+            change = np.clip(zeros, lower[columns], upper[columns]) - zeros
+            change[self.holding(np.ones_like(self.stored)).values[:, columns].nonzero()] = 0.0
+            rows, at = change.nonzero()
+            parts = change[rows, at], (rows, columns[at])
+            changes.append(scipy.sparse.csr_array(parts, shape=self.values.shape))
+        fitted = self.fitted(self.coefficients)
+        bounds = (fitted + self.by_column(bound) for bound in (lower, upper))
+        np.clip(self.stored, next(bounds), next(bounds), out=self.stored)
+        self.values = sum((change for change in changes if change.nnz), self.values)
+        return None
 
     def centre(self, coarse: bool, check: Check | None) -> Mean:
         if check:

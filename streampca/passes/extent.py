@@ -44,6 +44,12 @@ class Extent:
         return len(self.preparation.columns)
 
     @property
+    def regression_bytes(self) -> int:
+        """A regression's moments, or its coefficients and their products."""
+        count = self.preparation.n_regressors
+        return 8 * count * (count + self.width)
+
+    @property
     def density(self) -> float:
         """The share of a prepared tile that is stored."""
         density = self.layout(ROWS).density
@@ -73,10 +79,13 @@ class Extent:
     def preparing_bytes(self, dtype: DType) -> int:
         """For one row of a tile: a converted copy, a selected one, the gaps, and row vectors."""
         whole, rule = self.n_features, self.preparation.missing
+        regressed = 2 * bool(self.preparation.n_regressors)
         if self.is_sparse:
             filled = 16 * whole * (not self.preparation.keeps_sparsity)
-            return 64 + _SPARSE_COPIES * max(self.layout(ROWS).line_bytes // 2, filled)
+            copies = _SPARSE_COPIES + regressed
+            return 64 + 128 * regressed + copies * max(self.layout(ROWS).line_bytes // 2, filled)
         converted = whole * (self.dtype != dtype)
         selected = self.width * (self.width < whole or rule.drops)
         dropped = whole * (rule.needs_whole_rows or self.is_weighted)
-        return 64 + (converted + selected + dropped) * dtype.itemsize + 2 * whole
+        copied = converted + selected + dropped + regressed * (self.width + 16)
+        return 64 + copied * dtype.itemsize + 2 * whole

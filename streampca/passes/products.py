@@ -53,5 +53,5 @@ def product_cost(extent: Extent, dtype: DType, count: int, projects: bool, kept_
         partial_bytes=8 * block,
         worker_bytes=block * spare + 64 * extent.width,
         shared_bytes=(block if projects else count * extent.n_rows) * dtype.itemsize,
-        kept_bytes=kept_bytes,
+        kept_bytes=kept_bytes + extent.regression_bytes,
     )

@@ -45,7 +45,10 @@ class RowPass(Pass[T]):
         converted = np.empty((plan.tile_lines * converts, len(columns)), self.dtype)
         with ExitStack() as stack:
             read_weights = samples.weights and stack.enter_context(samples.weights.open())
+            covariates = (samples.covariates or {}).items()
+            readers = {name: stack.enter_context(column.open()) for name, column in covariates}
             for lines, block in blocks_of(samples.source, spans, plan):
+                beside = {name: read(lines, Span(0, 1), None) for name, read in readers.items()}
                 weights = None
                 if read_weights:
                     weights = _checked(samples, lines, read_weights(lines, Span(0, 1), None))
@@ -59,6 +62,7 @@ class RowPass(Pass[T]):
                         values = converted[: rows.size]
                     tile = Tile.of(values, self.dtype, np.arange(*rows), columns)
                     del values
+                    tile.per_row = {name: column[own, 0] for name, column in beside.items()}
                     if weights is not None:
                         tile.weights = weights[own]
                         if not tile.weights.all():

@@ -83,8 +83,7 @@ class TallyAccumulator:
 def plan_survey(name: str, extent: Extent, dtype: DType, capacity: Capacity) -> PassPlan:
     # float32 sums of squares stay accurate over this few rows.
     rows = extent.tile_rows(dtype, 16, most=128 if dtype == FLOAT32 else 2**14)
-    cost = _centring_cost(extent, dtype, rows)
-    cost = replace(cost, partial_bytes=40 * extent.width, worker_bytes=120 * extent.width)
+    cost = _centring_cost(extent, dtype, rows, 40 * extent.width, 120 * extent.width)
     return plan_pass(name, extent.layout(ROWS), cost, capacity)
 
 
@@ -106,13 +105,12 @@ def scatter_cost(extent: Extent, dtype: DType, kernel: type[Scatter], capacity: 
         working += 2 * matrix
     if extent.is_sparse:
         working += 8 * width * scatter.DENSIFIED_ROWS
-    cost = _centring_cost(extent, dtype, extent.tile_rows(dtype, 1024, size, most=2**17))
+    rows = extent.tile_rows(dtype, 1024, size, most=2**17)
+    cost = _centring_cost(extent, dtype, rows, matrix + 32 * width, working)
     return replace(
         cost,
         tile_line_bytes=cost.tile_line_bytes + int(kernel.tile_copies * 8 * extent.entries),
         line_seconds=cost.line_seconds + _product_seconds(extent, dtype, kernel),
-        partial_bytes=matrix + 32 * width,
-        worker_bytes=working,
         shared_bytes=kernel.loading_bytes(),
         thread_bytes=scratch + 2**23 if width > scatter.PANEL else 0,
     )
@@ -129,11 +127,12 @@ def fastest_kernel(extent: Extent, device: str, capacity: Capacity) -> type[Scat
     return KERNELS[device]
 
 
-def _centring_cost(extent: Extent, dtype: DType, rows: int) -> Cost:
+def _centring_cost(extent: Extent, dtype: DType, rows: int, result: int, working: int) -> Cost:
     """Centring copies up to 128 rows of a dense tile."""
     share = 0 if extent.is_sparse else min(1.0, 128 / rows)
     line_bytes = extent.preparing_bytes(dtype) + int(extent.width * dtype.itemsize * share)
-    return Cost(rows, line_bytes, 1e-9 * extent.entries * dtype.itemsize / 4)
+    seconds, crossed = 1e-9 * extent.entries * dtype.itemsize / 4, extent.regression_bytes
+    return Cost(rows, line_bytes, seconds, result + crossed, working + 2 * crossed, 0, 4 * crossed)
 
 
 def _product_seconds(extent: Extent, dtype: DType, kernel: type[Scatter]) -> float:

@@ -96,7 +96,9 @@ def writing_cost(
         tile_line_bytes=extent.preparing_bytes(dtype) + 32 * values,
         line_seconds=each * max(extent.entries, values) + row_bytes / 1e9,
         worker_bytes=3 * table.chunk_rows * row_bytes + 64 * widest,
-        shared_bytes=(16 + dtype.itemsize) * count * widest + 64 * widest,
+        shared_bytes=(16 + dtype.itemsize) * count * widest
+        + 64 * widest
+        + 2 * extent.regression_bytes,
         output=table.segments,
         returned_line_bytes=row_bytes * returns_rows,
     )

@@ -49,7 +49,7 @@ class Clip(Step):
 
     def apply(self, tile: Tile) -> None:
         assert self.lower is not None and self.upper is not None
-        tile.map(np.clip, self.lower[tile.columns], self.upper[tile.columns])
+        tile.clip(self.lower[tile.columns], self.upper[tile.columns])
 
     def undo(self, rows: Floats, columns: Indices) -> Floats:
         return rows  # what was clipped is lost, but the rest is as it was

@@ -7,12 +7,13 @@ import functools
 import hashlib
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 
 from streampca.errors import InputError
+from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
 from streampca.options import Preparing, declared
 from streampca.prepare.missing import Missing
@@ -108,6 +109,33 @@ class Preparation:
     @property
     def needs_whole_rows(self) -> bool:
         return any(step.needs_whole_rows for step in self.steps)
+
+    @property
+    def differs_by_row(self) -> bool:
+        return any(step.needs_whole_rows or step.differs_by_row for step in self.steps)
+
+    @property
+    def n_regressors(self) -> int:
+        return sum(step.n_regressors for step in self.steps)
+
+    def expected(self, position: int | None = None) -> "Preparation":
+        """For plans: as it may be once the steps before this position, or all, have had a look."""
+        steps = self.steps[:position]
+        most = min((step.most_features for step in steps if step.most_features), default=None)
+        return replace(self, columns=self.columns[:most], steps=steps)
+
+    def bound(self, samples: Samples) -> "tuple[Preparation, Samples]":
+        steps = [*self.steps]
+        for position, step in enumerate(steps):
+            steps[position], samples = step.bind(samples)
+        return replace(self, steps=tuple(steps)), samples
+
+    def settled(self, tally: Tally) -> "tuple[Preparation, Tally]":
+        """After a pass: with the features that it kept, and the moments of what PCA is to see."""
+        steps = [*self.steps]
+        for position, step in enumerate(steps):
+            steps[position], tally = step.settle(tally)
+        return replace(self, columns=tally.columns, steps=tuple(steps)), tally
 
     def is_exact_in_float32(self, stored: DType) -> bool:
         return all(step.keeps_values for step in self.steps) and bool(np.can_cast(stored, FLOAT32))

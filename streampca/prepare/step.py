@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from streampca.numerics.census import Census
 from streampca.numerics.spectrum import Frame
+from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
 from streampca.storage.matrix.samples import Samples
 from streampca.types import Floats, Indices
@@ -14,9 +15,10 @@ from streampca.types import Floats, Indices
 class Look(NamedTuple):
     """A pass over all the rows, which a step needs before it can be applied to any."""
 
-    at: type[Census] | type[Frame]  # of the raw values, or of what the steps before it give
+    at: type[Census | Tally | Frame]  # of the raw values, or else of what the steps before it give
     key: str  # the pass's name in checkpoints
     culprit: str  # the flags that ask for it
+    without: str = ""  # the option of an earlier step that the pass is to skip
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Step:
     keeps_sparsity: ClassVar[bool] = False  # zeros stay zero, so sparse tiles stay small
     keeps_values: ClassVar[bool] = False  # each result is a stored value, so as exact in float32
     needs_whole_rows: ClassVar[bool] = False  # then it keeps what it finds in `Tile.per_row`
+    differs_by_row: ClassVar[bool] = False  # it finds there what `bind` has added to the samples
 
     @classmethod
     def option(cls) -> str:
@@ -41,6 +44,10 @@ class Step:
     def to_tree(self) -> dict[str, Any]:
         """All that decides its results, to be stored and compared, under keys of its own."""
         return {self.option(): self.setting}
+
+    def bind(self, samples: Samples) -> "tuple[Step, Samples]":
+        """The step for these samples, and the samples with any covariates that it needs."""
+        return self, samples
 
     def screen(self, tile: Tile, kept: Indices) -> None:
         """Look at a tile, or change it, while it still has features other than the `kept` ones."""
@@ -56,9 +63,23 @@ class Step:
         """The pass that it needs first, if any, among these steps."""
         return None
 
-    def learn(self, found: Any, columns: Indices, n_features: int) -> "tuple[Step, Indices]":
-        """The step that can be applied, given what `look` asked for, and the columns to keep."""
+    def learn(self, found: Any, columns: Indices, n_features: int) -> "tuple[Step | None, Indices]":
+        """Given what `look` asked for: the step to apply, if any, and the columns to keep."""
         return self, columns
+
+    def settle(self, tally: Tally) -> "tuple[Step, Tally]":
+        """Finish, on the moments of a pass, what `apply` could only begin on its tiles."""
+        return self, tally
+
+    @property
+    def most_features(self) -> int | None:
+        """How many it expects to keep, if its look narrows them."""
+        return None
+
+    @property
+    def n_regressors(self) -> int:
+        """The columns of the design that it gives tiles."""
+        return 0
 
     @property
     def deviations(self) -> Floats | None:

@@ -12,7 +12,7 @@ from streampca.planning.plan import Capacity, Stage, plan_stage, together
 from streampca.prepare.preparation import Preparation
 from streampca.solvers.arithmetic import Arithmetic
 from streampca.solvers.problem import Goal, Problem, Solution
-from streampca.solvers.solver import Solver
+from streampca.solvers.solver import Solver, tallied
 from streampca.types import FLOAT32, Span, union
 
 _PILOT_PLACES = 3
@@ -31,6 +31,8 @@ def plan_eigensolve(kept: Preparation, count: int, capacity: Capacity) -> Stage:
     """The scatter matrix, a scaled copy, the solver's work and the model."""
     width, n_features = len(kept.columns), kept.n_features
     size = 2 * 8 * width**2 + eigensolve.work_bytes(width, count) + 8 * count * n_features
+    if regressors := kept.n_regressors:
+        size += 8 * width**2 + 32 * regressors * (width + 2 * regressors)
     return plan_stage("eigensolve", size, eigensolve.seconds(width, count), capacity)
 
 
@@ -43,13 +45,13 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
     kernel = fastest_kernel(extent, arithmetic.device, session.capacity)
     job = TallyPass(f"{dtype} scatter pass", problem.samples, dtype, problem.preparation, kernel)
     stage = plan_scatter(f"{dtype} scatter pass", extent, dtype, kernel, session.capacity)
-    tally = session.sweep(job, stage)
+    preparation, tally = tallied(session, job, stage)
     arithmetic.vouch_for_range(tally)
     frame, found = problem.goal.solve(session, tally)
     # Where the pilot missed most of the variance, a few rows dominate, and it proved nothing.
     like_pilot = expected is None or expected / 4 < frame.total_variance < 4 * expected
     arithmetic.vouch(like_pilot and _bears_rounding(tally, frame, found))
-    return Solution.of(problem.preparation, tally, frame, found, dtype.name)
+    return Solution.of(preparation, tally, frame, found, dtype.name)
 
 
 def _repays_pilot(extent: Extent, count: int) -> bool:

@@ -3,18 +3,21 @@
 import logging
 from dataclasses import replace
 
+import numpy as np
+
 from streampca.engine.session import Session
 from streampca.numerics.census import Census
 from streampca.numerics.spectrum import Frame
+from streampca.numerics.tally import Tally
 from streampca.options import FitOptions
 from streampca.passes.census import CensusPass, plan_census
 from streampca.passes.extent import Extent
 from streampca.passes.tallying import TallyPass, plan_survey
 from streampca.planning.plan import Capacity, PassPlan, Stage, together
-from streampca.prepare.step import Look
 from streampca.solvers.arithmetic import Arithmetic, Imprecise
 from streampca.solvers.choice import SOLVERS, Choice
 from streampca.solvers.problem import Problem, Solution
+from streampca.solvers.solver import tallied
 from streampca.types import FLOAT64
 
 log = logging.getLogger("streampca")
@@ -26,7 +29,7 @@ def plan_fit(
     extent, goal = problem.extent, problem.goal
     arithmetic = Arithmetic.of(choice.precision, options)
     return together(
-        lambda: [_plan_look(look, extent, capacity) for look in extent.preparation.looks.values()],
+        lambda: [_plan_look(problem, at, capacity) for at in problem.preparation.looks],
         lambda: SOLVERS[choice.solver].plan(extent, goal, arithmetic, capacity),
     )
 
@@ -38,12 +41,15 @@ def fit(
     checkpoint, solve = session.checkpoint, SOLVERS[choice.solver].solve
     if (solution := checkpoint.get("solution", Solution)) is None:
         looks = problem.preparation.looks
-        for position, look in looks.items():
-            problem = _learned(session, problem, position, look)
+        count = len(problem.preparation.steps)
+        for position in looks:  # an earlier step may be gone once it has had its look
+            problem = _learned(session, problem, position - count + len(problem.preparation.steps))
         arithmetic = Arithmetic.of(choice.precision, options)
         while solution is None:
             try:
-                solution = solve(session, problem, arithmetic)
+                solution = replace(
+                    solve(session, problem, arithmetic), passed_over=problem.passed_over
+                )
             except Imprecise:
                 log.debug("float32 products are not accurate enough here; using float64")
                 arithmetic = replace(arithmetic, dtype=FLOAT64, doubt="")
@@ -55,25 +61,34 @@ def fit(
     return solution, (checkpoint.get("doubts", str) or "").splitlines()
 
 
-def _plan_look(look: Look, extent: Extent, capacity: Capacity) -> PassPlan:
+def _plan_look(problem: Problem, position: int, capacity: Capacity) -> PassPlan:
+    look = problem.preparation.looks[position]
+    extent = Extent.of(problem.samples, problem.preparation.expected(position or 1))
     if look.at is Census:
         return plan_census(extent, capacity)
     return plan_survey(look.key, extent, FLOAT64, capacity)
 
 
-def _learned(session: Session, problem: Problem, position: int, look: Look) -> Problem:
+def _learned(session: Session, problem: Problem, position: int) -> Problem:
     """With the step at this position ready to be applied."""
     samples, goal, preparation = problem.samples, problem.goal, problem.preparation
-    stage, steps = _plan_look(look, problem.extent, session.capacity), [*preparation.steps]
-    found: Census | Frame
+    look, stage = preparation.looks[position], _plan_look(problem, position, session.capacity)
+    steps, columns = [*preparation.steps], preparation.columns
+    found: Census | Tally | Frame
     if look.at is Census:
         found = session.sweep(CensusPass(look.key, samples, FLOAT64), stage)
-        columns = preparation.columns
     else:
-        before = replace(preparation, steps=preparation.steps[:position])
-        tally = session.sweep(TallyPass(look.key, samples, FLOAT64, before), stage)
-        found, columns = goal.frame(tally), tally.columns
-    steps[position], columns = steps[position].learn(found, columns, preparation.n_features)
-    if (scale := steps[position].deviations) is not None:
-        goal = replace(goal, scale=scale)
-    return Problem(samples, replace(preparation, columns=columns, steps=tuple(steps)), goal)
+        taken = [at for at in range(position) if steps[at].option() != look.without]
+        before = replace(preparation, steps=tuple(steps[at] for at in taken))
+        before, tally = tallied(session, TallyPass(look.key, samples, FLOAT64, before), stage)
+        for at, step in zip(taken, before.steps, strict=True):
+            steps[at] = step
+        frame, columns = goal.frame(tally), tally.columns
+        found = frame if look.at is Frame else tally
+    learned, kept = steps[position].learn(found, columns, preparation.n_features)
+    steps[position : position + 1] = [learned] if learned else []
+    if learned is None:
+        problem = replace(problem, passed_over=np.setdiff1d(columns, kept))
+    elif learned.deviations is not None:
+        problem = replace(problem, goal=replace(goal, scale=learned.deviations))
+    return replace(problem, preparation=replace(preparation, columns=kept, steps=tuple(steps)))

@@ -33,8 +33,8 @@ def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity)
 
 def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solution:
     checkpoint, capacity, dtype = session.checkpoint, session.capacity, arithmetic.dtype
-    tally = survey(session, problem, arithmetic)
-    problem, goal, frame = problem.keeping(tally.columns), problem.goal, problem.goal.frame(tally)
+    problem, tally = survey(session, problem, arithmetic)
+    goal, frame = problem.goal, problem.goal.frame(tally)
     extent, rows = problem.extent, _row_facts(session, problem)
     inputs = problem.samples, dtype, problem.preparation
 
@@ -68,7 +68,7 @@ def _is_wide(extent: Extent) -> bool:
 
 
 def _rows_differ(extent: Extent) -> bool:
-    return extent.is_weighted or extent.preparation.needs_whole_rows
+    return extent.is_weighted or extent.preparation.differs_by_row
 
 
 def _row_facts(session: Session, problem: Problem) -> RowFacts:

@@ -51,8 +51,9 @@ def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity)
 
 
 def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solution:
-    dtype, goal, tally = arithmetic.dtype, problem.goal, survey(session, problem, arithmetic)
-    problem, frame, width = problem.keeping(tally.columns), goal.frame(tally), len(tally.columns)
+    problem, tally = survey(session, problem, arithmetic)
+    dtype, goal = arithmetic.dtype, problem.goal
+    frame, width = goal.frame(tally), len(tally.columns)
     most, key = goal.count(tally.n_rows, width), f"{dtype} search"
     if (search := session.checkpoint.get(key, _Search)) is None:
         search = session.checkpoint.put(key, _start(session, problem, dtype, frame, most))

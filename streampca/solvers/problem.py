@@ -1,6 +1,6 @@
 """A fit's options, resolved against its data, and the result that solving it gives."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -105,14 +105,11 @@ class Problem:
     samples: Samples
     preparation: Preparation
     goal: Goal
+    passed_over: Indices | None = None  # features that a step left out by choice
 
     @property
     def extent(self) -> Extent:
-        return Extent.of(self.samples, self.preparation)
-
-    def keeping(self, columns: Indices) -> "Problem":
-        """Once a pass has found the features to keep."""
-        return replace(self, preparation=replace(self.preparation, columns=columns))
+        return Extent.of(self.samples, self.preparation.expected())
 
 
 @dataclass(frozen=True)
@@ -125,11 +122,19 @@ class Solution:
     n_samples: int | float
     n_dropped: int
     precision: str
-    STORED = "preparation", "frame", "spectrum", "n_samples", "n_dropped", "precision"
+    cancelled: float = 0.0  # the variance that was taken off the moments, and so blurs the rest
+    passed_over: Indices | None = None
+    STORED = (
+        *("preparation", "frame", "spectrum", "n_samples", "n_dropped", "precision"),
+        *("cancelled", "passed_over"),
+    )
 
     @classmethod
     def of(
         cls, preparation: Preparation, tally: Tally, frame: Frame, found: Spectrum, precision: str
     ) -> "Solution":
-        preparation = replace(preparation, columns=tally.columns)
-        return cls(preparation, frame, found, tally.moments.count, tally.n_dropped, precision)
+        cancelled, counts = 0.0, (tally.moments.count, tally.n_dropped)
+        if tally.cancelled is not None:
+            factors = frame.multiplier**2 * (tally.moments.squares > 0) / frame.divisor
+            cancelled = float(tally.cancelled @ factors)
+        return cls(preparation, frame, found, *counts, precision, cancelled)

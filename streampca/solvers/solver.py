@@ -1,6 +1,7 @@
-"""What a solver offers, and the survey that those without a scatter matrix begin with."""
+"""What a solver offers, and the pass for moments that each begins with."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from streampca.engine.session import Session
@@ -8,11 +9,13 @@ from streampca.numerics.tally import Tally
 from streampca.passes.extent import Extent
 from streampca.passes.tallying import TallyPass, plan_survey
 from streampca.planning.plan import Capacity, PassPlan, Stage
+from streampca.prepare.preparation import Preparation
 from streampca.solvers.arithmetic import Arithmetic
 from streampca.solvers.problem import Goal, Problem, Solution
 from streampca.types import FLOAT64, DType
 
 _FLOAT32_COMPONENTS = 128  # more than these seldom lie within a factor of 100
+_MOST_CANCELLED = 1e6
 
 
 class Solver(NamedTuple):
@@ -33,13 +36,26 @@ def survey_stage(extent: Extent, goal: Goal, dtype: DType, capacity: Capacity) -
     return plan_survey(f"{dtype} survey pass", extent, dtype, capacity)
 
 
-def survey(session: Session, problem: Problem, arithmetic: Arithmetic) -> Tally:
+def survey(session: Session, problem: Problem, arithmetic: Arithmetic) -> tuple[Problem, Tally]:
     """The means and variances, and the features to keep."""
     dtype = _survey_dtype(problem.goal, arithmetic.dtype)
     job = TallyPass(f"{dtype} survey pass", problem.samples, dtype, problem.preparation)
-    tally = session.sweep(job, survey_stage(problem.extent, problem.goal, dtype, session.capacity))
+    stage = survey_stage(problem.extent, problem.goal, dtype, session.capacity)
+    preparation, tally = tallied(session, job, stage)
     arithmetic.vouch_for_range(tally)
-    return tally
+    return replace(problem, preparation=preparation), tally
+
+
+def tallied(session: Session, job: TallyPass, stage: PassPlan) -> tuple[Preparation, Tally]:
+    """Where settling cancels too many digits, dense rows are read again and changed one by one."""
+    preparation, tally = job.preparation.settled(session.sweep(job, stage))
+    if tally.cancelled is None or job.samples.source.is_sparse:
+        return preparation, tally
+    if (tally.cancelled > _MOST_CANCELLED * tally.moments.squares).any():
+        del tally
+        again = replace(job, key=f"{job.key} again", preparation=preparation)
+        preparation, tally = preparation.settled(session.sweep(again, stage))
+    return preparation, tally
 
 
 def _survey_dtype(goal: Goal, dtype: DType) -> DType:

@@ -13,7 +13,7 @@ from streampca.storage.files.location import Location
 from streampca.storage.formats.arrays import StoredArray
 from streampca.storage.formats.container import IN_MEMORY
 from streampca.storage.formats.places import Place
-from streampca.storage.matrix import times, valid_range
+from streampca.storage.matrix import naming, times, valid_range
 from streampca.storage.matrix.axes import Axes, stacked
 from streampca.storage.matrix.labels import Frame, Label, joined
 from streampca.storage.matrix.repeats import Repeats, find_repeats
@@ -53,6 +53,11 @@ class Member:
     def sample_labels(self) -> Mapping[str, Label]:
         return self.find_labels() if self.find_labels else {}
 
+    @cached_property
+    def labels_by_name(self) -> dict[str, Label]:
+        """Of the samples, as options name them."""
+        return naming.labels_along(self.samples, self.sample_labels(), self.frame(self.samples))
+
     def frame(self, axes: Axes) -> Frame | None:
         """The input's own table for these axes, if they are one and it has one."""
         dims = axes.dims or ()
@@ -68,6 +73,7 @@ class Samples:
     reading: Reading
     weights: Source | None = None
     storage_options: Mapping[str, Any] | None = None
+    covariates: Mapping[str, Source] | None = None  # columns that tiles get in `per_row`
 
     def __repr__(self) -> str:
         rows, columns = self.shape

@@ -49,6 +49,8 @@ class AnnDataWriter(Hdf5Writer):
         with warnings.catch_warnings(action="ignore"):  # repeated names are the input's own affair
             data = self._anndata.AnnData(var=frames.loaded(self._var), varm=loadings, uns=uns)
             data.strings_to_categoricals()
+        if fitted.variable is not None:
+            data.var["highly_variable"] = fitted.variable
         kept = [
             replace(obs, columns={n: c for n, c in obs.columns.items() if n not in table.arrays})
             for obs in self._obs
@@ -66,6 +68,8 @@ class AnnDataWriter(Hdf5Writer):
 
 def _as_scanpy_has_it(fitted: Fitted) -> dict[str, Any]:
     table, _, column = fitted.features.removeprefix("raw/").partition("/")
+    if fitted.variable is not None:
+        table, column = "var", "highly_variable"
     params: dict[str, Any] = {
         "zero_center": fitted.is_centred,
         "use_highly_variable": column == "highly_variable",

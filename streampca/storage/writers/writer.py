@@ -12,7 +12,7 @@ from streampca.storage.formats import boxes
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.labels import Label
 from streampca.storage.matrix.samples import Samples
-from streampca.types import Array, DType, Segment, Span
+from streampca.types import Array, DType, Mask, Segment, Span
 
 WriteRows: TypeAlias = Callable[[Span, Mapping[str, Array]], None]
 """Writes whole chunks of every array, each given as rows × values. Doing so twice is harmless."""
@@ -60,6 +60,7 @@ class Fitted:
     variance_ratio: Array
     is_centred: bool
     features: str = ""  # the array that chose them, as the option names it
+    variable: Mask | None = None  # for each feature, if the most variable were chosen
 
 
 class Sink(Protocol):

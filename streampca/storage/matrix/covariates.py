@@ -1,0 +1,85 @@
+"""A label of the samples as a column of numbers, which passes read beside the rows."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from streampca.errors import InputError
+from streampca.storage.matrix import dates, naming
+from streampca.storage.matrix.labels import PIECE, Label
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.matrix.source import ReadBlock, Source, Stack
+from streampca.types import FLOAT64, Array, Layout, Matrix, Segment, Span
+
+
+class Covariate:
+    """One label, as each input has it."""
+
+    def __init__(self, samples: Samples, name: str) -> None:
+        self._samples, self._parts = samples, list[Label]()
+        for member in samples.members:
+            labels = member.labels_by_name
+            owner = f"the samples of {member.label} have"
+            self.name = naming.resolve(name, labels, owner)
+            self._parts.append(labels[self.name])
+
+    def values(self) -> Iterator[tuple[int, Array]]:
+        """Pieces, each with its first row. A gap is an error."""
+        for start, part in zip(self._samples.source.starts, self._parts, strict=False):
+            for rows, values, gaps in naming.in_pieces(_comparable(part)):
+                if gaps.any():
+                    row = self._samples.describe_row(start + rows.start + int(np.argmax(gaps)))
+                    raise InputError(
+                        f"{row} has no value of {self.name}; give it one, or leave such samples "
+                        "out with --select"
+                    )
+                yield start + rows.start, values
+
+    @property
+    def is_text(self) -> bool:
+        return any(part.is_text for part in self._parts)
+
+    @property
+    def calendars(self) -> set[str]:
+        """With "" for an input in which it is no time."""
+        return {dates.calendar_kind(part) if naming.is_time(part) else "" for part in self._parts}
+
+    def source(self, codes: Mapping[str, int] | None = None) -> Source:
+        """Of its numbers, with times in seconds; or of the code for each value."""
+        return Stack([_Column(_comparable(part), codes) for part in self._parts])
+
+
+def _comparable(label: Label) -> Label:
+    return dates.in_seconds(label) if naming.is_time(label) else label
+
+
+class _Column(Source):
+    """One input's share."""
+
+    dtype = FLOAT64
+
+    def __init__(self, label: Label, codes: Mapping[str, int] | None) -> None:
+        self._label, self._codes, self.shape = label, codes, (label.shape[0], 1)
+
+    def layout(self, axis: int) -> Layout:
+        return Layout((Segment(self.shape[axis], 1),), 8, 0, 0.0)
+
+    @contextmanager
+    def open(self) -> Iterator[ReadBlock]:
+        held, numbers = Span(0, 0), np.empty(0)
+
+        def read(rows: Span, columns: Span, out: Array | None) -> Matrix:
+            nonlocal held, numbers
+            if (
+                held.overlap(rows) != rows
+            ):  # each read opens the file, so it takes many blocks' worth
+                held = Span(rows.start, min(self.shape[0], max(rows.stop, rows.start + PIECE)))
+                numbers = self._label.filled((held,))
+                if self._codes:
+                    numbers = np.array([self._codes[text] for text in naming.as_text(numbers)])
+            out = self._block(rows, columns, out)
+            out[:, 0] = numbers[rows.shifted(-held.start).slice]
+            return out
+
+        yield read

@@ -1,0 +1,85 @@
+"""Times as people name them: months, seasons and periods, in the file's own calendar."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.errors import require
+from streampca.storage.formats.boxes import Box
+from streampca.storage.matrix import times
+from streampca.storage.matrix.labels import Label
+from streampca.types import FLOAT64, Array
+
+PARTS = "year", "month", "dayofyear", "season", "hour"
+PERIOD = r"\d{1,4}(?:-\d\d?(?:-\d\d?(?:[T ]\d\d?(?::\d\d){0,2})?)?)?"
+
+_SECONDS = "seconds since 1970-01-01"
+_SEASONS = np.array(["DJF", "MAM", "JJA", "SON"], object)
+_CALENDARS = {
+    **dict.fromkeys(("gregorian", "proleptic_gregorian"), "standard"),
+    "365_day": "noleap", "366_day": "all_leap",
+}
+
+
+def calendar_kind(label: Label) -> str:
+    """Equal for labels whose seconds, as `in_seconds` gives them, are on one time line."""
+    return _CALENDARS.get(name := _calendar(label.attrs), name)
+
+
+def in_seconds(label: Label) -> Label:
+    """Since 1970 in its own calendar, whatever its units are."""
+    attrs = {"units": _SECONDS, "calendar": _calendar(label.attrs)}
+    return replace(label, dtype=FLOAT64, read=partial(_seconds, label, attrs), attrs=attrs)
+
+
+def part_of(label: Label, part: str) -> Label:
+    dtype, read = np.dtype(object if part == "season" else int), partial(_part, label, part)
+    return replace(label, dtype=dtype, read=read, attrs={}, may_have_gaps=True)
+
+
+def period(text: str, label: Label) -> tuple[float, float]:
+    """Where a year, month, day, hour, minute or second begins, and where the next one does."""
+    given = [int(number) for number in re.findall(r"\d+", text)]
+    date = partial(_cftime().datetime, calendar=_calendar(label.attrs))
+    start = date(*given, *[1, 1][len(given) - 1 :])
+    if len(given) > 2:
+        stop = start + timedelta(seconds=(86400, 3600, 60, 1)[len(given) - 3])
+    else:
+        year, month = divmod(12 * start.year + start.month - 1 + (12, 1)[len(given) - 1], 12)
+        stop = date(year, month + 1, 1)
+    return tuple(_cftime().date2num([start, stop], _SECONDS, start.calendar))
+
+
+def as_text(seconds: float, label: Label) -> str:
+    text = str(_cftime().num2date(seconds, _SECONDS, _calendar(label.attrs)))
+    return text.removesuffix(" 00:00:00")
+
+
+def _seconds(label: Label, attrs: Mapping[str, Any], box: Box) -> Array:
+    values = label.filled(box)
+    seconds, known = np.full(values.shape, np.nan), np.isfinite(values)
+    seconds[known] = times.converted(values[known], label.attrs, attrs)
+    return seconds
+
+
+def _part(label: Label, part: str, box: Box) -> Array:
+    seconds = in_seconds(label).read(box)
+    distinct, places = np.unique(np.nan_to_num(seconds), return_inverse=True)
+    field = {"dayofyear": "dayofyr", "season": "month"}.get(part, part)
+    dates = _cftime().num2date(distinct, _SECONDS, _calendar(label.attrs)) if seconds.size else ()
+    values = np.array([getattr(date, field) for date in dates], int)[places]
+    values = _SEASONS[values % 12 // 3] if part == "season" else values
+    return np.ma.masked_array(values, np.isnan(seconds))
+
+
+def _calendar(attrs: Mapping[str, Any]) -> str:
+    return str(attrs.get("calendar", "standard")).lower()
+
+
+def _cftime() -> Any:
+    return require("cftime", "reading dates")
