@@ -13,6 +13,7 @@ from streampca.jobs import inverse_transform as restoring
 from streampca.jobs import merge as merging
 from streampca.jobs import solve as solving
 from streampca.jobs import transform as transforming
+from streampca.jobs.counted import counted
 from streampca.jobs.plan import summary
 from streampca.model import Model
 from streampca.options import Path
@@ -38,14 +39,14 @@ def with_options(verb: Function) -> Function:
 
 @with_options
 def open_source(data: Any, **options: Unpack[groups.OpenOptions]) -> Samples:
-    """Describe `data` as n samples × d features, without reading its values.
+    """Describe `data` as n samples × d features, reading its values only if `select` counts.
 
     `data` is a path, URL or glob, an array (NumPy, SciPy sparse, h5py, Zarr, dask, xarray), or a
     list of those, stacked along the samples. The result has `shape` and `dtype`, and every verb
     takes it in place of `data`.
     """
     with start("open_source", options) as context:
-        return context.open(data)
+        return counted(context, context.open(data))[0]
 
 
 @with_options

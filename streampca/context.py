@@ -17,6 +17,7 @@ from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
 from streampca.storage.inputs import open_samples, with_weights
 from streampca.storage.matrix.samples import Samples
+from streampca.storage.selecting import selected
 
 # Any other option is stored only where it is set, so adding one leaves checkpoints valid.
 _ALWAYS_STORED = {
@@ -68,11 +69,14 @@ class Context:
         self.inputs.append(self.locate(path))
         return self.inputs[-1]
 
-    def open(self, data: Any, fallback: Reading | None = None, missing: str = "") -> Samples:
-        """`fallback` and `missing` are a model's."""
+    def open(
+        self, data: Any, fallback: Reading | None = None, missing: str = "", join: str = ""
+    ) -> Samples:
+        """With the selection made, but for conditions on counts. The settings are a model's."""
         options, reading = self.options, Reading.of(self.options)
         if not isinstance(data, Samples):
-            data = open_samples(data, reading, None, options["storage_options"], fallback)
+            join = join or options["join"]
+            data = open_samples(data, reading, None, options["storage_options"], fallback, join)
         elif reading != Reading():
             raise OptionError(
                 "this source is open already; give dataset and sample_axes to open_source"
@@ -82,6 +86,7 @@ class Context:
         for given in (options["sample_weights"], options["features"], options["feature_weights"]):
             if isinstance(given, str) and "::" in given:
                 self.input(given.rpartition("::")[0])
+        samples = selected(samples, options["select"] or ())
         samples, outside = samples.checked_for_range((missing or options["missing"]) != "error")
         self.warn([*samples.notices, *outside])
         return samples

@@ -11,6 +11,7 @@ from streampca import parsers
 from streampca.errors import OptionError
 
 Path: TypeAlias = str | os.PathLike[str]
+NAME_LISTS = ".txt", ".csv", ".tsv"  # `features` with such an ending is a file of names
 
 
 class Option(NamedTuple):
@@ -48,6 +49,15 @@ class Choosing(TypedDict, total=False):
         int | str | Sequence[int | str] | None,
         Option(parsers.axes, "AXES", "Axes that index samples, by number or name. Default: 0."),
     ]
+    select: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            parsers.texts, "LABEL=VALUES", "Keep the samples or features that match; may repeat."
+        ),
+    ]
+    join: Annotated[
+        str, choice("exact", "inner", "outer", help="For inputs whose features differ.")
+    ]
 
 
 class Weighting(Choosing, total=False):
@@ -77,7 +87,9 @@ class Preparing(TypedDict, total=False):
         ),
     ]
     log1p: Annotated[bool, flag("Take log(1 + x).", step="Log1p")]
-    features: Annotated[Any, array("The features to use: a boolean mask or indices.")]
+    features: Annotated[
+        Any, array("The features to use: a mask, indices, or a file of names.", "DATASET|FILE")
+    ]
     variable_features: Annotated[
         int | None,
         Option(parsers.at_least(1), "N", "Keep the N most variable.", step="VariableFeatures"),

@@ -9,7 +9,7 @@ from typing import Any
 
 from streampca.cli.verbs import VERBS
 from streampca.errors import OptionError
-from streampca.options import VERB_OPTIONS, declared, parsed, reject_unknown
+from streampca.options import NAME_LISTS, VERB_OPTIONS, declared, parsed, reject_unknown
 
 _DATASETS = "sample_weights", "features", "feature_weights"
 
@@ -74,6 +74,8 @@ def _located(name: str, settings: dict[str, Any], folder: str) -> tuple[Any, dic
 
     for key, value in settings.items():
         names_file = isinstance(value, str) and ("::" in value or value.endswith(".npy"))
+        if key == "features" and isinstance(value, str):
+            names_file |= value.lower().endswith(NAME_LISTS) or Path(folder, value).is_file()
         if key in (*verb.paths, "checkpoint", "scheduler_file") or (
             key in _DATASETS and names_file
         ):

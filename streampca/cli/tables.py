@@ -1,5 +1,6 @@
 """A job's summary as short text."""
 
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
@@ -15,6 +16,8 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"{summary['path']}: {summary['kind']} ({summary['format']})"
     if "arrays" in summary:
         yield from _arrays(summary["arrays"])
+    if summary.get("labels"):
+        yield from ("", *_labels(summary["labels"]))
     if "n_samples" in summary:
         yield _counts(summary)
     if "explained_variance" in summary:
@@ -81,6 +84,17 @@ def _arrays(arrays: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         for array in arrays
     ]
     return _table(["array", "shape", "dtype", "chunks", "dimensions"], rows, left=5)
+
+
+def _labels(labels: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    def values(label: Mapping[str, Any]) -> str:
+        counts = (f"{each['value']} ({each['count']:,})" for each in label["commonest"])
+        return " to ".join(label["range"] or ()) or textwrap.shorten(
+            ", ".join(counts), 70, placeholder=" ..."
+        )
+
+    rows = [[label["name"], label["along"], values(label)] for label in labels]
+    return _table(["label", "along", "range, or commonest values"], rows, left=3)
 
 
 def _plan(plan: Mapping[str, Any]) -> Iterator[str]:

@@ -22,10 +22,15 @@ class Destination:
     ) -> None:
         self._context, self._kind = context, kind
         self.output = output = context.claim(path, writers.suffixes(kind), job)
-        self.writer = writers.writer_for(output.target)(samples, output.staging, output.target)
+        self.take(samples)
         self.returns_rows = not (self.writer.is_shared or context.session.executor.is_local)
-        context.warn(samples.overlap_notices)
         context.session.checkpoint.before_saving.append(output.flush)
+
+    def take(self, samples: Samples) -> None:
+        """The samples to write, which counting may yet narrow."""
+        target = self.output.target
+        self.samples = replace(samples, weights=None)
+        self.writer = writers.writer_for(target)(samples, self.output.staging, target)
 
     def require_space(self, table: Table) -> None:
         if not self._context.caller.dry_run and not self.output.staging.exists():

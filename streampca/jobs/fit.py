@@ -8,6 +8,7 @@ import numpy as np
 from streampca.context import Context
 from streampca.errors import OptionError
 from streampca.jobs import modelling
+from streampca.jobs.counted import counted
 from streampca.jobs.plan import Plan, Result
 from streampca.jobs.resuming import resuming
 from streampca.jobs.transform import ScoreFile
@@ -16,10 +17,12 @@ from streampca.options import Path
 from streampca.passes.rows import without_absent
 from streampca.planning.plan import scan_notices, together
 from streampca.prepare.features import asked_for
+from streampca.prepare.preparation import Preparation
 from streampca.schema import Schema
 from streampca.solvers import fitting
 from streampca.solvers.choice import Choice, choose
-from streampca.solvers.problem import Problem
+from streampca.solvers.problem import Goal, Problem
+from streampca.storage.matrix.samples import Samples
 from streampca.types import Span
 
 
@@ -31,17 +34,20 @@ def plan(
     if len(set(targets)) < len(targets):
         raise OptionError("the model and the scores need different files")
     samples = context.open(data)
-    wanted, samples = asked_for(options, samples).bound(samples)
-    schema, n_rows = Schema.of(samples), samples.shape[0]
-    context.warn([*wanted.notices(samples), *samples.overlap_notices])
-    goal = modelling.goal_for(context, schema, samples.members[0].home)
-    goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.expected().columns))
+    wanted, goal = _asked(context, samples)
     more = *targets, wanted.columns, goal.weights
     job = context.stack.enter_context(resuming(context, samples, *more))
     claimed = None if model_path is None else context.claim(model_path, job=job)
     scores = None if scores_path is None else ScoreFile(context, samples, scores_path, job)
+    samples, counting = counted(context, samples)
+    if counting:
+        wanted, goal = _asked(context, samples)
+    wanted, samples = wanted.bound(samples)
+    context.warn(samples.overlap_notices)
+    if scores and counting:
+        scores.take(samples)
 
-    capacity = session.capacity
+    capacity, schema, n_rows = session.capacity, Schema.of(samples), samples.shape[0]
     preparation = without_absent(samples, wanted, [Span(0, n_rows)], capacity.memory)
     problem = Problem(samples, preparation, goal)
     # How many components a fraction takes is known only later, and checked then.
@@ -53,6 +59,7 @@ def plan(
         return saved or choose(problem.extent, goal, options, capacity)
 
     stages = together(
+        lambda: counting,
         lambda: fitting.plan_fit(problem, chosen(), options, capacity),
         lambda: [scores.plan(preparation.expected(), count)] if scores else [],
     )
@@ -78,3 +85,11 @@ def plan(
     size += scores.table(count).nbytes() if scores else 0
     choices = {"solver": choice.solver, "solver_reason": choice.reason}
     return Plan(run, stages, size, {**choices, "precision": choice.precision})
+
+
+def _asked(context: Context, samples: Samples) -> tuple[Preparation, Goal]:
+    (wanted, notices), n_rows = asked_for(context.options, samples), samples.shape[0]
+    context.warn(notices)
+    goal = modelling.goal_for(context, Schema.of(samples), samples.members[0].home)
+    goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.expected().columns))
+    return wanted, goal

@@ -1,26 +1,35 @@
 """`inspect`: the arrays in a data file, or a summary of one of ours."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from streampca.context import Context
+from streampca.errors import StreamPCAError
 from streampca.jobs import merge, modelling
 from streampca.jobs.plan import Plan, Result
 from streampca.model import Model, file
-from streampca.options import Path
+from streampca.options import Path, Reading
 from streampca.statistics import record
 from streampca.storage import conventions
 from streampca.storage.files.location import Location
 from streampca.storage.formats import open_container
 from streampca.storage.formats.container import Container, Node
+from streampca.storage.inputs import open_samples
+from streampca.storage.matrix import naming
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.selecting import feature_labels
 from streampca.types import ROWS
+
+_COMMONEST = 5
 
 
 def plan(context: Context, path: Path) -> Plan[None]:
-    return Plan(partial(_inspect, context.locate(path)))
+    return Plan(partial(_inspect, context.locate(path), context.options["storage_options"]))
 
 
-def _inspect(location: Location) -> Result[None]:
+def _inspect(location: Location, storage_options: Mapping[str, Any] | None) -> Result[None]:
     with open_container(location) as container:
         attrs = container.attrs
         kind = attrs.get("streampca_kind", "data")
@@ -36,7 +45,26 @@ def _inspect(location: Location) -> Result[None]:
         found |= modelling.describe(model)
     elif kind == "statistics":
         found |= merge.describe(record.read(location, with_scatter=False))
+    elif kind == "data":
+        with suppress(StreamPCAError):  # it may hold several arrays, or none of numbers
+            found["labels"] = _labels(open_samples(location.url, Reading(), None, storage_options))
     return Result(None, found)
+
+
+def _labels(samples: Samples) -> list[dict[str, Any]]:
+    sides = {"samples": samples.members[0].labels_by_name, "features": feature_labels(samples)}
+    found: list[dict[str, Any]] = []
+    for along, labels in sides.items():
+        for name, label in labels.items():
+            if name.rpartition(".")[0] in labels:  # a part of a time
+                continue
+            seen = naming.survey([label])
+            commonest = [*seen.get("values", {}).items()][:_COMMONEST]
+            counts = [{"value": value, "count": count} for value, count in commonest]
+            found.append(
+                {"name": name, "along": along, "range": seen.get("range"), "commonest": counts}
+            )
+    return found
 
 
 def _describe(container: Container, node: Node) -> dict[str, Any]:

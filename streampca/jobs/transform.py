@@ -1,12 +1,12 @@
 """`transform`, and the file of scores that `fit-transform` writes too."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from streampca.context import Context
 from streampca.errors import InputError
+from streampca.jobs.counted import counted
 from streampca.jobs.destination import Destination
 from streampca.jobs.plan import Plan, Result
 from streampca.jobs.resuming import resuming
@@ -24,10 +24,15 @@ from streampca.types import FLOAT64, DType
 
 def plan(context: Context, data: Any, output: Path, model: Model | Path) -> Plan[None]:
     fitted = load(context, model)
-    samples = scoring.open_for(context, data, fitted)
+    opened = scoring.open_for(context, data, fitted)
+    samples = scoring.matched(context, opened, fitted)
     scores = ScoreFile(context, samples, output, resume(context, samples, output, fitted))
-    count = fitted.n_components
-    stages = [scores.plan(fitted._solution.preparation, count)]
+    opened, counting = counted(context, opened, by_feature=False)  # the model keeps its features
+    if counting:
+        scores.take(samples := scoring.matched(context, opened, fitted))
+    context.warn(samples.overlap_notices)
+    count, (preparation, _) = fitted.n_components, fitted._solution.preparation.bound(samples)
+    stages = [*counting, scores.plan(preparation, count)]
     context.warn(scan_notices(stages))
 
     def run() -> Result[None]:
@@ -57,10 +62,9 @@ class ScoreFile(Destination):
 
     def __init__(self, context: Context, samples: Samples, path: Path, job: str | None) -> None:
         super().__init__(context, samples, path, "scores", job)
-        self._samples = replace(samples, weights=None)
 
     def table(self, count: int) -> Table:
-        samples, modes = self._samples, Axes((count,), ("mode",))
+        samples, modes = self.samples, Axes((count,), ("mode",))
         if self.writer.is_always_labelled or samples.sample_axes().dims is not None:
             modes = modes.labelled({"mode": Coordinate(("mode",), np.arange(1, count + 1))})
         extra = {"t2": Axes(()), "q": Axes(())} if self._context.options["diagnostics"] else {}
@@ -69,13 +73,13 @@ class ScoreFile(Destination):
     def plan(self, preparation: Preparation, count: int, dtype: DType = FLOAT64) -> PassPlan:
         table, capacity = self.table(count), self._context.session.capacity
         self.require_space(table)
-        extent = Extent.of(self._samples, preparation)
+        extent = Extent.of(self.samples, preparation)
         return scoring.plan_scoring(extent, dtype, table, self.returns_rows, capacity)
 
     def write(self, model: Model) -> tuple[int, dict[str, Any]]:
         """How many samples were dropped, and facts for the summary."""
         count, table = model.n_components, self.table(model.n_components)
-        _, samples = model._solution.preparation.bound(self._samples)
+        _, samples = model._solution.preparation.bound(self.samples)
         dtype = scoring.dtype_for(model, samples, table)
         stage = self.plan(model._solution.preparation, count, dtype)
         sink = self.open(table, scoring.KEY, model)

@@ -81,6 +81,12 @@ class Model:
         return self._schema.features.size
 
     @property
+    def feature_names(self) -> Array | None:
+        """(d,): the names of the features, if they lie along one axis that has names."""
+        names = self._schema.features.names
+        return None if names is None else _read_only(names)
+
+    @property
     def solver(self) -> str:
         return str(self._provenance["solver"])
 

@@ -1,5 +1,6 @@
 """Applying a model to samples, whichever writer takes the scores."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ from streampca.options import Reading
 from streampca.passes.extent import Extent
 from streampca.passes.writing import WritingPass, table_for, writing_cost
 from streampca.planning.plan import Capacity, PassPlan, plan_pass
+from streampca.storage import selecting
+from streampca.storage.matrix import cutting, matching
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.writers.memory import MemoryWriter
@@ -32,17 +35,22 @@ def open_for(context: Context, data: Any, model: "Model") -> Samples:
 
     Weights are left out: every sample gets its scores.
     """
-    schema, missing = model._schema, model._solution.preparation.missing.setting
-    samples = context.open(data, schema.reading, missing)
-    if difference := samples.features.difference(schema.features):
-        samples = context.open(data, Reading(schema.reading.dataset), missing)
-        first = samples.members[0]
-        is_one_step = first.samples.shape + samples.features.shape == schema.features.shape
-        if is_one_step and samples.shape[1] != model.n_features and not first.source.is_sparse:
-            samples = context.open(data, Reading(schema.reading.dataset, ()), missing)
-            difference = samples.features.difference(schema.features)
-        if samples.features.difference(schema.features):
-            raise InputError(f"the model is for other data: {samples.label} has {difference}")
+    schema, preparation = model._schema, model._solution.preparation
+    join = "inner" if context.options["join"] == "inner" else "outer"  # `matched` is the judge
+
+    def read(reading: Reading) -> tuple[Samples, bool]:
+        samples = context.open(data, reading, preparation.missing.setting, join)
+        return samples, matching.lookup(samples.features, schema.features) is not None
+
+    samples, fits = read(schema.reading)
+    if not fits and not isinstance(data, Iterator):
+        plain, fits = read(Reading(schema.reading.dataset))
+        first = plain.members[0]
+        is_one_step = first.samples.shape + plain.features.shape == schema.features.shape
+        if is_one_step and plain.shape[1] != model.n_features and not first.source.is_sparse:
+            samples, _ = read(Reading(schema.reading.dataset, ()))
+        elif fits:
+            samples = plain
     first, fitted = samples.members[0], schema.reading.dataset
     if fitted and first.dataset not in ("", fitted) and not context.options["dataset"]:
         context.warn(
@@ -50,8 +58,38 @@ def open_for(context: Context, data: Any, model: "Model") -> Samples:
         )
     if schema.units and first.units not in ("", schema.units):
         context.warn([f"{first.label} is in {first.units}, but the model is in {schema.units}"])
-    context.warn(model._solution.preparation.notices(samples))
-    return model._solution.preparation.bound(replace(samples, weights=None))[1]
+    return replace(samples, weights=None)
+
+
+def matched(context: Context, samples: Samples, model: "Model") -> Samples:
+    """With the model's features, in its order."""
+    features, preparation = model._schema.features, model._solution.preparation
+    problem = f"the model is for other data: {samples.label} has"
+    found = selecting.located(samples.features, features, problem)
+    is_used = np.isin(np.arange(features.size), preparation.columns) | preparation.needs_whole_rows
+    selecting.refuse_repeats(found * is_used, features, problem)
+    samples = cutting.with_features(samples, found, features)
+    context.warn(preparation.notices(samples))
+
+    is_lacking = np.zeros(features.size, bool)
+    for member in samples.members:
+        is_lacking[member.absent] = True
+    used = np.flatnonzero(is_lacking[preparation.columns])
+    if used.size:
+        first = int(preparation.columns[used[0]])
+        owner = next(member.label for member in samples.members if first in member.absent)
+        lack = (
+            f"{used.size:,} of the {len(preparation.columns):,} features that the model uses are "
+            f"not in the data, first {features.describe(first)} in {owner}"
+        )
+        if context.options["join"] != "outer":
+            raise InputError(f"{lack}; to go on without them, use --join outer")
+        share = np.square(model._solution.spectrum.components[:, used]).sum() / model.n_components
+        fate = "zeros" if samples.source.is_sparse else "gaps"
+        context.warn([f"{lack}; they hold {share:.1%} of the loadings, and count as {fate}"])
+    elif is_lacking.any() and any(step.needs_whole_rows for step in preparation.steps[1:]):
+        context.warn([f"{is_lacking.sum():,} features that count in the model's totals are absent"])
+    return samples
 
 
 def plan_scoring(
@@ -82,7 +120,8 @@ def scores_in_memory(model: "Model", data: Any) -> Floats:
     if (scores := _as_one_tile(model, data)) is not None:
         return scores
     with start("transform", {"scheduler": "threads"}) as context:
-        samples, writer = open_for(context, data, model), MemoryWriter()
+        samples, writer = matched(context, open_for(context, data, model), model), MemoryWriter()
+        _, samples = model._solution.preparation.bound(samples)
         table = table_for(samples, {"scores": Axes((model.n_components,))}, samples.score_dtype)
         writer.lay_out(table)
         if samples.shape[0]:

@@ -67,6 +67,13 @@ class Regression(Step):
     def n_regressors(self) -> int:
         return len(self.names)
 
+    def notices(self, samples: Samples) -> list[str]:
+        for name in {*self.setting[0], *self.setting[1]} - {*naming.SAMPLE_COUNTS}:
+            Covariate(samples, name)
+        if counts := {*self.setting[0]} & {*naming.SAMPLE_COUNTS}:
+            raise InputError(f"{min(counts)} makes no groups; remove it with --regress-out")
+        return []
+
     def bind(self, samples: Samples) -> tuple[Step, Samples]:
         """Reads the labels once, so that a gap or a new group is refused before any data are."""
         groups = sorted((Covariate(samples, name) for name in self.setting[0]), key=_name)

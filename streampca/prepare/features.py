@@ -1,23 +1,49 @@
 """--features, and the preparation that the options give before any data are read."""
 
+import os
+from typing import Any
+
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.options import Preparing
+from streampca.options import NAME_LISTS, Preparing
 from streampca.prepare.preparation import Preparation
+from streampca.storage.files.location import Location
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.samples import Samples
-from streampca.storage.side_arrays import read_feature_array
+from streampca.storage.name_lists import named, read_names
+from streampca.storage.side_arrays import has_array, read_feature_array
 from streampca.types import Array, Indices
 
 
-def asked_for(options: Preparing, samples: Samples) -> Preparation:
-    features, first = samples.features, samples.members[0].home
+def asked_for(options: Preparing, samples: Samples) -> tuple[Preparation, list[str]]:
+    """With the warnings about it."""
+    features, given, notices = samples.features, options["features"], list[str]()
     columns: Indices = np.arange(features.size)
-    if options["features"] is not None:
-        given = read_feature_array(options["features"], features, first, samples.storage_options)
-        columns = _selected(given, features)
-    return Preparation.of(options, features.size, columns)
+    if _is_list_file(given, samples):
+        names, notices = read_names(Location.of(given, samples.storage_options), features)
+        columns = _selected(named(names, features, given), features)
+    elif _is_list_of_names(given):
+        columns = _selected(named([*given], features, "features"), features)
+    elif given is not None:
+        values = read_feature_array(
+            given, features, samples.members[0].home, samples.storage_options
+        )
+        columns = _selected(values, features)
+    preparation = Preparation.of(options, features.size, columns)
+    return preparation, notices + preparation.notices(samples)
+
+
+def _is_list_file(given: Any, samples: Samples) -> bool:
+    if not isinstance(given, str) or "::" in given or given.endswith(".npy"):
+        return False
+    is_file = given.lower().endswith(NAME_LISTS) or os.path.isfile(given)
+    return is_file and not has_array(given, samples.members[0].home)
+
+
+def _is_list_of_names(given: Any) -> bool:
+    is_flat = not isinstance(given, str | None) and getattr(given, "ndim", 1) == 1
+    return is_flat and len(given) > 0 and all(isinstance(item, str) for item in given)
 
 
 def _selected(given: Array, features: Axes) -> Indices:

@@ -87,5 +87,5 @@ class Step:
         return None
 
     def notices(self, samples: Samples) -> list[str]:
-        """Warnings about taking this step on these samples."""
+        """Warnings about taking this step on these samples; an error if it cannot be taken."""
         return []

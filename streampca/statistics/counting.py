@@ -30,13 +30,13 @@ _TAPE_COPIES = 6  # as it is spliced, sorted and searched
 
 def blank_record(context: Context, samples: Samples) -> Record:
     """Of no rows yet, prepared as the options say."""
-    preparation = asked_for(context.options, samples)
+    preparation, notices_on_steps = asked_for(context.options, samples)
     if looks := list(preparation.looks.values()):
         raise OptionError(
             f"{looks[-1].culprit} depends on all the rows at once, so its statistics could not be "
             "merged; use fit for it"
         )
-    context.warn(preparation.notices(samples))
+    context.warn(notices_on_steps)
     is_rough = context.options["precision"] == "float32"
     precision = (
         "float32" if is_rough and Extent.of(samples, preparation).allows_float32 else "float64"

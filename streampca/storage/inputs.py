@@ -10,9 +10,12 @@ from typing import Any
 
 from streampca.errors import InputError
 from streampca.options import Reading
+from streampca.storage import selecting
 from streampca.storage.conventions.member import check_shape, open_member
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
+from streampca.storage.matrix import matching
+from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.samples import Member, Samples
 from streampca.storage.side_arrays import open_weights
 
@@ -26,27 +29,28 @@ def open_samples(
     sample_weights: Any = None,
     storage_options: Mapping[str, Any] | None = None,
     fallback: Reading | None = None,
+    join: str = "exact",
 ) -> Samples:
     spool = Spool() if isinstance(data, Iterator) else None
-    members: list[Member] = []
+    members, owns = list[Member](), list[Axes]()
     has_pattern = False
     for item, is_match in _items(data, storage_options):
         member, own = open_member(item, reading, fallback or Reading(), spool)
         if not members:
-            first, features, standard = member, own, member
+            first = member
         if (has_pattern := has_pattern or is_match) and member.kind != first.kind:
             ours = member if member.kind else first
             raise InputError(
                 f"{ours.label} is among the inputs, but is a {ours.kind} file that streampca "
                 "wrote; move it, or give a pattern that leaves it out"
             )
-        if members and (difference := own.difference(features)):
-            raise InputError(f"{member.label} does not match {standard.label}: it has {difference}")
-        if own.coords and not features.coords:  # later inputs are held to the first labels seen
-            features, standard = own, member
+        # Most inputs have the features of the one before, which are then held once.
+        is_new = not owns or own.difference(owns[-1]) or own.coords.keys() != owns[-1].coords.keys()
+        owns.append(matching.interned(own) if is_new else owns[-1])
         members.append(member)
     if not members:
         raise InputError("no inputs were given")
+    members, features = selecting.joined(members, owns, join)
 
     # Names outlast numbers when another file stores the same axes in another order.
     axes = reading.sample_axes and (first.samples.dims or first.sample_axes)

@@ -18,7 +18,7 @@ from streampca.storage.formats.container import plain_text
 from streampca.storage.formats.hdf5 import Hdf5Container
 from streampca.storage.formats.hdf5_array import absent_chunks
 from streampca.storage.formats.hdf5_file import create_file
-from streampca.storage.matrix.axes import Axes, Coordinate
+from streampca.storage.matrix.axes import Axes, Coordinate, Cut
 from streampca.types import Array
 from streampca.version import __version__
 
@@ -145,7 +145,9 @@ def axes_to_tree(axes: Axes) -> Tree:
         }
         for number, (name, coord) in enumerate(axes.coords.items())
     }
-    return {"shape": json.dumps(axes.shape), "dims": json.dumps(axes.dims), "coords": coords}
+    cut = axes.cut and {"whole": axes_to_tree(axes.cut.whole), "positions": axes.cut.positions}
+    sizes = {"shape": json.dumps(axes.shape), "dims": json.dumps(axes.dims)}
+    return {**sizes, "coords": coords, "cut": cut}
 
 
 def axes_from_tree(tree: Tree) -> Axes:
@@ -154,4 +156,6 @@ def axes_from_tree(tree: Tree) -> Axes:
         for c in tree["coords"].values()
     }
     dims = json.loads(tree["dims"])
-    return Axes(tuple(json.loads(tree["shape"])), None if dims is None else tuple(dims), coords)
+    cut = (cut := tree.get("cut")) and Cut(axes_from_tree(cut["whole"]), cut["positions"])
+    shape = tuple(json.loads(tree["shape"]))
+    return Axes(shape, None if dims is None else tuple(dims), coords, cut)

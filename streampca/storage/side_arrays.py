@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,10 +15,11 @@ from streampca.storage.files.location import Location
 from streampca.storage.formats.arrays import StoredArray
 from streampca.storage.formats.container import Container, Node, joined_path
 from streampca.storage.formats.places import Place, place_of
+from streampca.storage.matrix import matching
 from streampca.storage.matrix.axes import Axes, stacked
 from streampca.storage.matrix.samples import Member
 from streampca.storage.matrix.source import Flattened, Source, Stack
-from streampca.types import Array
+from streampca.types import Array, Indices
 
 Options: TypeAlias = Mapping[str, Any] | None
 
@@ -30,21 +32,34 @@ def read_feature_array(given: Any, features: Axes, first: Place | None, options:
         own = conventions.labelled(data, Axes(values.shape, data.dims()))
         label = f"{name} in {container}" if name else "the mask or array of weights"
 
-    dims = features.dims or ()
+    found = _positions(own, features.cut.whole) if features.cut else None
+    found = found[features.cut.positions] if features.cut and found is not None else None
+    if found is None or (found < 0).any():
+        found = _positions(own, features)
+    if found is None and not own.coords:
+        return values
+    if found is None or (found < 0).any():
+        dims = [*dict.fromkeys(d for d in own.dims or () if d in (features.dims or ()))]
+        theirs = features.only([(features.dims or ()).index(d) for d in dims]) if dims else features
+        raise InputError(f"{label} does not match the data: it has {own.difference(theirs)}")
+    return np.asarray(values.ravel()[found].reshape(features.shape))
+
+
+def _positions(own: Axes, features: Axes) -> Indices | None:
+    """Of each feature's value, in an array that may lack some of their axes."""
+    dims, features = features.dims or (), replace(features, cut=None)
     if own.dims and not {*own.dims} <= {*dims}:  # a fixed field may have one time step
         own = own.squeezed
-        values = values.reshape(own.shape)
-    if own.dims and {*own.dims} <= {*dims}:
-        _check_labels(own, features.only([dims.index(dim) for dim in own.dims]), label)
-        return features.spread(values, own.dims)
-    if own.shape == features.squeezed.shape:
-        _check_labels(own, features, label)
-    return values
+    if not (own.dims and {*own.dims} <= {*dims}):
+        return matching.lookup(own, features)
+    some = features.only([dims.index(dim) for dim in own.dims])
+    found = matching.lookup(own, some)
+    return None if found is None else features.spread(found.reshape(some.shape), own.dims).ravel()
 
 
-def _check_labels(own: Axes, features: Axes, label: str) -> None:
-    if difference := own.difference(features):
-        raise InputError(f"{label} does not match the data: it has {difference}")
+def has_array(name: str, home: Place) -> bool:
+    with home.open() as container:
+        return any(map(container.find, (joined_path(home.path, name), name.strip("/"))))
 
 
 def open_weights(given: Any, members: Sequence[Member], options: Options) -> Source:

@@ -11,7 +11,7 @@ from streampca.errors import InputError
 from streampca.storage.formats.container import ImpliedFill, Node
 from streampca.storage.matrix.source import ReadBlock, Source
 from streampca.storage.matrix.valid_range import ValidRange
-from streampca.types import FLOAT32, FLOAT64, Array, DType, Layout, Matrix, Span
+from streampca.types import FLOAT32, FLOAT64, Array, DType, Indices, Layout, Matrix, Span
 
 _NEVER_WRITTEN = 9.969209968386869e36  # what NetCDF puts in floats that have no _FillValue
 
@@ -156,6 +156,10 @@ class Decoded(Source):
         self._raw, self._packing = raw, packing
         self.shape, self.dtype = raw.shape, packing.dtype
         self._in_place = raw.dtype == self.dtype
+
+    def narrowed(self, columns: Indices) -> tuple[Source, Indices]:
+        raw, columns = self._raw.narrowed(columns)
+        return Decoded(raw, self._packing), columns
 
     def layout(self, axis: int) -> Layout:
         layout = self._raw.layout(axis)

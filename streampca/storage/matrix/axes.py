@@ -5,16 +5,19 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streampca.storage.formats.boxes import Shape
 from streampca.storage.matrix import times
-from streampca.types import Array
+from streampca.types import Array, Indices
 
 _LATITUDE_NAMES = "lat", "latitude", "nav_lat", "xlat"
 _NORTH = re.compile(r"deg(ree)?s?[_ ]?n(orth)?")
+_LONGITUDE_NAMES = "lon", "long", "longitude", "nav_lon", "xlong"
+_EAST = re.compile(r"deg(ree)?s?[_ ]?e(ast)?")
+_FLAT = ("feature",)
 _ANGLE = re.compile(r"(deg|rad|°).*|")
 
 
@@ -27,6 +30,13 @@ class Coordinate:
     attrs: Mapping[str, Any] = field(default_factory=dict)
 
 
+class Cut(NamedTuple):
+    """The axes that some features were selected from, and their positions in those."""
+
+    whole: "Axes"
+    positions: Indices
+
+
 @dataclass(frozen=True)
 class Axes:
     """The axes that are flattened into the samples, or into the features."""
@@ -34,6 +44,7 @@ class Axes:
     shape: Shape
     dims: tuple[str, ...] | None = None
     coords: Mapping[str, Coordinate] = field(default_factory=dict)
+    cut: Cut | None = None
 
     @property
     def size(self) -> int:
@@ -62,6 +73,31 @@ class Axes:
         """With those of `coords` that lie along these axes alone."""
         dims = {*(self.dims or ())}
         return replace(self, coords={name: c for name, c in coords.items() if {*c.dims} <= dims})
+
+    def along(self, axis: int, positions: Indices) -> "Axes":
+        """With these positions of one axis."""
+        dim, coords = self.dims_or("")[axis], dict(self.coords)
+        for name, coord in self.coords.items():
+            if dim in coord.dims:
+                values = coord.values.take(positions, coord.dims.index(dim))
+                coords[name] = replace(coord, values=values)
+        shape = (*self.shape[:axis], len(positions), *self.shape[axis + 1 :])
+        return Axes(shape, self.dims, coords)
+
+    def keeping(self, positions: Indices) -> "Axes":
+        """These, in ascending order. They become one axis unless they are a rectangle."""
+        sides, kept = [*map(np.unique, np.unravel_index(positions, self.shape))], self
+        if math.prod(map(len, sides)) == len(positions):
+            for axis, side in enumerate(sides):
+                kept = kept.along(axis, side)
+        else:
+            flat = {
+                name: Coordinate(_FLAT, self.spread(c.values, c.dims).ravel(), c.attrs)
+                for name, c in self.coords.items()
+            }
+            kept = Axes((self.size,), self.dims and _FLAT, flat).along(0, positions)
+        whole, earlier = self.cut or (self, np.arange(self.size))
+        return replace(kept, cut=Cut(whole, earlier[positions]))
 
     def has_shape_of(self, other: "Axes") -> bool:
         """For equal sizes. Axes of length 1 do not count, and a flat shape fits any other."""
@@ -130,6 +166,15 @@ def latitude_rank(name: str, attrs: Mapping[str, Any]) -> int:
     if _NORTH.fullmatch(units):
         return 2
     return int(name.lower() in _LATITUDE_NAMES and bool(_ANGLE.fullmatch(units)))
+
+
+def kind_of(name: str, attrs: Mapping[str, Any]) -> str:
+    """Whether it is a "latitude", or a "longitude" in degrees."""
+    units = _units(attrs)
+    is_named = name.lower() in _LONGITUDE_NAMES or attrs.get("standard_name") == "longitude"
+    if _EAST.fullmatch(units) or (is_named and _ANGLE.fullmatch(units) and "rad" not in units):
+        return "longitude"
+    return "latitude" if latitude_rank(name, attrs) else ""
 
 
 def _units(attrs: Mapping[str, Any]) -> str:

@@ -17,12 +17,8 @@ class Covariate:
     """One label, as each input has it."""
 
     def __init__(self, samples: Samples, name: str) -> None:
-        self._samples, self._parts = samples, list[Label]()
-        for member in samples.members:
-            labels = member.labels_by_name
-            owner = f"the samples of {member.label} have"
-            self.name = naming.resolve(name, labels, owner)
-            self._parts.append(labels[self.name])
+        found = [member.label_named(name) for member in samples.members]
+        self._samples, self.name, self._parts = samples, found[0][0], [part for _, part in found]
 
     def values(self) -> Iterator[tuple[int, Array]]:
         """Pieces, each with its first row. A gap is an error."""

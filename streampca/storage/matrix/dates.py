@@ -20,20 +20,16 @@ PERIOD = r"\d{1,4}(?:-\d\d?(?:-\d\d?(?:[T ]\d\d?(?::\d\d){0,2})?)?)?"
 
 _SECONDS = "seconds since 1970-01-01"
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"], object)
-_CALENDARS = {
-    **dict.fromkeys(("gregorian", "proleptic_gregorian"), "standard"),
-    "365_day": "noleap", "366_day": "all_leap",
-}
 
 
 def calendar_kind(label: Label) -> str:
     """Equal for labels whose seconds, as `in_seconds` gives them, are on one time line."""
-    return _CALENDARS.get(name := _calendar(label.attrs), name)
+    return times.calendar_of(label.attrs).replace("proleptic_gregorian", "standard")
 
 
 def in_seconds(label: Label) -> Label:
     """Since 1970 in its own calendar, whatever its units are."""
-    attrs = {"units": _SECONDS, "calendar": _calendar(label.attrs)}
+    attrs = {"units": _SECONDS, "calendar": times.calendar_of(label.attrs)}
     return replace(label, dtype=FLOAT64, read=partial(_seconds, label, attrs), attrs=attrs)
 
 
@@ -45,7 +41,7 @@ def part_of(label: Label, part: str) -> Label:
 def period(text: str, label: Label) -> tuple[float, float]:
     """Where a year, month, day, hour, minute or second begins, and where the next one does."""
     given = [int(number) for number in re.findall(r"\d+", text)]
-    date = partial(_cftime().datetime, calendar=_calendar(label.attrs))
+    date = partial(_cftime().datetime, calendar=times.calendar_of(label.attrs))
     start = date(*given, *[1, 1][len(given) - 1 :])
     if len(given) > 2:
         stop = start + timedelta(seconds=(86400, 3600, 60, 1)[len(given) - 3])
@@ -53,11 +49,6 @@ def period(text: str, label: Label) -> tuple[float, float]:
         year, month = divmod(12 * start.year + start.month - 1 + (12, 1)[len(given) - 1], 12)
         stop = date(year, month + 1, 1)
     return tuple(_cftime().date2num([start, stop], _SECONDS, start.calendar))
-
-
-def as_text(seconds: float, label: Label) -> str:
-    text = str(_cftime().num2date(seconds, _SECONDS, _calendar(label.attrs)))
-    return text.removesuffix(" 00:00:00")
 
 
 def _seconds(label: Label, attrs: Mapping[str, Any], box: Box) -> Array:
@@ -71,14 +62,14 @@ def _part(label: Label, part: str, box: Box) -> Array:
     seconds = in_seconds(label).read(box)
     distinct, places = np.unique(np.nan_to_num(seconds), return_inverse=True)
     field = {"dayofyear": "dayofyr", "season": "month"}.get(part, part)
-    dates = _cftime().num2date(distinct, _SECONDS, _calendar(label.attrs)) if seconds.size else ()
+    dates = (
+        _cftime().num2date(distinct, _SECONDS, times.calendar_of(label.attrs))
+        if seconds.size
+        else ()
+    )
     values = np.array([getattr(date, field) for date in dates], int)[places]
     values = _SEASONS[values % 12 // 3] if part == "season" else values
     return np.ma.masked_array(values, np.isnan(seconds))
-
-
-def _calendar(attrs: Mapping[str, Any]) -> str:
-    return str(attrs.get("calendar", "standard")).lower()
 
 
 def _cftime() -> Any:

@@ -14,7 +14,8 @@ from streampca.storage.formats import boxes
 from streampca.storage.formats.boxes import Box, Shape
 from streampca.storage.matrix import times
 from streampca.storage.matrix.axes import Axes, Coordinate, first_difference
-from streampca.types import Array, DType, Span
+from streampca.storage.matrix.picked import Picked
+from streampca.types import Array, DType, Indices, Span
 
 PIECE = 2**15  # values read at a time; as Python strings they take a few megabytes
 
@@ -69,6 +70,27 @@ class Label:
     def as_one_step(self, dim: str) -> "Label":
         """A single value, on an axis of its own."""
         return replace(self, dims=(dim,), shape=(1,), read=partial(_repeated, self), chunks=None)
+
+    def picked(self, picks: Mapping[str, Picked]) -> "Label":
+        """With these positions of its axes."""
+        label = self
+        for axis, dim in enumerate(self.dims):
+            shape = (*label.shape[:axis], picks[dim].size, *label.shape[axis + 1 :])
+            read = partial(_some, label, axis, picks[dim])
+            label = replace(label, shape=shape, read=read, chunks=None)
+        return label
+
+    def taken(self, positions: Indices) -> "Label":
+        """Of one axis, in memory, with a gap for each negative position."""
+        values: Array = np.ma.masked_array(self.read(boxes.whole(self.shape)))[positions]
+        values[positions < 0] = np.ma.masked
+        return self.holding(values)
+
+    def holding(self, values: Array) -> "Label":
+        has_gaps = np.ma.is_masked(values)
+        read = partial(_from_memory, values if has_gaps else np.ma.getdata(values))
+        held = replace(self, shape=values.shape, dtype=values.dtype, read=read, chunks=None)
+        return replace(held, may_have_gaps=has_gaps or self.may_have_gaps)
 
     def with_gaps(self, mask: "Label") -> "Label":
         return replace(self, read=partial(_masked, self, mask), may_have_gaps=True)
@@ -154,6 +176,20 @@ def _repeated(label: Label, box: Box) -> Array:
     return np.full(box[0].size, label.filled(()), label.dtype)
 
 
+def _some(label: Label, axis: int, picked: Picked, box: Box) -> Array:
+    positions, found = picked.positions(box[axis]), []
+    for run in np.split(positions, np.flatnonzero(np.diff(positions // PIECE)) + 1):
+        span = Span(int(run[0]), int(run[-1]) + 1) if run.size else Span(0, 0)
+        found.append(label.read((*box[:axis], span, *box[axis + 1 :])).take(run - span.start, axis))
+    return _end_to_end(found, axis)
+
+
+def _end_to_end(pieces: list[Array], axis: int) -> Array:
+    join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, pieces)) else np.concatenate
+    values: Array = join(pieces, axis)
+    return values
+
+
 def _masked(values: Label, mask: Label, box: Box) -> Array:
     return np.ma.masked_array(values.read(box), mask.read(box))
 
@@ -177,9 +213,7 @@ def _concatenated(
     ):
         own = wanted.overlap(Span(starts[at], starts[at + 1])).shifted(-starts[at])
         found.append(parts[at].read((*box[:axis], own, *box[axis + 1 :])))
-    join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, found)) else np.concatenate
-    values: Array = join(found, axis)
-    return values
+    return _end_to_end(found, axis)
 
 
 def _spread(label: Label, axes: Axes, box: Box) -> Array:

@@ -22,7 +22,7 @@ _MOST_COUNTED = 10_000  # distinct values, as a label may have one for each samp
 def labels_along(axes: Axes, coords: Mapping[str, Label], frame: Frame | None) -> dict[str, Label]:
     """Coordinates, a table's columns and the parts of times, with a value for each position."""
     found = dict(coords)
-    if frame:
+    if frame and len(axes.shape) == 1:
         found |= {f"{axes.dims_or('')[0]}/{name}": each for name, each in frame.columns.items()}
     for name, label in coords.items():
         if is_time(label):
@@ -81,7 +81,9 @@ def survey(parts: Iterable[Label]) -> dict[str, Any]:
             elif not gaps.all():
                 own = np.array([values[~gaps].min(), values[~gaps].max()])
                 texts = (
-                    [dates.as_text(end, label) for end in own] if is_time(part) else as_text(own)
+                    [times.described(end, label.attrs) for end in own]
+                    if is_time(part)
+                    else as_text(own)
                 )
                 ends = [*ends, *zip(own.tolist(), texts, strict=True)]
                 ends = [min(ends), max(ends)]

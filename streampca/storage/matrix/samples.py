@@ -1,7 +1,7 @@
 """All the inputs of a job as one matrix, with their labels and weights."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ from streampca.storage.matrix.labels import Frame, Label, joined
 from streampca.storage.matrix.repeats import Repeats, find_repeats
 from streampca.storage.matrix.source import Source, Stack
 from streampca.storage.matrix.valid_range import ValidRange
-from streampca.types import FLOAT32, FLOAT64, Array, DType, Span
+from streampca.types import FLOAT32, FLOAT64, DType, Indices, Span
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,9 @@ class Member:
     kind: str = ""  # if it is an output of ours
     find_labels: Callable[[], Mapping[str, Label]] | None = None  # when they are needed
     find_frame: Callable[[str], Frame | None] | None = None
+    absent: Indices = field(default_factory=lambda: np.arange(0))  # features that it is given
+    selection: str = ""  # a digest, if it has only some of the stored rows
+    describe_stored: Callable[[int], str] | None = None  # then, which of those a row is
 
     @property
     def label(self) -> str:
@@ -57,6 +60,14 @@ class Member:
     def labels_by_name(self) -> dict[str, Label]:
         """Of the samples, as options name them."""
         return naming.labels_along(self.samples, self.sample_labels(), self.frame(self.samples))
+
+    def label_named(self, name: str) -> tuple[str, Label]:
+        """With its full name."""
+        name = naming.resolve(name, self.labels_by_name, f"the samples of {self.label} have")
+        return name, self.labels_by_name[name]
+
+    def describe(self, row: int) -> str:
+        return (self.describe_stored or self.samples.describe)(row)
 
     def frame(self, axes: Axes) -> Frame | None:
         """The input's own table for these axes, if they are one and it has one."""
@@ -174,23 +185,31 @@ class Samples:
         found, dims = [member.sample_labels() for member in self.members], self.sample_axes().dims
         return joined(found, dims[0]) if dims else {}
 
-    @cached_property
-    def columns(self) -> Mapping[str, Label]:
-        """The columns that every input's table of samples has, such as `obs/tissue`."""
-        frames = [member.frame(member.samples) for member in self.members]
-        dim = self.sample_axes().dims_or("sample")[0]
-        found = joined([frame.columns if frame else {} for frame in frames], dim)
-        return {f"{dim}/{name}": label for name, label in found.items()}
-
-    def read_label(self, name: str, rows: Span) -> Array:
-        """One value of a coordinate or a column for each row. Gaps are masked."""
-        label = self.labels.get(name) or self.columns.get(name)
-        if label is None:
-            known = ", ".join([*self.labels, *self.columns]) or "none"
-            raise InputError(
-                f"the samples of {self.label} have no label {name!r}; they have {known}"
-            )
-        return label.flattened(self.sample_axes()).read((rows,))
+    def feature_frame(self) -> Frame | None:
+        """The first input's table of features. Any that it lacks come from the next with them."""
+        first, *others = self.members
+        frame, absent = first.frame(self.features), first.absent
+        if frame is None or not absent.size:
+            return frame
+        everything = (Span(0, frame.length),)
+        values: dict[str, Any] = {
+            n: np.ma.array(c.read(everything), copy=True) for n, c in frame.columns.items()
+        }
+        for member in others:
+            if (new := np.setdiff1d(absent, member.absent)).size and (
+                own := member.frame(self.features)
+            ):
+                for name in values.keys() & own.columns.keys():
+                    more = own.columns[name].read(everything)[new]
+                    values[name] = values[name].astype(np.result_type(values[name], more))
+                    values[name][new] = more
+                absent = np.setdiff1d(absent, new)
+        columns = {
+            n: replace(frame.columns[n], categories=None).holding(v) for n, v in values.items()
+        }
+        names = self.features.names
+        index = frame.index and (frame.index if names is None else frame.index.holding(names))
+        return Frame(frame.length, columns, index, frame.index_name)
 
     def gap_advice(self, row: int) -> str:
         advice = self.members[self.source.member_at(row)].gap_advice
@@ -199,4 +218,4 @@ class Samples:
     def describe_row(self, row: int) -> str:
         index = self.source.member_at(row)
         member = self.members[index]
-        return f"{member.label}, row {member.samples.describe(row - self.source.starts[index])}"
+        return f"{member.label}, row {member.describe(row - self.source.starts[index])}"

@@ -14,7 +14,8 @@ import scipy.sparse
 
 from streampca.storage.formats import boxes
 from streampca.storage.formats.arrays import StoredArray
-from streampca.types import FLOAT64, ROWS, Array, DType, Layout, Matrix, Segment, Span
+from streampca.storage.formats.sliced import sliced
+from streampca.types import FLOAT64, ROWS, Array, DType, Indices, Layout, Matrix, Segment, Span
 
 ReadBlock: TypeAlias = Callable[[Span, Span, Array | None], Matrix]
 """Reads rows × columns. A dense source fills the C-contiguous array if one is given; a sparse one
@@ -37,6 +38,10 @@ class Source(ABC):
     def read_rows(self, rows: Span) -> Matrix:
         with self.open() as read:
             return read(rows, Span(0, self.shape[1]), None)
+
+    def narrowed(self, columns: Indices) -> "tuple[Source, Indices]":
+        """A source with these columns that may decode fewer others, and where it has them."""
+        return self, columns
 
     def _block(self, rows: Span, columns: Span, out: Array | None) -> Array:
         return np.empty((rows.size, columns.size), self.dtype) if out is None else out
@@ -68,6 +73,14 @@ class Flattened(Source):
             array.scratch_bytes,
             line_bytes / array.rate,
         )
+
+    def narrowed(self, columns: Indices) -> tuple[Source, Indices]:
+        if not self._axes[1]:
+            return self, columns
+        used = dict(zip(self._axes[1], np.unravel_index(columns, self._shapes[1]), strict=True))
+        array, moved = sliced(self._array, used)
+        narrow = Flattened(array, self._axes[0])
+        return narrow, np.asarray(np.ravel_multi_index([*moved.values()], narrow._shapes[1]))
 
     @property
     def _is_in_order(self) -> bool:

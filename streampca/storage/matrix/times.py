@@ -61,7 +61,7 @@ class _Units(NamedTuple):
         clock = number["hour"] * _HOUR + number["minute"] * _MINUTE + round(second * _SECOND)
         date = int(found["year"]), int(found["month"] or 1), int(found["day"] or 1)
         return cls(
-            int(step), date, clock + (zone if found["sign"] == "-" else -zone), _calendar(attrs)
+            int(step), date, clock + (zone if found["sign"] == "-" else -zone), calendar_of(attrs)
         )
 
     def midnight(self) -> Any:
@@ -73,7 +73,10 @@ class _Units(NamedTuple):
 
 def time_step(attrs: Mapping[str, Any]) -> float:
     """In nanoseconds; infinite if it has no fixed length."""
-    word, steps = _text(attrs).partition(" ")[0], _STEPS | _CALENDAR_STEPS.get(_calendar(attrs), {})
+    word, steps = (
+        _text(attrs).partition(" ")[0],
+        _STEPS | _CALENDAR_STEPS.get(calendar_of(attrs), {}),
+    )
     return next((step for names, step in steps.items() if re.fullmatch(names, word)), math.inf)
 
 
@@ -82,14 +85,14 @@ def is_time(attrs: Mapping[str, Any]) -> bool:
 
 
 def have_same_units(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
-    return str(a.get("units")) == str(b.get("units")) and _calendar(a) == _calendar(b)
+    return str(a.get("units")) == str(b.get("units")) and calendar_of(a) == calendar_of(b)
 
 
 def converted(values: Array, own: Mapping[str, Any], wanted: Mapping[str, Any]) -> Array:
     """Times in another file's units, whole numbers if they all are. Other quantities stay."""
     if not values.size or have_same_units(own, wanted) or not (is_time(own) and is_time(wanted)):
         return values
-    calendars = _calendar(own), _calendar(wanted)
+    calendars = calendar_of(own), calendar_of(wanted)
     if calendars[0] != calendars[1] and {*calendars} != {"standard", "proleptic_gregorian"}:
         raise InputError(
             f"the inputs mix the calendars {calendars[1]} and {calendars[0]}; convert them to one"
@@ -138,6 +141,6 @@ def _text(attrs: Mapping[str, Any]) -> str:
     return " ".join(str(attrs.get("units")).lower().split())
 
 
-def _calendar(attrs: Mapping[str, Any]) -> str:
+def calendar_of(attrs: Mapping[str, Any]) -> str:
     name = str(attrs.get("calendar", "standard")).strip().lower()
     return _CALENDAR_ALIASES.get(name, name)

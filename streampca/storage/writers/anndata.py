@@ -36,7 +36,7 @@ class AnnDataWriter(Hdf5Writer):
         else:  # joined first, which brings times into one unit
             self._obs = [_frame(members[0], samples.sample_axes(), samples.labels)]
         coords = {name: Label.of(coord) for name, coord in samples.features.coords.items()}
-        self._var = _frame(members[0], samples.features, coords)
+        self._var = samples.feature_frame() or _made_of(samples.features, coords)
 
     def path(self, name: str) -> str:
         return "obsm/X_pca" if name == "scores" else f"obs/{name}"
@@ -105,8 +105,10 @@ def _is_cells_or_genes(axes: Axes) -> bool:
 
 def _frame(member: Member, axes: Axes, labels: Mapping[str, Label]) -> Frame:
     """The input's own table for these axes; else one made of whatever labels there are."""
-    if own := member.frame(axes):
-        return own
+    return member.frame(axes) or _made_of(axes, labels)
+
+
+def _made_of(axes: Axes, labels: Mapping[str, Label]) -> Frame:
     index = index_of(axes, labels)
     columns = {name: label.flattened(axes) for name, label in labels.items() if label is not index}
     return Frame(axes.size, columns, index)

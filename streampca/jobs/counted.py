@@ -1,0 +1,60 @@
+"""The conditions of --select that take a pass: on what is counted in the data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streampca.context import Context
+from streampca.errors import InputError
+from streampca.passes.counts import CountingPass, plan_counts
+from streampca.passes.extent import Extent
+from streampca.planning.plan import PassPlan
+from streampca.prepare.preparation import Preparation
+from streampca.storage import selecting
+from streampca.storage.matrix import cutting, naming
+from streampca.storage.matrix.conditions import Condition
+from streampca.storage.matrix.picked import Picked
+from streampca.storage.matrix.samples import Samples
+from streampca.types import FLOAT64, Floats, Span
+
+
+def conditions(context: Context, names: tuple[str, ...]) -> tuple[Condition, ...]:
+    return tuple(c for c in map(Condition.of, context.options["select"] or ()) if c.name in names)
+
+
+def counted(
+    context: Context, samples: Samples, by_feature: bool = True
+) -> tuple[Samples, list[PassPlan]]:
+    """Samples go first, and features are counted in those that stay. A dry run keeps them all."""
+    on_samples = conditions(context, naming.SAMPLE_COUNTS)
+    on_features = conditions(context, naming.FEATURE_COUNTS * by_feature)
+    (n_rows, width), session = samples.shape, context.session
+    if not (n_rows and (on_samples or on_features)):
+        return samples, []
+    raw = replace(samples, weights=None, covariates=None)
+    untouched = Preparation.of({"missing": "error"}, width, np.arange(width))
+    stage = plan_counts(Extent.of(raw, untouched), session.capacity)
+    if context.caller.dry_run:
+        return samples, [stage]
+
+    counts = session.sweep(CountingPass("counting pass", raw, FLOAT64, on_samples), stage)
+    if on_samples:
+        picked, starts = Picked(n_rows, counts.bits), samples.source.starts
+        _refuse_nothing(picked, on_samples, counts.ranges)
+        spans = map(Span, starts, starts[1:])
+        samples = cutting.with_rows(samples, [picked.within(span) for span in spans])
+    if on_features:
+        kept = np.all([condition.holds(counts.nonzero) for condition in on_features], axis=0)
+        picked, ends = Picked.at(width, [np.flatnonzero(kept)]), np.sort(counts.nonzero)[[0, -1]]
+        _refuse_nothing(picked, on_features, np.tile(ends, (len(on_features), 1)))
+        samples = selecting.keeping_features(samples, picked)
+    return samples, [stage]
+
+
+def _refuse_nothing(picked: Picked, asked: tuple[Condition, ...], ranges: Floats) -> None:
+    if not picked.size:
+        found = {
+            f"{c.name} runs from {a:g} to {b:g}" for c, (a, b) in zip(asked, ranges, strict=True)
+        }
+        texts = " and ".join(condition.text for condition in asked)
+        raise InputError(f"--select {texts} leaves nothing; {', and '.join(sorted(found))}")

@@ -1,0 +1,410 @@
+"""--select, --join and matching by label: each gives what files made so beforehand would."""
+
+import sys
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import scipy.sparse
+import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import streampca
+from streampca import InputError, StreamPCAWarning
+from streampca.passes import extent
+from streampca.storage.matrix import taken
+from streampca.types import Span
+from tests.support import planted, read_h5, svd, write_h5
+
+pytestmark = pytest.mark.usefixtures("cli")  # for its working directory
+TISSUES = ["lung", "heart", "T cell, naive", "T cell"]
+
+
+def cells(n=60, genes=range(30), seed=0, form=scipy.sparse.csr_matrix):
+    random, genes = np.random.default_rng(seed), [*genes]
+    obs = {"tissue": pd.Categorical(random.choice(TISSUES, n)), "ok": random.random(n) < 0.8}
+    obs = pd.DataFrame(obs | {"age": random.integers(9, size=n)}, [f"{seed}c{i}" for i in range(n)])
+    var = pd.DataFrame(
+        {"kind": [["rna", "rna", "adt"][g % 3] for g in genes]}, [f"g{g}" for g in genes]
+    )
+    counts = random.poisson(random.gamma(1, size=(n, 1)) * (0.05 + np.array(genes) % 7))
+    return anndata.AnnData(form(counts.astype(np.float64)), obs, var)
+
+
+def dense(data):
+    return data.to_df().to_numpy()
+
+
+ON_CELLS = {
+    "obs/tissue=lung,heart": lambda data: data.obs.tissue.isin(["lung", "heart"]),
+    "tissue = lung, T cell, naive": lambda data: data.obs.tissue.isin(["lung", "T cell, naive"]),
+    "tissue!=heart": lambda data: data.obs.tissue != "heart",
+    "ok": lambda data: data.obs.ok,
+    "age=1:": lambda data: data.obs.age >= 1,
+}
+
+
+@pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
+@settings(max_examples=120)
+@given(
+    asked=st.sets(st.sampled_from([*ON_CELLS]), max_size=2),
+    more=st.sets(st.sampled_from(["kind=rna", "samples.nonzero=6:", "features.nonzero=9:"])),
+    join=st.sampled_from(["exact", "inner", "outer"]),
+    route=st.sampled_from(["covariance", "gram", "krylov", 1, 3]),
+    layout=st.sampled_from(["csr", "csc", 1, 7, 1000]),
+    tile=st.sampled_from([3, 20, 1000]),
+    chunk_bytes=st.sampled_from([0, 2**18]),
+    seed=st.integers(0, 999),
+)
+def test_any_selection_of_cells(
+    monkeypatch, asked, more, join, route, layout, tile, chunk_bytes, seed
+):
+    monkeypatch.setattr(extent.Extent, "tile_rows", lambda *_, **__: tile)
+    monkeypatch.setattr(taken, "_SMALL_CHUNK", chunk_bytes)
+    monkeypatch.setattr(taken, "_LARGE_CHUNK", chunk_bytes)
+    random, parts = np.random.default_rng(seed), []
+    form = getattr(scipy.sparse, f"{layout}_matrix", np.asarray)
+    for number in range(3):
+        genes = random.permutation(30)[: 30 if join == "exact" else 26]
+        parts.append(cells(40, genes, 3 * seed + number, form))
+        parts[-1].write_h5ad(f"{number}.h5ad")
+        if isinstance(layout, int):
+            with h5py.File(f"{number}.h5ad", "r+") as file:
+                del file["X"]
+                file.create_dataset("X", data=parts[-1].X, chunks=(min(40, layout), 4))
+
+    names = [*dict.fromkeys(name for part in parts for name in part.var_names)]
+    whole = anndata.concat(parts, join="outer" if join == "outer" else "inner")
+    whole = whole[:, [name for name in names if name in whole.var_names]]
+    for text in asked:
+        whole = whole[ON_CELLS[text](whole)]
+    if "kind=rna" in more:
+        whole = whole[:, [int(name[1:]) % 3 < 2 for name in whole.var_names]]
+    if "samples.nonzero=6:" in more:
+        whole = whole[(dense(whole) > 0).sum(axis=1) >= 6]
+    is_fit = isinstance(route, str)
+    if not is_fit:
+        more -= {"features.nonzero=9:"}
+    if "features.nonzero=9:" in more:
+        whole = whole[:, (dense(whole) > 0).sum(axis=0) >= 9]
+
+    options = {"normalize_total": 50, "log1p": True}
+    if join == "outer" and form is np.asarray:
+        options["missing"] = "drop-features" if is_fit else "drop-samples"
+        options = options if is_fit else {"missing": "drop-features"}
+    expected = streampca.fit(whole.copy(), n_components=2, **options)
+    options |= {"select": [*asked, *more], "join": join}
+    if is_fit:
+        written = {"n_components": 2, "solver": route, "overwrite": True}
+        model = streampca.fit_transform("?.h5ad", "out.h5ad", **written, **options)
+        found = anndata.read_h5ad("out.h5ad")
+        assert [*found.obs_names] == [*whole.obs_names] and [*found.obs.age] == [*whole.obs.age]
+        assert [*found.var.kind] == [["rna", "rna", "adt"][int(g[1:]) % 3] for g in whole.var_names]
+        assert_allclose(found.obsm["X_pca"], expected.transform(whole.copy()), atol=1e-6)
+    else:
+        shares = [streampca.accumulate("?.h5ad", part=(i, route), **options) for i in range(route)]
+        model = streampca.solve(shares, n_components=2)
+    assert [*model.feature_names] == [*whole.var_names]
+    assert_allclose(model.explained_variance, expected.explained_variance, rtol=1e-9)
+
+
+def field(n=48, start="1999-01-01", seed=0):
+    coords = {
+        "time": xr.date_range(start, periods=n, freq="MS", calendar="noleap", use_cftime=True),
+        "lat": np.linspace(-44.9, 44.9, 8, dtype="f4"),
+        "lon": np.arange(0, 360, 30.0),
+    }
+    return xr.DataArray(planted(n, 96, seed).reshape(n, 8, 12), coords, [*coords], "sst")
+
+
+def from_minus_180(data):
+    return data.assign_coords(lon=(data.lon + 180) % 360 - 180).sortby("lon")
+
+
+REARRANGED = {
+    "as it is": lambda data: data,
+    "latitude flipped": lambda data: data[:, ::-1],
+    "longitude shifted": from_minus_180,
+    "axes swapped": lambda data: from_minus_180(data)[:, ::-1].transpose("time", "lon", "lat"),
+    "renamed": lambda data: data[:, ::-1].rename(lat="latitude", lon="longitude"),
+}
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+@pytest.mark.parametrize("chunks", [None, (1, 8, 12), (24, 2, 3)])
+@pytest.mark.parametrize("first", ["as it is", "longitude shifted", "latitude flipped"])
+def test_a_region_and_a_period_from_files_that_disagree(solver, chunks, first):
+    data = field()
+    encoding = {"sst": {"chunksizes": chunks, "zlib": True} if chunks else {}}
+    REARRANGED[first](data[:24]).to_netcdf("a.nc", encoding=encoding)
+    REARRANGED["axes swapped"](data[24:]).to_netcdf("b.nc")
+    select = ["lat=-44.9:10", "lon=120:-90", "time=1999-06:2001"]
+    model = streampca.fit_transform("?.nc", "out.nc", n_components=3, select=select, solver=solver)
+
+    cut = data.sel(lat=slice(-45, 10), lon=slice(120, 270), time=slice("1999-06", "2001"))
+    expected = svd(cut.values, 3)
+    with xr.open_dataset("out.nc") as found:
+        assert_array_equal(found.time, cut.time)
+        assert_allclose(abs(found.scores), abs(expected.scores), atol=1e-8)
+    maps = model.to_xarray().components
+    maps = maps.assign_coords(lon=maps.lon % 360).sortby(["lat", "lon"])
+    assert_allclose(abs(maps), abs(expected.components.reshape(3, 5, 6)), atol=1e-8)
+    assert model.transform("?.nc").shape == (48, 3), "the model must not keep the period"
+
+
+@pytest.mark.parametrize("how", REARRANGED)
+@pytest.mark.parametrize("select", [None, "lon=300:60"])
+def test_a_model_finds_its_grid(how, select):
+    data = field()
+    streampca.fit(data, "m.h5", n_components=3, select=select, feature_weights="coslat")
+    model = streampca.Model.load("m.h5")
+    REARRANGED[how](data).to_netcdf("new.nc")
+    assert_allclose(model.transform("new.nc"), model.transform(data), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("text", "months"),
+    [
+        ("time=2000", range(12, 24)),
+        ("time=:1999-03,2002-12", [0, 1, 2, 47]),
+        ("time=2002-11-01T00:00:2003", [46, 47]),
+        ("time=2001:2000", range(12, 36)),
+        ("time.season=DJF", [m for m in range(48) if m % 12 in (0, 1, 11)]),
+        ("time.month!=2:12", range(0, 48, 12)),
+    ],
+)
+def test_times(text, months):
+    data = field()
+    model = streampca.fit(data, n_components=1, select=text)
+    assert_allclose(model.mean, data[[*months]].values.mean(axis=0).ravel())
+
+
+def test_a_selection_that_is_no_rectangle():
+    data = field().rename(lat="j", lon="i").drop_vars(["j", "i"])
+    data = data.assign_coords(lat=(("j", "i"), np.add.outer(np.arange(8), np.arange(12)) * 3.0))
+    model = streampca.fit(data, "m.h5", n_components=2, select="lat=:20", feature_weights="coslat")
+    inside = data.lat.values <= 20
+    rows = data.values[:, inside] * np.sqrt(np.cos(np.radians(data.lat.values[inside])))
+    assert model.n_features == inside.sum()
+    assert_allclose(streampca.Model.load("m.h5").transform(data), svd(rows, 2).scores, atol=1e-10)
+
+
+@pytest.mark.parametrize(("select", "shape"), [("y=1:2", (2, 5)), ("samples.total=200:", (13,))])
+def test_samples_on_a_grid(select, shape):
+    values = np.arange(20.0).reshape(4, 5, 1) * 5 + planted(20, 6).reshape(4, 5, 6)
+    data = xr.DataArray(values, {"y": range(4), "x": range(5)}, ("y", "x", "channel"))
+    streampca.fit_transform(data, "out.nc", n_components=1, sample_axes="y,x", select=select)
+    with xr.open_dataset("out.nc") as found:
+        assert found.scores.shape == (*shape, 1)
+        assert_allclose(
+            found.scores.values.reshape(-1, 1),
+            svd(data.sel(y=found.y, x=found.x).values.reshape(-1, 6), 1).scores,
+        )
+
+
+def test_unlabelled_data_are_selected_by_their_counts():
+    values = cells(form=np.asarray).X
+    weights, path = np.arange(60) % 3 + 1, write_h5("x.h5", values)
+    rows = values.sum(axis=1) >= 50
+    columns = (values[rows] > 0).sum(axis=0) >= 20
+    select = ["samples.total=50:", "features.nonzero=20:"]
+    model = streampca.fit_transform(
+        path, "s.h5", n_components=2, select=select, sample_weights=weights
+    )
+    expected = svd(np.repeat(values[rows][:, columns], weights[rows], 0), 2)
+    assert_allclose(model.explained_variance, expected.variances)
+    assert_array_equal(read_h5("s.h5", "input_row"), np.flatnonzero(rows))
+    streampca.transform(path, "t.h5", model=model, select=select)
+    assert_allclose(read_h5("t.h5"), read_h5("s.h5"))
+    assert_allclose(model.transform(values)[rows], read_h5("s.h5"))
+
+
+def test_errors_name_the_stored_row_and_skip_what_is_not_selected():
+    data = cells(form=np.asarray)
+    kept, gone = np.flatnonzero(data.obs.ok)[20], np.flatnonzero(~data.obs.ok)[0]
+    data.X[gone, 3] = np.nan
+    streampca.fit(data, select="ok")
+    data.X[kept, 4] = np.nan
+    with pytest.raises(InputError, match=rf"row {kept}, column \d \(g4\)"):
+        streampca.fit(data, select=["ok", "kind=rna"])
+
+
+def bytes_read(function):
+    def so_far():
+        return psutil.Process().io_counters().read_chars
+
+    function()  # so that its imports are done
+    before = so_far()
+    function()
+    return so_far() - before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts the bytes read")
+@pytest.mark.parametrize(
+    ("select", "chunks"),
+    [
+        ("time=1999", (1, 40, 100)),
+        ("time.year=2003", None),
+        ("time.month=3", (1, 40, 100)),
+        ("lat=0:3", None),
+        ("lon=95:4", (12, 40, 5)),
+    ],
+)
+def test_a_tenth_of_the_data_takes_a_tenth_of_the_reading(select, chunks):
+    coords = {"time": field(120).time, "lat": np.arange(40.0), "lon": np.arange(100.0)}
+    values = np.random.default_rng(0).random((120, 40, 100))
+    data = xr.DataArray(values, coords, [*coords], "sst")
+    encoding = {"sst": {"chunksizes": chunks, "zlib": True} if chunks else {}}
+    data.to_netcdf("all.nc", encoding=encoding)
+    source = streampca.open_source("all.nc", select=select).source
+    assert bytes_read(lambda: source.read_rows(Span(0, source.shape[0]))) < 0.14 * values.nbytes
+
+
+def test_files_with_nothing_selected_are_not_read():
+    for number, tissue in enumerate(["lung", "heart"]):
+        data = cells(seed=number)
+        data.obs["tissue"] = tissue
+        data.write_h5ad(f"{number}.h5ad")
+    with h5py.File("1.h5ad", "r+") as file:
+        file["X/indices"][:] = -1
+    assert streampca.fit("?.h5ad", select="tissue=lung").n_samples == 60
+
+
+@pytest.mark.parametrize(
+    ("select", "message"),
+    [
+        ("tisue=lung", "no label 'tisue'; did you mean 'obs/tissue'"),
+        ("sample.nonzero=3:", "did you mean 'samples.nonzero'"),
+        ("tissue=Lung,heart", "never 'Lung'; did you mean 'lung'"),
+        ("tissue!=brain", "never 'brain'; there are .*heart"),
+        ("age=12", "never '12'; it runs from 0 to 8"),
+        ("age=12:", "leaves nothing; it runs from 0 to 8"),
+        ("age=1-3", "must be a number, or a range"),
+        ("age>=3", "LABEL=LOW:HIGH"),
+        ("ok=perhaps", "true or false"),
+        ("samples.total=many", "must be a number"),
+        (["age=1", "age=2"], "no samples meet all of --select together: age=1 keeps"),
+    ],
+)
+def test_typing_errors_are_refused_before_any_data_are_read(select, message):
+    cells().write_h5ad("cells.h5ad")
+    with h5py.File("cells.h5ad", "r+") as file:
+        file["X/indices"][:] = -1
+    with pytest.raises(InputError, match=message):
+        streampca.fit("cells.h5ad", select=["samples.nonzero=1:", *np.ravel(select).tolist()])
+    with pytest.raises(InputError, match="did you mean 'obs/age'"):
+        streampca.fit("cells.h5ad", select="samples.nonzero=1:", regress_out="agee")
+
+
+def test_bad_dates_and_counts():
+    with pytest.raises(InputError, match="'2000-02-29' must be a date of its calendar"):
+        streampca.fit(field(), select="time=2000-02-29")
+    with pytest.raises(InputError, match="runs from 1999-01-01 to 2002-12-01"):
+        streampca.fit(field(), select="time=1981:1990")
+    with pytest.raises(InputError, match=r"leaves nothing; samples.nonzero runs from 96 to 96"):
+        streampca.fit(field(), select="samples.nonzero=200:")
+
+
+def test_other_genes_need_a_join():
+    both = [cells(), cells(genes=range(28, 0, -1), seed=1)]
+    with pytest.raises(
+        InputError, match="lacks 2 of those features and has 0 others; --join inner"
+    ):
+        streampca.fit(both)
+    both[1].var_names = [*both[1].var_names[:-1], "g5"]
+    with pytest.raises(InputError, match=r"5 \(g5\) is not unique"):
+        streampca.fit(both, join="inner")
+
+
+def test_a_model_finds_its_genes():
+    data = cells()
+    model = streampca.fit(data, n_components=3, log1p=True, features=[f"g{i}" for i in range(20)])
+    other = anndata.concat([data[:, 21::-1], cells(genes=[77, 78])], axis=1)
+    assert_allclose(model.transform(other), model.transform(data), atol=1e-12)
+
+    lacking = data[:, 2:].copy()
+    with pytest.raises(InputError, match=r"2 of the 20 features .* first 0 \(g0\).* --join outer"):
+        model.transform(lacking)
+    share = np.square(model.components[:, :2]).sum() / 3
+    with pytest.warns(StreamPCAWarning, match=f"hold {share:.1%} of the loadings"):
+        streampca.transform(lacking, "s.h5", model=model, join="outer")
+    assert_allclose(read_h5("s.h5"), model.transform(dense(data) * (np.arange(30) > 1)), atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:Variable names")
+def test_repeated_names_are_matched_in_an_identical_list():
+    data = cells()
+    data.var_names = ["twin", "twin", "twin", *data.var_names[3:]]
+    model = streampca.fit(data, n_components=2, select="kind=rna")
+    assert_allclose(model.transform(data), svd(dense(data[:, data.var.kind == "rna"]), 2).scores)
+
+
+def test_masks_and_weights_follow_the_features():
+    data = cells()
+    data.var["good"] = np.arange(30) % 2 == 0
+    weights = pd.Series(np.arange(1.0, 31), data.var_names)
+    options = {"select": "kind=rna", "features": "var/good", "feature_weights": weights[::-1]}
+    kept = (data.var.good & (data.var.kind == "rna")).to_numpy()
+    expected = svd(dense(data)[:, kept] * np.sqrt(weights[kept].to_numpy()), 2)
+    model = streampca.fit(data, n_components=2, **options)
+    assert_allclose(model.explained_variance, expected.variances)
+
+
+@pytest.mark.filterwarnings("ignore:.*taken for a header")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "g3\ng10\ng7\n",
+        "\ufeffg3\r\n\r\n  g10 \r\ng7",
+        "gene\ng3\ng10\ng7\ng3\n",
+        '"","x"\n"1","g3"\n"2","g10"\n"3","g7"\n',
+        "My markers\t\ng3\t0.5\ng10\t0.1\ng7\t0.2\n",
+    ],
+)
+def test_lists_of_names_as_people_save_them(tmp_path, content):
+    (tmp_path / "genes.txt").write_bytes(content.encode())
+    model = streampca.fit(cells(), features="genes.txt")
+    assert [*model.feature_names[model.components.any(axis=0)]] == ["g3", "g7", "g10"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"g3\nG10\n", "names 'G10'.* did you mean 'g10'"),
+        (b"g100\ng3\n", "names 'g100'.* did you mean 'g10'"),
+        ("g3".encode("utf-16"), "UTF-8"),
+        (b"", "empty"),
+    ],
+)
+def test_bad_lists_of_names(tmp_path, content, message):
+    (tmp_path / "genes.txt").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        streampca.fit(cells(), features="genes.txt")
+
+
+def test_a_config_selects_and_finds_its_list(cli, tmp_path):
+    (tmp_path / "job").mkdir()
+    (data := cells()).write_h5ad("job/cells.h5ad")
+    (tmp_path / "job/genes.txt").write_text("g1\ng2\n")
+    lines = 'command = "fit"', 'inputs = "cells.h5ad"', 'select = ["ok"]', 'features = "genes.txt"'
+    (tmp_path / "job/job.toml").write_text("\n".join([*lines, 'center-by = "tissue"']))
+    summary = cli("run", "job/job.toml", "--json").summary
+    assert (summary["n_samples"], summary["n_features_used"]) == (data.obs.ok.sum(), 2)
+
+
+def test_inspect_lists_the_labels(cli):
+    (data := cells()).write_h5ad("cells.h5ad")
+    field().to_netcdf("sst.nc")
+    labels = {each["name"]: each for each in streampca.inspect("cells.h5ad")["labels"]}
+    counts = data.obs.tissue.value_counts()
+    assert labels["obs/tissue"]["commonest"][0] == {
+        "value": counts.index[0],
+        "count": counts.iloc[0],
+    }
+    assert labels["obs/age"]["range"] == ["0", "8"] and labels["var/kind"]["along"] == "features"
+    assert "time   samples   1999-01-01 to 2002-12-01" in cli("inspect", "sst.nc").stdout
