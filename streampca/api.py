@@ -13,7 +13,7 @@ from streampca.jobs import inverse_transform as restoring
 from streampca.jobs import merge as merging
 from streampca.jobs import solve as solving
 from streampca.jobs import transform as transforming
-from streampca.jobs.counted import counted
+from streampca.jobs.counted import within_counts
 from streampca.jobs.plan import summary
 from streampca.model import Model
 from streampca.options import Path
@@ -46,7 +46,7 @@ def open_source(data: Any, **options: Unpack[groups.OpenOptions]) -> Samples:
     takes it in place of `data`.
     """
     with start("open_source", options) as context:
-        return counted(context, context.open(data))[0]
+        return within_counts(context, context.open(data))[0]
 
 
 @with_options

@@ -7,6 +7,7 @@ from typing import Any
 from streampca.context import Context
 from streampca.errors import InputError, OptionError, OutputError
 from streampca.jobs import merge
+from streampca.jobs.counted import conditions, within_counts
 from streampca.jobs.plan import Plan, Result
 from streampca.jobs.resuming import resuming
 from streampca.numerics.sketch import level_for
@@ -14,11 +15,14 @@ from streampca.options import Path
 from streampca.parsers import part as parse_part
 from streampca.passes.marking import Marking
 from streampca.planning.grid import Grid
+from streampca.planning.plan import PassPlan
+from streampca.prepare.features import asked_for
 from streampca.statistics import Statistics, record
-from streampca.statistics.counting import Count, blank_record, counted
+from streampca.statistics.counting import Count, blank_record, counted, matched
 from streampca.statistics.ledger import Part, split_identity
 from streampca.statistics.update import Update
 from streampca.storage.files.output import Output
+from streampca.storage.matrix.naming import FEATURE_COUNTS
 from streampca.storage.matrix.samples import Samples
 from streampca.types import ROWS, Span, union
 
@@ -30,9 +34,10 @@ def plan(context: Context, data: Any, output: Path | None = None) -> Plan[Statis
         if output is None:
             raise OptionError("update needs an output: the statistics file to bring up to date")
         return _plan_update(context, data, context.claim(output))
-    samples = context.open(data)
+    samples, stages = _opened(context, data)
+    blank, samples = blank_record(context, samples)
     part = parse_part(context.options["part"]) if context.options["part"] else None
-    blank, rows = blank_record(context, samples), _share(samples, part)
+    rows = _share(samples, part)
     more = output and context.locate(output), blank.preparation.columns
     job = context.stack.enter_context(resuming(context, samples, *more))
     claimed = None if output is None else context.claim(output, job=job)
@@ -47,12 +52,23 @@ def plan(context: Context, data: Any, output: Path | None = None) -> Plan[Statis
             record.write(held, claimed)
         return merge.result(held, claimed, n_rows_added=rows.size)
 
-    return Plan(run, count.stages, count.output_bytes, {"precision": blank.precision})
+    return Plan(run, [*stages, *count.stages], count.output_bytes, {"precision": blank.precision})
+
+
+def _opened(context: Context, data: Any) -> tuple[Samples, list[PassPlan]]:
+    if on_features := conditions(context, FEATURE_COUNTS):
+        raise OptionError(
+            f"--select {on_features[0].text} depends on all the rows at once, so its statistics "
+            "could not be merged; use fit for it, or name the features with --features"
+        )
+    samples = context.open(data)
+    asked_for(context.options, samples)  # its errors come before any counting
+    return within_counts(context, samples)
 
 
 def _plan_update(context: Context, data: Any, claimed: Output) -> Plan[Statistics]:
     """A lock orders local runs. A remote file is replaced only if it is the one that was read."""
-    version, samples = claimed.version(), context.open(data)
+    version, samples = claimed.version(), _opened(context, data)[0]
     claimed.refuse_inputs(context.inputs)
 
     def again(error: Exception) -> Plan[Statistics]:
@@ -78,8 +94,12 @@ def _plan_update(context: Context, data: Any, claimed: Output) -> Plan[Statistic
 def _plan_missing_rows(
     context: Context, samples: Samples, claimed: Output, version: str
 ) -> Plan[Statistics]:
-    name, blank = str(claimed.target), blank_record(context, samples)
-    old = record.read(claimed.target, with_scatter=False) if version else blank
+    name, old = str(claimed.target), None
+    if version:
+        old = record.read(claimed.target, with_scatter=False)
+        samples = matched(samples, name, old, context.options["join"])
+    blank, samples = blank_record(context, samples)
+    old = old or blank
     record.check_alike(name, old, "the new input", blank)
     merge.check_complete(old, name)
     update = Update(context, samples, blank, old)

@@ -22,7 +22,7 @@ def conditions(context: Context, names: tuple[str, ...]) -> tuple[Condition, ...
     return tuple(c for c in map(Condition.of, context.options["select"] or ()) if c.name in names)
 
 
-def counted(
+def within_counts(
     context: Context, samples: Samples, by_feature: bool = True
 ) -> tuple[Samples, list[PassPlan]]:
     """Samples go first, and features are counted in those that stay. A dry run keeps them all."""

@@ -8,7 +8,7 @@ import numpy as np
 from streampca.context import Context
 from streampca.errors import OptionError
 from streampca.jobs import modelling
-from streampca.jobs.counted import counted
+from streampca.jobs.counted import within_counts
 from streampca.jobs.plan import Plan, Result
 from streampca.jobs.resuming import resuming
 from streampca.jobs.transform import ScoreFile
@@ -39,7 +39,7 @@ def plan(
     job = context.stack.enter_context(resuming(context, samples, *more))
     claimed = None if model_path is None else context.claim(model_path, job=job)
     scores = None if scores_path is None else ScoreFile(context, samples, scores_path, job)
-    samples, counting = counted(context, samples)
+    samples, counting = within_counts(context, samples)
     if counting:
         wanted, goal = _asked(context, samples)
     wanted, samples = wanted.bound(samples)

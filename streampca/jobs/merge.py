@@ -63,7 +63,7 @@ def open_statistics(context: Context, statistics: Any) -> list[Named]:
             parts.append((str(location), held))
     if not parts:
         raise InputError("no statistics were given")
-    return parts
+    return record.aligned(parts)
 
 
 def check_complete(held: Record, name: str) -> None:

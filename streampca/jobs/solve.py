@@ -43,6 +43,8 @@ def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[
             model, {**modelling.describe(model), "output": claimed and str(claimed.target)}
         )
 
-    stages = [plan_eigensolve(widest.kept, count, context.session.capacity)]
+    crossed = (held.tally.moments.crossed for _, held in parts)
+    n_regressors = len({name for each in crossed if each for name in each.names})
+    stages = [plan_eigensolve(widest.kept, count, n_regressors, context.session.capacity)]
     choices = {"solver": choice.solver, "solver_reason": choice.reason}
     return Plan(run, stages, 8 * count * widest.preparation.n_features, choices)

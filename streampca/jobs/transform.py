@@ -6,7 +6,7 @@ import numpy as np
 
 from streampca.context import Context
 from streampca.errors import InputError
-from streampca.jobs.counted import counted
+from streampca.jobs.counted import within_counts
 from streampca.jobs.destination import Destination
 from streampca.jobs.plan import Plan, Result
 from streampca.jobs.resuming import resuming
@@ -27,7 +27,9 @@ def plan(context: Context, data: Any, output: Path, model: Model | Path) -> Plan
     opened = scoring.open_for(context, data, fitted)
     samples = scoring.matched(context, opened, fitted)
     scores = ScoreFile(context, samples, output, resume(context, samples, output, fitted))
-    opened, counting = counted(context, opened, by_feature=False)  # the model keeps its features
+    opened, counting = within_counts(
+        context, opened, by_feature=False
+    )  # the model keeps its features
     if counting:
         scores.take(samples := scoring.matched(context, opened, fitted))
     context.warn(samples.overlap_notices)

@@ -163,9 +163,8 @@ def _label(samples: Samples, row: int) -> str:
     parts = []
     for dim, at in zip(axes.dims_or("axis"), np.unravel_index(row, axes.shape), strict=True):
         if (label := samples.labels.get(dim)) and label.dims == (dim,):
-            parts.append(
-                f"{dim} {times.described(label.flattened(samples.sample_axes()).read((rows,))[0], label.attrs)}"
-            )
+            value = label.flattened(axes).read((rows,))[0]
+            parts.append(f"{dim} {times.described(value, label.attrs)}")
         elif len(axes.shape) > 1:
             parts.append(f"{dim} #{at}")
     return ", ".join(parts)

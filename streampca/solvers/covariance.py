@@ -20,18 +20,18 @@ _PILOT_PLACES = 3
 
 def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity) -> list[Stage]:
     dtype, kernel = arithmetic.dtype, fastest_kernel(extent, arithmetic.device, capacity)
-    count = goal.count(extent.n_rows, extent.width)
+    count, kept = goal.count(extent.n_rows, extent.width), extent.preparation
     return together(
         lambda: plan_scatter(f"{dtype} scatter pass", extent, dtype, kernel, capacity),
-        lambda: plan_eigensolve(extent.preparation, count, capacity),
+        lambda: plan_eigensolve(kept, count, kept.n_regressors, capacity),
     )
 
 
-def plan_eigensolve(kept: Preparation, count: int, capacity: Capacity) -> Stage:
+def plan_eigensolve(kept: Preparation, count: int, regressors: int, capacity: Capacity) -> Stage:
     """The scatter matrix, a scaled copy, the solver's work and the model."""
     width, n_features = len(kept.columns), kept.n_features
     size = 2 * 8 * width**2 + eigensolve.work_bytes(width, count) + 8 * count * n_features
-    if regressors := kept.n_regressors:
+    if regressors:
         size += 8 * width**2 + 32 * regressors * (width + 2 * regressors)
     return plan_stage("eigensolve", size, eigensolve.seconds(width, count), capacity)
 

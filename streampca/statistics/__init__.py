@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.context import start
 from streampca.errors import InputError
-from streampca.numerics.moments import add_outer
+from streampca.numerics.moments import Moments, add_outer
 from streampca.options import Path
 from streampca.statistics import counting, record
 from streampca.statistics.record import Record
@@ -38,6 +38,11 @@ class Statistics:
         return self._record
 
     @property
+    def _moments(self) -> Moments:
+        """Of the residuals, if terms are to be regressed out."""
+        return self._filled.preparation.settled(self._filled.tally)[1].moments
+
+    @property
     def n_samples(self) -> int | float:
         """With sample weights, the sum of the weights."""
         return 0 if self._record is None else self._record.tally.moments.count
@@ -45,7 +50,7 @@ class Statistics:
     @property
     def mean(self) -> Floats:
         """(d,)"""
-        return self._filled.kept.widened(self._filled.tally.moments.mean.value, 0.0)
+        return self._filled.kept.widened(self._moments.mean.value, 0.0)
 
     @property
     def sum(self) -> Floats:
@@ -56,7 +61,7 @@ class Statistics:
         """(d, d): Σ (x − mean)(x − mean)ᵀ, or Σ xxᵀ."""
         kept = self._filled.kept
         matrix = np.zeros((kept.n_features, kept.n_features))
-        matrix[np.ix_(kept.columns, kept.columns)] = self._filled.tally.moments.scatter
+        matrix[np.ix_(kept.columns, kept.columns)] = self._moments.scatter
         if not centered:
             add_outer(matrix, np.sqrt(float(self.n_samples)) * self.mean)
         return matrix

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streampca.context import Context, start
-from streampca.errors import OptionError
+from streampca.errors import InputError, OptionError
 from streampca.numerics import spectrum
 from streampca.numerics.sketch import Sketch, Sums, level_for
 from streampca.numerics.tally import Tally
@@ -22,27 +22,51 @@ from streampca.statistics import echoes, record
 from streampca.statistics.ledger import Ledger, Part
 from streampca.statistics.record import Record
 from streampca.statistics.tape import Run, Tape
+from streampca.storage import selecting
+from streampca.storage.matrix import cutting
 from streampca.storage.matrix.samples import Samples
 from streampca.types import ROWS, Span, union, without
 
 _TAPE_COPIES = 6  # as it is spliced, sorted and searched
 
 
-def blank_record(context: Context, samples: Samples) -> Record:
-    """Of no rows yet, prepared as the options say."""
-    preparation, notices_on_steps = asked_for(context.options, samples)
+def blank_record(
+    context: Context, samples: Samples, preparation: Preparation | None = None
+) -> tuple[Record, Samples]:
+    """Of no rows yet, by default prepared as the options say; and the samples to add to it."""
+    asked, notices_on_steps = asked_for(context.options, samples)
+    preparation = preparation or asked
     if looks := list(preparation.looks.values()):
         raise OptionError(
             f"{looks[-1].culprit} depends on all the rows at once, so its statistics could not be "
             "merged; use fit for it"
         )
     context.warn(notices_on_steps)
+    preparation, samples = preparation.bound(samples)
     is_rough = context.options["precision"] == "float32"
     precision = (
         "float32" if is_rough and Extent.of(samples, preparation).allows_float32 else "float64"
     )
     empty, notices = Tally.empty(diagonal=False), tuple(samples.notices)
-    return Record(empty, preparation, Schema.of(samples), Ledger(), precision, notices)
+    return Record(empty, preparation, Schema.of(samples), Ledger(), precision, notices), samples
+
+
+def matched(samples: Samples, name: str, old: Record, join: str) -> Samples:
+    """With the features of earlier statistics, which can neither gain nor lose one."""
+    own, features = samples.features, old.schema.features
+    if not (own.difference(features) or (own.cut and features.cut)):
+        return samples
+    problem = f"the new input cannot be joined with {name}: it has"
+    found = selecting.located(own, features, problem)
+    selecting.refuse_repeats(found, features, problem)
+    lacking, more = np.sum(found < 0), own.size - np.sum(found >= 0)
+    if (lacking and join != "outer") or (more and join != "inner"):
+        raise InputError(
+            f"{problem} {own.difference(features)}. It lacks {lacking:,} of their features, which "
+            f"--join outer fills in, and has {more:,} others, which --join inner leaves out; or "
+            "accumulate everything afresh"
+        )
+    return cutting.with_features(samples, found, features)
 
 
 class Count:
@@ -129,10 +153,11 @@ def extended(old: Record | None, data: Any, sample_weights: Any) -> Record:
     """`old` and more samples, which are read and prepared as its own were."""
     with start("accumulate", {"sample_weights": sample_weights}) as context:
         samples = context.open(data, old.schema.reading if old else None)
-        blank, rows = blank_record(context, samples), Span(0, samples.shape[0])
         if old:
-            blank = replace(blank, preparation=old.preparation)
-            record.check_alike("the earlier samples", old, "the new input", blank)
+            join = "inner" if old.schema.features.cut else "exact"
+            samples = matched(samples, "the earlier samples", old, join)
+        blank, samples = blank_record(context, samples, old.preparation if old else None)
+        rows = Span(0, samples.shape[0])
         new = counted(Count(context, samples, blank, union([rows])), samples, rows)
         context.warn(new.notices)
     return record.merged([("the earlier samples", old), ("the new input", new)]) if old else new

@@ -60,7 +60,12 @@ class Seen(NamedTuple):
 
 def stamp_of(member: Member) -> str:
     """Stays when a file is renamed, and changes when it is written to."""
-    parts = [array.stamp for array in member.arrays], member.source.shape, member.sample_axes
+    parts: tuple[Any, ...] = (
+        [array.stamp for array in member.arrays],
+        member.source.shape,
+        member.sample_axes,
+    )
+    parts += (member.selection,) * bool(member.selection)
     return hashlib.sha256(json.dumps(parts, default=int).encode()).hexdigest()[:16]
 
 

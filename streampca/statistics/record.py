@@ -12,6 +12,7 @@ from streampca.errors import InputError
 from streampca.numerics import tally as tallies
 from streampca.numerics.centring import Mean
 from streampca.numerics.moments import Moments
+from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
 from streampca.prepare.preparation import Preparation
 from streampca.schema import Schema
@@ -21,9 +22,13 @@ from streampca.statistics.tape import Tape, spliced
 from streampca.storage import records
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
+from streampca.storage.matrix import matching
+from streampca.storage.matrix.axes import Axes
+from streampca.types import Indices
 
 _NO_TAPE = Tape()
-_MOMENTS = "mean_shift", "mean_residual", "scatter"
+_MOMENTS = "mean_shift", "mean_residual", "scatter", "regressor_scatter", "regressor_products"
+_CROSSED = "regressor_"
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ class Record:
     notices: tuple[str, ...] = ()
     unread: Location | None = None  # the file that has the moments and the tape, if this does not
     tape: Tape = _NO_TAPE
+    order: Indices | None = None  # of the moments' features, if they are yet to be put in it
 
     @property
     def kept(self) -> Preparation:
@@ -52,7 +58,8 @@ def merged(parts: Sequence[Named], consume: bool = False, repeats: str = "refuse
 
     With `consume`, the parts may be overwritten.
     """
-    best_labelled = max(parts, key=lambda part: len(part[1].schema.features.coords))
+    parts = aligned(parts)
+    best_labelled = _best_labelled(parts)
     filled = [(name, held) for name, held in parts if not held.tally.is_blank]
     for part in parts:
         check_alike(*best_labelled, *part)
@@ -73,6 +80,31 @@ def merged(parts: Sequence[Named], consume: bool = False, repeats: str = "refuse
         min(held.precision for held in every),
         tuple(dict.fromkeys([*(notice for held in every for notice in held.notices), *notices])),
         tape=tape,
+    )
+
+
+def aligned(parts: Sequence[Named]) -> list[Named]:
+    """Those with the same features in another order get that of the first."""
+    schema = _best_labelled(parts)[1].schema
+    return [(name, _in_order_of(schema.features, held)) for name, held in parts]
+
+
+def _best_labelled(parts: Sequence[Named]) -> Named:
+    return max(parts, key=lambda part: len(part[1].schema.features.coords))
+
+
+def _in_order_of(features: Axes, held: Record) -> Record:
+    own = held.schema.features
+    found = matching.lookup(features, own) if own.difference(features) else None
+    if found is None or own.size != features.size or (found < 0).any():
+        return held
+    columns, wanted = found[held.tally.columns], np.sort(found[held.preparation.columns])
+    return replace(
+        held,
+        tally=replace(held.tally, columns=np.sort(columns)),
+        preparation=replace(held.preparation, columns=wanted),
+        schema=replace(held.schema, features=features),
+        order=np.argsort(columns),
     )
 
 
@@ -100,8 +132,10 @@ def tape_of(held: Record) -> Tape:
 
 def _spare_tally(held: Record, consume: bool) -> Tally:
     if held.unread is None:
-        return held.tally if consume else copy.deepcopy(held.tally)
-    return _reread(held, ("tape",)).tally
+        moments = held.tally.moments if consume else copy.deepcopy(held.tally.moments)
+    else:
+        moments = _reread(held, ("tape",)).tally.moments
+    return replace(held.tally, moments=moments if held.order is None else moments.take(held.order))
 
 
 def _reread(held: Record, skipped: tuple[str, ...] = _MOMENTS) -> Record:
@@ -147,7 +181,9 @@ def _read(location: Location, skipped: tuple[str, ...]) -> Record:
 
 def to_tree(held: Record) -> dict[str, Any]:
     tally, moments = held.tally, held.tally.moments
+    crossed = moments.crossed.to_tree() if moments.crossed else {}
     return {
+        **{_CROSSED + name: values for name, values in crossed.items()},
         "format_version": held.preparation.format_version,
         "n_samples": moments.count,
         "n_rows": tally.n_rows,
@@ -167,7 +203,9 @@ def to_tree(held: Record) -> dict[str, Any]:
 
 def from_tree(tree: dict[str, Any]) -> Record:
     mean = Mean(tree["mean_shift"], tree["mean_residual"])
-    moments = Moments(tree["n_samples"], mean, tree["scatter"])
+    own = {k.removeprefix(_CROSSED): v for k, v in tree.items() if k.startswith(_CROSSED)}
+    crossed = Crossed.from_tree(own) if "names" in own else None
+    moments = Moments(tree["n_samples"], mean, tree["scatter"], crossed)
     return Record(
         Tally(tree["columns"], moments, tree["n_rows"], tree["n_samples_dropped"]),
         Preparation.from_tree(tree["preparation"]),

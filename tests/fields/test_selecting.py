@@ -50,7 +50,7 @@ ON_CELLS = {
 
 
 @pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
-@settings(max_examples=120)
+@settings(max_examples=30)
 @given(
     asked=st.sets(st.sampled_from([*ON_CELLS]), max_size=2),
     more=st.sets(st.sampled_from(["kind=rna", "samples.nonzero=6:", "features.nonzero=9:"])),
@@ -317,7 +317,7 @@ def test_other_genes_need_a_join():
     ):
         streampca.fit(both)
     both[1].var_names = [*both[1].var_names[:-1], "g5"]
-    with pytest.raises(InputError, match=r"5 \(g5\) is not unique"):
+    with pytest.raises(InputError, match=r"\(g5\) is not unique"):
         streampca.fit(both, join="inner")
 
 

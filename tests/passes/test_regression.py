@@ -206,3 +206,50 @@ def test_parts_of_times_in_files_with_different_units(calendar, part):
     model = streampca.fit("?.nc", n_components=3, center_by=f"time.{part}", regress_out="time")
     expected = svd(residuals(field.values, obs, [part], ["time"]), 3)
     assert_allclose(model.transform("?.nc"), expected.scores, atol=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_matrix])
+@pytest.mark.parametrize("way", ["update", "merge", "parts", "method"])
+def test_statistics_take_groups_and_orders_of_genes_as_they_come(form, way):
+    nights = [cells(60, seed=seed, groups=groups) for seed, groups in enumerate([2, 5, 3])]
+    for number, night in enumerate(nights):
+        night.X, night.obs["depth"] = form(night.X.toarray()), night.obs.depth + 1e3 * number
+        night[:, :: (-1) ** number].copy().write_h5ad(f"{number}.h5ad")
+    options = {"center_by": "donor", "regress_out": ["depth", "samples.total"], "log1p": True}
+    options["features"] = [str(gene) for gene in range(20)]
+    if way == "update":
+        for pattern in ("0.h5ad", "1.h5ad", "?.h5ad"):
+            streampca.accumulate(pattern, held := "all.h5", update=True, **options)
+    elif way == "method":
+        held = streampca.accumulate("0.h5ad", **options).update("1.h5ad").update(nights[2])
+    else:
+        for number in range(3):
+            given, part = ("?.h5ad", (number, 3)) if way == "parts" else (f"{number}.h5ad", None)
+            streampca.accumulate(given, f"part{number}.h5", part=part, **options)
+        streampca.merge("part?.h5", held := "all.h5")
+
+    whole = anndata.concat(nights)
+    counts = whole.to_df().to_numpy()
+    obs = whole.obs.assign(total=counts.sum(axis=1))
+    left = residuals(np.log1p(counts[:, :20]), obs, ["donor"], ["depth", "total"])
+    model = streampca.solve(held, n_components=3, standardize=True)
+    assert_allclose(model.transform(whole), svd(left / left.std(0, ddof=1), 3).scores, atol=1e-8)
+    assert_allclose(streampca.merge(held).covariance()[:20, :20], np.cov(left.T), atol=1e-10)
+
+
+def test_an_update_counts_only_what_is_selected_and_newly_selected():
+    (data := cells(200)).write_h5ad("cells.h5ad")
+    for select, rows in [("day=0", data.obs.day == 0), ("day=0:1", data.obs.day <= 1)]:
+        given = {"update": True, "select": select, "repeats": "refuse"}
+        try:
+            held = streampca.accumulate("cells.h5ad", "all.h5", **given)
+        except InputError:
+            assert select != "day=0"
+        else:
+            assert_allclose(held.mean, data[rows].to_df().mean())
+
+
+@pytest.mark.parametrize("option", [{"variable_features": 5}, {"select": "features.nonzero=3:"}])
+def test_accumulate_refuses_what_needs_all_the_rows(option):
+    with pytest.raises(InputError, match=r"all the rows at once.* use fit"):
+        streampca.accumulate(cells(), **option)
