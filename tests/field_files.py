@@ -28,6 +28,41 @@ def cells(n=240, genes=60, seed=0, form=scipy.sparse.csr_matrix):
     return anndata.AnnData(form(counts), obs, var)
 
 
+def donor(number, n=400, genes=3000):
+    """With a few genes of its own, in an order of its own, and some nearly empty cells."""
+    import anndata
+    import pandas as pd
+
+    random, shared = np.random.default_rng(number + 1), np.random.default_rng(0)
+    profiles = shared.gamma(0.3, 1, genes) * shared.gamma(2, 0.5, (6, genes))
+    rates = profiles[random.integers(6, size=n)] * random.gamma(8, 1 / 8, genes)
+    counts = random.poisson(rates * random.gamma(2, 0.5, (n, 1))).astype(np.float32)
+    obs = {"donor": f"D{number}", "tissue": random.choice(["lung", "lung", "heart"], n)}
+    obs = pd.DataFrame(obs, [f"D{number}-{i}" for i in range(n)])
+    var = pd.DataFrame(index=[f"gene{j}" for j in range(genes)])
+    data = anndata.AnnData(scipy.sparse.csr_matrix(counts), obs, var)
+    return data[:, random.permutation(genes)[: genes - 30]].copy()
+
+
+def write_donors(directory):
+    (directory / "donors").mkdir()
+    for number in range(3):
+        donor(number).write_h5ad(directory / f"donors/{number}.h5ad")
+
+
+def write_decades(directory):
+    """Packed, with a seasonal cycle and a trend, and each with its own origin of time."""
+    (directory / "sst").mkdir()
+    for year in (1975, 1985, 1995, 2005):
+        field = ocean(f"{year}-01-01", 120, seed=year)
+        time = field.time.dt
+        field["sst"].values += (np.cos(time.month) * field.lat / 20 + time.year / 30 - 66).values[
+            ..., None
+        ]
+        packing = {"dtype": "i2", "scale_factor": 0.001, "add_offset": 15.0, "_FillValue": -32768}
+        field.to_netcdf(directory / f"sst/{year}.nc", encoding={"sst": packing})
+
+
 def write_10x(path, data, feature_types="Gene Expression"):
     """As Cell Ranger 3 and later do: genes × cells, by columns."""
     matrix = scipy.sparse.csc_array(data.X.T)

@@ -11,11 +11,15 @@ import pytest
 
 import streampca
 from streampca.cli import main
-from tests.field_files import write_field_files
+from tests.field_files import write_decades, write_donors, write_field_files
 from tests.support import planted, write_h5
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+INPUTS = {
+    **dict.fromkeys(["inputs", "recipes"], write_field_files),
+    **{"single-cell": write_donors, "climate": write_decades},
+}
 
 
 def blocks(page):
@@ -32,7 +36,7 @@ def write_runs(folder):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_blocks_run(page, tmp_path, monkeypatch):
-    (write_field_files if page.stem in ("inputs", "recipes") else write_runs)(tmp_path)
+    INPUTS.get(page.stem, write_runs)(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     names = {}

@@ -81,7 +81,12 @@ def test_areas_from_another_file(cli, stored):
     assert_same_eofs(cli, write(data["sst"]), *options, field=data["sst"], weights=data["area"])
 
     write(stored(data["area"][::-1]), "fixed.nc")
-    assert "[0] = 75.0, not -75.0" in cli("fit", "sst.nc", *options, status=1).stderr
+    assert_same_eofs(
+        cli, "sst.nc", *options, "--overwrite", field=data["sst"], weights=data["area"]
+    )
+
+    write(stored(data["area"].assign_coords(lat=data["lat"] + 1)), "fixed.nc")
+    assert "[0] = -74.0, not -75.0" in cli("fit", "sst.nc", *options, status=1).stderr
 
 
 def test_a_weight_for_each_latitude(cli):

@@ -102,17 +102,39 @@ def test_data_arrays_in_memory(calendar):
 
 
 @pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: data.sortby("lat", ascending=False),
+        lambda data: data.assign_coords(lon=(data["lon"] + 180) % 360 - 180).sortby("lon"),
+        lambda data: data.transpose("time", "lon", ...),
+        lambda data: data.rename(lat="y").sortby("y", ascending=False),
+        lambda data: data.sortby("lat", ascending=False).expand_dims("z", 1),
+        lambda data: data.rename(lat="y").sortby("y", ascending=False).expand_dims("z", 1),
+    ],
+)
+def test_one_grid_in_another_order(cli, change):
+    first, second = ocean()["sst"], ocean("2002-01-01", seed=1)["sst"]
+    paths = write(first, "a.nc"), write(change(second), "b.nc")
+    cli("fit", "a.nc", write(second, "plain.nc"), "-k", 2, "-o", "expected.h5")
+    cli("fit", *paths, "-k", 2, "-o", "fitted.h5")
+    for index, path in enumerate(paths):
+        cli("accumulate", path, "-o", f"{index}.h5")
+    cli("solve", "0.h5", "1.h5", "-k", 2, "-o", "merged.h5")
+    expected = streampca.Model.load("expected.h5").transform("plain.nc")
+    for model in ("expected.h5", "fitted.h5", "merged.h5"):
+        np.testing.assert_allclose(
+            streampca.Model.load(model).transform("b.nc"), expected, atol=1e-9
+        )
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda data: data.sortby("lat", ascending=False), "lat[0] = 75.0, not -75.0"),
-        (lambda data: data.assign_coords(lon=data["lon"] - 180), "lon[0] = -180.0, not 0.0"),
-        (lambda data: data.isel(lon=slice(7)), "42 features, not 48"),
-        (lambda data: data.transpose("time", "lon", ...), "shape (8, 6), not (6, 8)"),
-        (lambda data: data.rename(lat="y").sortby("y", ascending=False), "[0] = 75.0, not -75.0"),
-        (lambda data: data.sortby("lat", ascending=False).expand_dims("z", 1), "[0] = 75.0, not"),
+        (lambda data: data.assign_coords(lon=data["lon"] + 1), "lon[0] = 1.0, not 0.0"),
+        (lambda data: data.drop_vars("lon").isel(lon=slice(7)), "42 features, not 48"),
         (
-            lambda data: data.rename(lat="y").sortby("y", ascending=False).expand_dims("z", 1),
-            "[0] = 75.0, not -75.0",
+            lambda data: data.assign_coords(lat=data["lat"] + 1).rename(lat="y"),
+            "= -74.0, not -75.0",
         ),
     ],
 )

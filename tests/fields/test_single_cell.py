@@ -249,18 +249,19 @@ def test_anndata_in_memory():
     assert result.obs.equals(data.obs) and result.var.equals(data.var)
     assert (data.X != cells().X).nnz == 0
     assert streampca.fit(data, sample_weights=data.obs["copies"]).n_samples == data.obs.copies.sum()
-    with pytest.raises(InputError, match="'gene59', not 'gene0'"):
-        streampca.fit(data, features=mask[::-1])
+    assert streampca.fit(data, features=mask[::-1]) == streampca.fit(data, features=mask)
+    with pytest.raises(InputError, match="does not match the data: it has 59 features, not 60"):
+        streampca.fit(data, features=mask[1:])
 
 
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("fit a.h5ad swapped.h5ad", "var[20] = 'gene21', not 'gene20'"),
-        ("fit a.h5ad swapped.h5", "var[20] = 'gene21', not 'gene20'"),
-        ("transform swapped.h5ad -m model.h5", "var[20] = 'gene21', not 'gene20'"),
-        ("transform fewer.h5ad -m model.h5", "50 features, not 60"),
-        ("fit a.h5ad --features swapped.h5ad::var/highly_variable", "'gene21', not 'gene20'"),
+        ("fit a.h5ad renamed.h5ad", "var[20] = 'other', not 'gene20'"),
+        ("fit a.h5ad renamed.h5", "var[20] = 'other', not 'gene20'"),
+        ("transform renamed.h5ad -m model.h5", "not in the data, first 20 (gene20)"),
+        ("transform fewer.h5ad -m model.h5", "10 of the 60 features that the model uses"),
+        ("fit a.h5ad --features renamed.h5ad::var/highly_variable", "'other', not 'gene20'"),
         ("fit a.h5ad --features var/variable", "has no array 'var/variable'"),
         ("fit a.h5ad --sample-weights obs/kind", "holds text"),
         ("fit scaled.h5ad --log1p", "check that the input holds raw counts"),
@@ -269,9 +270,10 @@ def test_anndata_in_memory():
 def test_refusals(cli, command, message):
     data = cells()
     streampca.fit(write(data, "a.h5ad"), "model.h5", n_components=2)
-    swapped = data[:, [*range(20), 21, 20, *range(22, 60)]].copy()
-    write(swapped, "swapped.h5ad")
-    write_10x("swapped.h5", swapped)
+    renamed = data.copy()
+    renamed.var_names = [*data.var_names[:20], "other", *data.var_names[21:]]
+    write(renamed, "renamed.h5ad")
+    write_10x("renamed.h5", renamed)
     write(data[:, :50].copy(), "fewer.h5ad")
     write(anndata.AnnData(-data.X), "scaled.h5ad")
     assert message in cli(*command.split(), "-o", "out.h5", status=1).stderr

@@ -240,13 +240,8 @@ def test_statistics_take_groups_and_orders_of_genes_as_they_come(form, way):
 def test_an_update_counts_only_what_is_selected_and_newly_selected():
     (data := cells(200)).write_h5ad("cells.h5ad")
     for select, rows in [("day=0", data.obs.day == 0), ("day=0:1", data.obs.day <= 1)]:
-        given = {"update": True, "select": select, "repeats": "refuse"}
-        try:
-            held = streampca.accumulate("cells.h5ad", "all.h5", **given)
-        except InputError:
-            assert select != "day=0"
-        else:
-            assert_allclose(held.mean, data[rows].to_df().mean())
+        held = streampca.accumulate("cells.h5ad", "all.h5", update=True, select=select)
+        assert_allclose(held.mean, data[rows].to_df().mean())
 
 
 @pytest.mark.parametrize("option", [{"variable_features": 5}, {"select": "features.nonzero=3:"}])
