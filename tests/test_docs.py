@@ -18,7 +18,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 INPUTS = {
     **dict.fromkeys(["inputs", "recipes"], write_field_files),
-    **{"single-cell": write_donors, "climate": write_decades},
+    "single-cell": write_donors,
+    "climate": write_decades,
 }
 
 

@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 from tempfile import gettempdir
 
-from bench import extras, fits, large, tables
+from bench import atlas, extras, fits, large, tables
 from bench.contenders import CONTENDERS
 from bench.datasets import Store
 from bench.workloads import WORKLOADS
@@ -28,6 +28,7 @@ SECTIONS = USUAL_SECTIONS | {
     "larger-than-ram": large.larger_than_ram,
     "large-d": large.large_d,
     "large-sparse": large.large_sparse,
+    "atlas": atlas.atlas,
     "gpu": extras.gpu,
 }
 

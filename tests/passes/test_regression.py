@@ -237,11 +237,15 @@ def test_statistics_take_groups_and_orders_of_genes_as_they_come(form, way):
     assert_allclose(streampca.merge(held).covariance()[:20, :20], np.cov(left.T), atol=1e-10)
 
 
-def test_an_update_counts_only_what_is_selected_and_newly_selected():
-    (data := cells(200)).write_h5ad("cells.h5ad")
-    for select, rows in [("day=0", data.obs.day == 0), ("day=0:1", data.obs.day <= 1)]:
-        held = streampca.accumulate("cells.h5ad", "all.h5", update=True, select=select)
-        assert_allclose(held.mean, data[rows].to_df().mean())
+def test_an_update_counts_what_is_selected_and_notices_another_selection():
+    nights = [cells(200, seed=seed) for seed in range(2)]
+    for number, night in enumerate(nights):
+        night.obs["half"] = np.arange(200) % 2
+        night.write_h5ad(f"{number}.h5ad")
+        held = streampca.accumulate("?.h5ad", "all.h5", update=True, select="half=0")
+    assert_allclose(held.mean, anndata.concat(nights)[::2].to_df().mean())
+    with pytest.raises(InputError, match="cannot be taken out again"):
+        streampca.accumulate("?.h5ad", "all.h5", update=True, select="half=1")
 
 
 @pytest.mark.parametrize("option", [{"variable_features": 5}, {"select": "features.nonzero=3:"}])
