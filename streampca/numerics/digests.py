@@ -5,12 +5,13 @@ Statistics store them, so the formulas must not change. They guard against accid
 
 import itertools
 import zlib
-from typing import NamedTuple, TypeAlias
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.types import FLOAT32, FLOAT64, Array, Csr, Mask, Matrix, Span, ceil_div
+from streampca.types import FLOAT32, FLOAT64, Array, Csr, Matrix, Span, ceil_div
 
 Digests: TypeAlias = NDArray[np.uint64]
 
@@ -18,14 +19,6 @@ WINDOW = 32
 _SLAB = 2**16  # values at a time, so that every step finds them in the cache
 _FINE_BITS = np.uint64(2**29 - 1)  # of a float64, those that float32 lacks
 _ODD = 0x9E3779B97F4A7C15
-
-
-class RowDigests(NamedTuple):
-    """One of each for every row."""
-
-    rough: Digests  # of the values rounded to float32
-    fine: Digests  # of what that rounding loses; zero if nothing
-    is_blank: Mask  # whether the row is one value throughout
 
 
 def mixed(words: Digests) -> Digests:
@@ -71,19 +64,18 @@ class Digester:
         self._factors = mixed(np.arange(1, width + 1, dtype=np.uint64) * np.uint64(_ODD)) | 1
         self._rounded = np.zeros((max(1, _SLAB // width), 2 * pairs), "<f4")
         self._words = np.empty(self._rounded.size, np.uint64)
-        self._by_parity = [self._factors[:count].sum() for count in (pairs, width // 2)]
+        self._dot = np.vecdot if width < 32 else partial(np.einsum, "ij,j->i")  # as is faster
 
-    def __call__(self, values: Matrix) -> RowDigests:
+    def __call__(self, values: Matrix) -> tuple[Digests, Digests]:
+        """For each row: of its values in float32, and of what that loses, or zero if nothing."""
         rough, fine = np.zeros((2, values.shape[0]), np.uint64)
         with np.errstate(all="ignore"):
             if isinstance(values, np.ndarray):
                 for rows in Span(0, len(values)).split(len(self._rounded)):
                     self._dense(values[rows.slice], rough[rows.slice], fine[rows.slice])
-                is_blank = self._is_blank(values, rough)
             else:
                 self._sparse(values, rough, fine)
-                is_blank = rough == 0
-        return RowDigests(mixed(rough), mixed(fine), is_blank & (fine == 0) | (rough == 0))
+        return mixed(rough), fine if np.can_cast(values.dtype, FLOAT32) else mixed(fine)
 
     def _dense(self, values: Array, rough: Digests, fine: Digests) -> None:
         rounded, is_fine = self._rounded[: len(values)], not np.can_cast(values.dtype, FLOAT32)
@@ -92,13 +84,13 @@ class Digester:
         has_gaps = _round(values, rounded[:, : self._width])
         pairs = rounded.view("<u8")
         words = _folded(pairs, self._words[: pairs.size].reshape(pairs.shape))
-        np.einsum("ij,j->i", words, self._factors[: pairs.shape[1]], out=rough)
+        self._dot(words, self._factors[: pairs.shape[1]], out=rough)
         if is_fine:
             words = self._words[: values.size].reshape(values.shape)
             np.bitwise_and(values.view(np.uint64), _FINE_BITS, out=words)
             if has_gaps:
                 words[np.isnan(values)] = 0
-            np.einsum("ij,j->i", words, self._factors, out=fine)
+            self._dot(words, self._factors, out=fine)
 
     def _sparse(self, values: Csr, rough: Digests, fine: Digests) -> None:
         edges = np.searchsorted(values.indptr, np.arange(0, values.indptr[-1], _SLAB))
@@ -109,20 +101,11 @@ class Digester:
                 continue
             filled = np.flatnonzero(np.diff(bounds))
             firsts = bounds[filled] - bounds[0]
-            words = _as_pairs(data, (columns & 1).astype(np.uint64)) * self._factors[columns >> 1]
+            words = _as_pairs(data, columns) * self._factors.take(columns >> 1)
             rough[start + filled] = np.add.reduceat(words, firsts)
             if (words := data.view(np.uint64) & _FINE_BITS).any():
                 words[np.isnan(data)] = 0
                 fine[start + filled] = np.add.reduceat(words * self._factors[columns], firsts)
-
-    def _is_blank(self, values: Array, sums: Digests) -> Mask:
-        """By whether a row's sum is that of its first value throughout."""
-        first, is_blank = values[:, 0], np.zeros(len(values), bool)
-        if self._width > 1:
-            rows = np.flatnonzero((first == values[:, -1]) | (first != first))
-            even, odd = (_as_pairs(first[rows], np.uint64(parity)) for parity in (0, 1))
-            is_blank[rows] = sums[rows] == even * self._by_parity[0] + odd * self._by_parity[1]
-        return is_blank
 
 
 def _round(values: Array, out: Array) -> bool:
@@ -143,9 +126,9 @@ def _folded(pairs: Digests, out: Digests | None = None) -> Digests:
     return words
 
 
-def _as_pairs(values: Array, parity: Digests | np.uint64) -> Digests:
+def _as_pairs(values: Array, columns: Array) -> Digests:
     """What each value adds to the folded pair of columns that it is in."""
     _round(values, rounded := np.empty(len(values), FLOAT32))
     words = rounded.view(np.uint32).astype(np.uint64)
-    words <<= parity << 5
+    words <<= (columns.astype(np.uint8) & 1) << 5
     return _folded(words)

@@ -69,8 +69,7 @@ def sampled_below(level: int) -> np.uint64:
 
 def is_sampled(keys: Digests, level: int) -> Mask:
     """Whether each is marked wherever it lies."""
-    is_rare = np.isin(kinds_of(keys), [Kind.BLANK, Kind.HALF])
-    sampled: Mask = (keys <= sampled_below(level)) | is_rare
+    sampled: Mask = (keys <= sampled_below(level)) | (keys & _KIND_BITS == Kind.HALF)
     return sampled
 
 

@@ -17,7 +17,7 @@ from streampca.storage.matrix.samples import Member, Samples
 from streampca.types import FLOAT32, Array, Floats, Indices, Mask, Matrix, Span, union
 
 _SLAB_ROWS = 2**14
-_HALVED_ROWS = 4
+_HALVED_ROWS, _PROBED_ROWS = 4, 256
 _TABLE_BITS = 18
 
 
@@ -152,7 +152,7 @@ class _Marker:
         edges, level = self._marking.edges, self._marking.level
         after = int(np.searchsorted(edges, at.start, "right"))
         run = Span(*edges[after - 1 : after + 1].tolist())
-        rough, fine, is_blank = self._digest(values)
+        rough, fine = self._digest(values)
 
         firsts = np.arange(at.start >> level << level, at.stop, 2**level).clip(at.start) - at.start
         summed = rough
@@ -161,59 +161,79 @@ class _Marker:
             summed = np.where(weights == 1, rough, weighed)
         sums = np.zeros((len(firsts), 3), np.uint64)
         for column, each in enumerate([summed, fine, labels]):
-            sums[:, column] = 0 if each is None else np.add.reduceat(each, firsts)
+            if each is not None:
+                np.add.reduceat(each, firsts, out=sums[:, column])
 
         # A stretch of equal rows is one event, marked where it begins.
-        goes_on = at.start > run.start and self._last == (at.start, rough[0])
-        changes = _changes(rough, goes_on)
+        is_new = _is_new(rough, at.start > run.start and self._last == (at.start, rough[0]))
         self._last = at.stop, rough[-1]
-        blanks = changes[is_blank[changes]]
-        blanks = blanks[np.unique(rough[blanks], return_index=True)[1]]
-        others = changes[~is_blank[changes]] if blanks.size else changes
-        found = [(Kind.ROW, others, rough[others])]
-        if labels is None:
-            found.append((Kind.WINDOW, *_windows(rough + fine)))
-        else:
-            found.append((kind, np.flatnonzero(labels), labels[labels > 0]))
-        marks = [self._sampled(at, run, *each) for each in found]
-        marks += [(blanks, Kind.BLANK.keyed(rough[blanks])), self._halved(at, run, values, others)]
-        rows, keys = (np.concatenate(column) for column in zip(*marks, strict=True))
-        self._pieces.append(Sketch(firsts, sums, rows, keys).shifted(at.start))
+        rows = np.flatnonzero(is_new & self._may_be_marked(at, run, rough))
+        found = [
+            (rows, _row_keys(values, rows, rough[rows])),
+            self._halved(at, run, values, is_new),
+        ]
+        if labels is not None:
+            rows = np.flatnonzero((labels > 0) & self._may_be_marked(at, run, labels))
+            found.append((rows, kind.keyed(labels[rows])))
+        elif not _is_continuous(values):
+            starts, windows = _windows(rough + fine)
+            chosen = np.flatnonzero(self._may_be_marked(at, run, windows))
+            found.append((starts[chosen], Kind.WINDOW.keyed(windows[chosen])))
+        rows, keys = (np.concatenate(column) for column in zip(*found, strict=True))
+        keep = sketch.is_marked(keys, rows + at.start, edges, level)
+        keep |= _is_in(keys, self._marking.wanted)
+        self._pieces.append(Sketch(firsts, sums, rows[keep], keys[keep]).shifted(at.start))
 
-    def _sampled(
-        self, at: Span, run: Span, kind: Kind, rows: Indices, keys: Digests
-    ) -> tuple[Indices, Digests]:
-        edges, level, wanted = self._marking.edges, self._marking.level, self._marking.wanted
+    def _may_be_marked(self, at: Span, run: Span, keys: Digests) -> Mask:
+        """A quick sieve, which most rows do not pass."""
         inset = min(at.start - run.start, run.stop - at.stop)
-        likely = keys <= max(sketch.sampled_below(level), sketch.bound_near_edge(inset))
-        if wanted.size:
-            likely |= self._may_be_wanted[_slots(keys)]
-        rows, keys = rows[likely], kind.keyed(keys[likely])
-        keep = sketch.is_marked(keys, rows + at.start, edges, level) | _is_in(keys, wanted)
-        return rows[keep], keys[keep]
+        bound = max(sketch.sampled_below(self._marking.level), sketch.bound_near_edge(inset))
+        passes: Mask = keys <= bound
+        if self._marking.wanted.size:
+            passes |= self._may_be_wanted.take(_slots(keys))
+        return passes
 
-    def _halved(
-        self, at: Span, run: Span, values: Matrix, rows: Indices
-    ) -> tuple[Indices, Digests]:
+    def _halved(self, at: Span, run: Span, values: Matrix, is_new: Mask) -> tuple[Indices, Digests]:
         """Rounding to float16 is slow, and a few rows are enough to notice such a copy."""
-        inner = Span(run.start + _HALVED_ROWS, run.stop - _HALVED_ROWS).shifted(-at.start)
-        rows = rows[(rows < inner.start) | (rows >= inner.stop)]
-        if not (rows.size and isinstance(values, np.ndarray)):
-            return rows[:0], np.empty(0, np.uint64)
-        rough, _, is_blank = self._digest(values[rows].astype(np.float16))
-        return rows[~is_blank], Kind.HALF.keyed(rough[~is_blank])
+        steps = np.arange(_HALVED_ROWS)
+        rows = np.union1d(run.start + steps, run.stop - 1 - steps) - at.start
+        rows = rows[(rows >= 0) & (rows < at.size) & isinstance(values, np.ndarray)]
+        if not (rows := rows[is_new[rows]]).size:
+            return rows, np.empty(0, np.uint64)
+        rough, _ = self._digest(halved := values[rows].astype(np.float16))
+        keep = sketch.kinds_of(_row_keys(halved, np.arange(len(rows)), rough)) == Kind.ROW
+        return rows[keep], Kind.HALF.keyed(rough[keep])
 
 
-def _changes(digests: Digests, goes_on: bool = False) -> Indices:
-    return np.flatnonzero(np.concatenate([[not goes_on], digests[1:] != digests[:-1]]))
+def _is_new(digests: Digests, goes_on: bool = False) -> Mask:
+    return np.concatenate([[not goes_on], digests[1:] != digests[:-1]])
+
+
+def _row_keys(values: Matrix, rows: Indices, rough: Digests) -> Digests:
+    is_blank = rough == 0
+    if isinstance(values, np.ndarray) and values.shape[1] > 1:
+        first, last = values[rows, 0], values[rows, -1]
+        unsure = np.flatnonzero(~is_blank & ((first == last) | (first != first)))
+        for some in np.array_split(unsure, 1 + unsure.size * values.shape[1] // 2**18):
+            whole, first = values[rows[some]], values[rows[some], :1]
+            is_blank[some] = ((whole == first) | ((whole != whole) & (first != first))).all(axis=1)
+    return np.where(is_blank, Kind.BLANK.keyed(rough), Kind.ROW.keyed(rough))
+
+
+def _is_continuous(values: Matrix) -> bool:
+    """Whether several columns take so many values that no two rows will be equal by chance."""
+    if not isinstance(values, np.ndarray) or len(values) < _PROBED_ROWS:
+        return False
+    step = len(values) // _PROBED_ROWS, -(-values.shape[1] // 8)
+    probe = np.sort(values[:: step[0], :: step[1]][:_PROBED_ROWS].astype(FLOAT32), axis=0)
+    return bool((probe[1:] > probe[:-1]).all(axis=0).sum() >= 3)
 
 
 def _windows(rows: Digests) -> tuple[Indices, Digests]:
     """Of stretches of equal rows, with their lengths. The first and the last may be cut short."""
-    starts = _changes(rows)[1:]
+    starts = np.flatnonzero(_is_new(rows))[1:]
     lengths = np.diff(starts).astype(np.uint64)
-    windows = digests.of_windows(rows[starts[:-1]] * (2 * lengths + 1) + lengths)
-    return starts[: len(windows)], windows
+    return starts, digests.of_windows(rows[starts[:-1]] * (2 * lengths + 1) + lengths)
 
 
 def _slots(keys: Digests) -> Indices:
