@@ -71,6 +71,10 @@ class Comparison:
         found = echoes.find(self.tape, self._sides, self.settled)
         if self._match_echoes(found) | self._match_entries():
             found = echoes.find(self.tape, self._sides, self.settled)
+        if lined_up := [e for e in found if e.shift is not None and e.is_evidence(self.tape)]:
+            # The marks that these explain say nothing against the rest of their files.
+            explained = union([*self.settled, *(echo.rows for echo in lined_up)])
+            found = lined_up + echoes.find(self.tape, self._sides, explained)
         for echo in found:
             if echo.is_evidence(self.tape) and not self._is_within_one_file(echo):
                 path = self._file(echo).now.path

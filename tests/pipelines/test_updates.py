@@ -134,15 +134,6 @@ def test_a_rewritten_file_is_refused_by_name(cli, update, days, rewrite, folder)
     assert_statistics("stats.h5", *days[:2])
 
 
-def test_the_fingerprint_covers_what_the_manual_says(cli, update):
-    """Every one of 262,144 values; beyond that, any run of a seventh of the rows."""
-    for name, n_rows, changed in [("small.h5", 4096, 2999), ("large.h5", 21_000, slice(600, 3600))]:
-        write_h5(name, planted(n_rows, 64, seed=n_rows))
-        update(name)
-        overwrite(name, (changed, 63), 99)
-        assert "rewritten" in cli("accumulate", name, *UPDATE, status=1).stderr
-
-
 def test_merged_parts_can_be_updated_once_complete(cli, update, days):
     for index in range(2):
         streampca.accumulate("runs/day[12].h5", f"part{index}.h5", part=(index, 2))

@@ -1,0 +1,380 @@
+"""Rows that come twice: what is recognised, what counts again, and how a doubt is settled."""
+
+import json
+import os
+import shutil
+import warnings
+from pathlib import Path
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import scipy.sparse
+import xarray
+
+import streampca
+from streampca import InputError, StreamPCAWarning
+from streampca.numerics import sketch
+from tests.pipelines.checks import assert_statistics
+from tests.support import planted, run_measured, write_h5
+
+pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
+
+A, B, C = (planted(300, 6, seed=seed) for seed in range(3))
+BLANK = np.zeros((40, 6))
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("runs").mkdir()
+
+
+@pytest.fixture(params=["every row marked", "one row in several"])
+def levels(request, monkeypatch):
+    if request.param != "every row marked":
+        monkeypatch.setattr(sketch, "MOST_CELLS", 128)
+
+
+def put(name, *blocks):
+    remove(name)
+    return write_h5(f"runs/{name}.h5", np.concatenate(blocks))
+
+
+def put_timed(name, rows, days, **encoding):
+    remove(name)
+    time = np.datetime64("2001-01-01", "ns") + np.asarray(days) * np.timedelta64(1, "D")
+    field = xarray.Dataset({"v": (("time", "x"), rows)}, {"time": time})
+    field.to_netcdf(f"runs/{name}.nc", engine="h5netcdf", encoding=encoding)
+
+
+def put_cells(name, rows, names):
+    cells = anndata.AnnData(scipy.sparse.csr_array(rows), pd.DataFrame(index=list(names)))
+    cells.write_h5ad(f"runs/{name}.h5ad")
+
+
+def remove(*names):
+    for path in (path for name in names for path in Path("runs").glob(f"{name}.*")):
+        path.unlink()
+
+
+def update(inputs="runs/*", **options):
+    return streampca.accumulate(inputs, "stats.h5", update=True, **options)
+
+
+def refused(match, **options):
+    before = Path("stats.h5").read_bytes()
+    with pytest.raises(InputError, match=match) as refusal:
+        update(**options)
+    assert "--repeats" in str(refusal.value) and Path("stats.h5").read_bytes() == before
+
+
+def test_compaction_adds_only_the_rows_that_are_new(levels):
+    put("a", A), put("b", B)
+    update()
+    remove("a", "b")
+    put("month", B, C[:7], A, C[7:])
+    with pytest.warns(StreamPCAWarning, match="300 of its 900 rows are added"):
+        assert_statistics(update(), A, B, C)
+
+
+def test_days_and_their_month_may_come_at_once(levels):
+    for day, rows in enumerate(np.split(A, 30)):
+        put(f"day{day}", rows)
+    put("all", A, B)
+    assert_statistics(update(), A, B)
+
+
+def test_a_split_file_is_recognised(levels):
+    put("all", A, B)
+    update()
+    for name, piece in zip(["all", "b", "c"], np.split(np.vstack([A, B]), [201, 204]), strict=True):
+        put(name, piece)
+    assert_statistics(update(), A, B)
+
+
+def test_files_of_one_frame_are_renamed_and_compacted():
+    for number in range(20):
+        put(f"frame{number}", A[number : number + 1])
+    update()
+    os.rename("runs/frame3.h5", "runs/third.h5")
+    assert update().n_samples == 20
+    remove("frame*", "third")
+    put("all", A[:25])
+    assert_statistics(update(), A[:25])
+
+
+def test_float32_is_recognised_and_float16_is_noticed(levels):
+    put("a", A)
+    update()
+    remove("a")
+    put("single", A.astype("f4"), B.astype("f4"))
+    assert_statistics(update(), A, B.astype("f4").astype("f8"))
+    put("half", A.astype("f2"))
+    refused("half.h5")
+    assert update(repeats="skip").n_samples == 600
+
+
+@pytest.mark.parametrize("change", [1, 1e-12])
+def test_any_changed_value_is_noticed(change):
+    rows = planted(200_000, 4)
+    put("a", rows)
+    update()
+    rows[41_234, 2] += change
+    put("a", rows)
+    refused("a.h5.*rewritten")
+    os.rename("runs/a.h5", "runs/b.h5")
+    refused("b.h5.*a.h5")
+
+
+def test_changed_weights_are_noticed():
+    write_h5(put("a", A), np.ones(300), "w")
+    update(sample_weights="w")
+    with h5py.File("runs/a.h5", "a") as file:
+        file["w"][7] = 0
+    refused("a.h5", sample_weights="w")
+
+
+def test_rows_that_differ_beyond_float32_are_different(levels):
+    put("a", A / 1000 + 1e6), put("b", B / 1000 + 1e6)
+    assert update().n_samples == 600
+    remove("a", "b")
+    put("all", *(rows / 1000 + 1e6 for rows in (A, B, C)))
+    assert update().n_samples == 900
+
+
+@pytest.mark.parametrize(
+    "again",
+    [A[-1:], A[100:103], A[::10], A[::-1][:200]],
+    ids=["the last row", "an excerpt", "a sample", "another order"],
+)
+def test_rows_that_cannot_be_proved_to_be_counted_are_refused(again):
+    put("a", A)
+    update()
+    put("b", again, B) if len(again) != 3 else put("b", C, again, B)
+    refused("b.h5.*a.h5")
+    for verb in (streampca.merge, streampca.solve):
+        with pytest.raises(InputError, match=r"counted twice.*--repeats count"):
+            verb(["stats.h5", streampca.accumulate("runs/b.h5")])
+
+
+def test_a_doubt_is_settled_once(cli):
+    job = "accumulate", "runs/*", "-o", "stats.h5", "--update", "--json"
+    put("today", A)
+    update()
+    put("today", B)
+    assert "--repeats count" in cli(*job, status=1).stderr
+    assert "today.h5" in cli(*job, "--repeats", "count").summary["warnings"][0]
+    assert cli(*job).summary["warnings"] == []
+
+    put("today", B[:100], np.zeros((1, 6)), B[101:], C)
+    refused("today.h5")
+    Path("job.toml").write_text(
+        'command = "accumulate"\ninputs = "runs/*"\noutput = "stats.h5"\n'
+        'update = true\nrepeats = "skip"'
+    )
+    cli("run", "job.toml")
+    shutil.copy("runs/today.h5", "runs/backup.h5")
+    assert_statistics(update(), A, B, C)
+
+
+def test_a_rolling_window_is_followed_with_skip(levels):
+    rows = np.vstack([A, B, C])
+    for start in range(0, 601, 75):
+        put("latest", rows[start : start + 300])
+        update(repeats="skip")
+    assert_statistics("stats.h5", rows)
+
+
+def test_what_the_option_cannot_do_is_a_usage_error(cli):
+    streampca.accumulate(put("a", A), "a.h5")
+    assert "update" in cli("accumulate", "runs/*", "-o", "b.h5", "--repeats=skip", status=2).stderr
+    assert "skip" in cli("merge", "a.h5", "-o", "b.h5", "--repeats=skip", status=2).stderr
+
+
+@pytest.mark.parametrize("value", [0, 3])
+def test_blank_frames_count_every_time(levels, value):
+    blocks = []
+    for day, rows in enumerate([[A], [], [B], [], [C[:1]]]):
+        blocks += [BLANK + value, *rows, BLANK[:1] + value]
+        put(f"day{day}", BLANK + value, *rows, BLANK[:1] + value)
+        with warnings.catch_warnings(action="error"):
+            assert_statistics(update(), *blocks)
+    os.rename("runs/day1.h5", "runs/renamed.h5")
+    shutil.move("runs", "moved")
+    assert_statistics(update("moved/*"), *blocks)
+    parts = [streampca.accumulate(path) for path in Path("moved").iterdir()]
+    assert_statistics(streampca.merge(parts), *blocks)
+
+
+def test_a_blank_file_is_found_between_others_or_asked_about():
+    put("a", A), put("b", BLANK), put("c", B), put("d", BLANK[:9])
+    update()
+    remove("a", "b", "c")
+    put("month", A, BLANK, B)
+    assert_statistics(update(), A, BLANK, B, BLANK[:9])
+    remove("d")
+    put("e", BLANK, C)
+    refused("e.h5 may hold the rows of .*d.h5")
+    update(repeats="count")
+    put("f", BLANK[:20])
+    assert update().n_samples == 900 + 80 + 9 + 20
+
+
+def test_duplicates_within_a_file_count():
+    put("a", A, A)
+    update()
+    put("a", A, A, A[:50])
+    assert_statistics(update(), A, A, A[:50])
+    parts = [streampca.accumulate("runs/a.h5", part=(index, 3)) for index in range(3)]
+    with warnings.catch_warnings(action="error"):
+        assert_statistics(streampca.merge(parts), A, A, A[:50])
+    remove("a")
+    put("b", B, A, A, A[:50])
+    assert_statistics(update(), A, A, A[:50], B)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda random: random.integers(0, 2, (500, 1)),
+        lambda random: random.integers(0, 4, (500, 5)),
+        lambda random: random.poisson(np.arange(1, 9), (1000, 8)),
+        lambda random: random.poisson(0.1, (2000, 4)),
+        lambda random: np.where(random.random((500, 1)) < 0.1, A[:50].repeat(10, 0), 0)[
+            random.permutation(500)
+        ],
+    ],
+    ids=["bits", "answers", "counts", "rare events", "popular rows"],
+)
+def test_rows_that_recur_by_chance_count_and_their_copies_do_not(levels, draw):
+    random = np.random.default_rng(0)
+    days = [draw(random) for _ in range(8)]
+    for number, rows in enumerate(days):
+        put(f"day{number}", rows)
+        update()
+    parts = [streampca.accumulate(path) for path in Path("runs").iterdir()]
+    assert_statistics(streampca.merge(parts), *days)
+    remove("day*")
+    put("all", *days)
+    assert_statistics(update(), *days)
+
+
+def test_times_say_which_rows_are_counted():
+    put_timed("a", A, range(300))
+    update()
+    put_timed("b", np.vstack([A[-1:], B]), range(299, 600), time={"units": "hours since 1900-1-1"})
+    put_timed("c", A, range(1000, 1300))
+    with pytest.warns(StreamPCAWarning, match="both are counted"):
+        assert_statistics(update(), A, B, A)
+    packed = {"dtype": "i2", "scale_factor": 0.001, "_FillValue": -32768}
+    put_timed("d", B[50:51], [350], v=packed)
+    refused("times in row 0 of .*d.nc repeat those in row 51 of .*b.nc")
+
+
+def test_a_backfill_by_time_is_added():
+    days = np.delete(np.arange(300), [5, 100, 101, 102])
+    rows = np.vstack([A[:90], BLANK, A[130:]])
+    put_timed("a", rows[days], days)
+    update()
+    put_timed("a", rows, range(300))
+    assert_statistics(update(), rows)
+
+
+def test_members_of_an_ensemble_are_joined_on_request(cli):
+    put_timed("a", A, range(300)), put_timed("b", B, range(300))
+    for name in "ab":
+        streampca.accumulate(f"runs/{name}.nc", f"{name}.h5")
+    assert "times in" in cli("merge", "a.h5", "b.h5", "-o", "stats.h5", status=1).stderr
+    cli("merge", "a.h5", "b.h5", "-o", "stats.h5", "--repeats", "count")
+    shutil.copytree("runs", "moved")
+    assert_statistics(update("moved/*"), A, B)
+    with pytest.raises(InputError, match="counted twice"):
+        streampca.merge(["a.h5", "a.h5"], repeats="count")
+
+
+def test_names_tell_a_revised_cell_from_a_barcode_that_collides():
+    barcodes = np.array([f"ACGT{number:05}" for number in range(5000)])
+    first, second = (np.sort(np.random.default_rng(s).permutation(barcodes)[:300]) for s in (0, 1))
+    put_cells("a", A, first), put_cells("b", B, second), put_cells("c", C, map(str, range(300)))
+    put_cells("d", C + 1, map(str, range(300)))
+    assert_statistics(update(), A, B, C, C + 1)
+    put_cells("e", A * 2, first)
+    refused("names in .*e.h5ad")
+    put_cells("e", A, [f"{name}-0" for name in first])
+    refused("values in .*e.h5ad")
+    assert update(repeats="skip").n_samples == 1200
+
+
+def test_one_job_counts_a_copy_as_a_fit_does_and_says_so():
+    put("a", A), put("b", B, A)
+    with pytest.warns(StreamPCAWarning, match="rows 300 to 599 of .*b.h5.*both are counted"):
+        assert streampca.accumulate("runs/*").n_samples == 900
+    parts = [streampca.accumulate("runs/*", part=(index, 3)) for index in range(3)]
+    with pytest.warns(StreamPCAWarning, match="both are counted"):
+        assert streampca.merge(parts).n_samples == 900
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "io_counters"), reason="the system counts no reads")
+def test_a_night_reads_its_new_file_once_and_no_other():
+    def bytes_read():
+        before = psutil.Process().io_counters().read_chars
+        update(n_jobs=1)
+        return psutil.Process().io_counters().read_chars - before
+
+    for day in range(4):
+        size = os.path.getsize(put(f"day{day}", planted(5000, 512, seed=day, variances=[1, 1])))
+        night = bytes_read()
+    assert size < night < 1.5 * size
+    os.rename("runs/day0.h5", "runs/first.h5")
+    assert size < bytes_read() < 1.5 * size
+    assert bytes_read() < 0.5 * size
+
+
+def test_memory_and_the_ledger_do_not_grow_with_the_rows():
+    rows = np.random.default_rng(0).standard_normal((12_000_000, 2), "f4")
+    put("a", rows[:5_000_001]), put("b", rows[5_000_001:11_000_000])
+    job = "accumulate", "runs/*", "-o", "stats.h5", "--update", "--memory-limit", "250MB"
+    assert run_measured(*job)[1] < 250e6
+    remove("a", "b")
+    put("all", rows)
+    summary, peak = run_measured(*job)
+    assert (summary["n_samples"], summary["n_rows_added"]) == (12_000_000, 1_000_000)
+    assert peak < 250e6 and os.path.getsize("stats.h5") < 4.5e6
+
+
+def forget_the_tape():
+    """Leaves what the first release writes."""
+    with h5py.File("stats.h5", "a") as file:
+        ledger = json.loads(file["ledger"][()])
+        for entry in ledger["entries"]:
+            del entry["seen"]
+        del file["tape"], file["ledger"]
+        file["ledger"] = json.dumps(ledger)
+
+
+@pytest.mark.parametrize("keep", [True, False])
+def test_a_ledger_without_a_tape_follows_a_compaction(levels, keep):
+    put("a", A), put("b", B)
+    update()
+    forget_the_tape()
+    remove(*"ab" * (not keep))
+    put("0-month", A, B, C[:100])
+    assert_statistics(update(), A, B, C[:100])
+    remove("*")
+    put("year", C[100:], A, B, C[:100])
+    assert_statistics(update(), A, B, C)
+
+
+def test_a_ledger_without_a_tape_refuses_a_rewritten_file_and_names_one_that_is_gone():
+    put("a", A), put("b", B)
+    update()
+    forget_the_tape()
+    put("a", A[:200], C)
+    refused("a.h5.*rewritten")
+    put("a", A, C), remove("b")
+    with pytest.warns(StreamPCAWarning, match="b.h5"):
+        assert_statistics(update(), A, B, C)
