@@ -46,6 +46,10 @@ class StoredArray(ABC):
     @abstractmethod
     def open(self) -> AbstractContextManager[ReadBox]: ...
 
+    def sealed(self, length: int) -> tuple[int, str]:
+        """How much of this length of the first axis an append leaves untouched, and its stamp."""
+        return 0, ""
+
     @property
     def reads_in_place(self) -> bool:
         """False if a read holds a second copy of the box."""

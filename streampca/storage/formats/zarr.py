@@ -1,6 +1,7 @@
 """Zarr, versions 2 and 3, in a directory, a zip file or an object store."""
 
 import base64
+import hashlib
 import math
 import os
 import struct
@@ -130,6 +131,8 @@ class ZarrContainer(ZarrTree):
             path=array.path,
             codec=codec,
             has_all_objects=found.has_all_objects,
+            band=(array.shards or array.chunks)[0],
+            band_stamps=found.band_stamps,
         )
 
 
@@ -199,6 +202,12 @@ class ZarrArray(StoredArray):
     path: str
     codec: str | None  # set where chunks are decoded here, straight into the block
     has_all_objects: bool
+    band: int  # how far one stored object reaches along the first axis
+    band_stamps: bytes  # eight for the objects of each band
+
+    def sealed(self, length: int) -> tuple[int, str]:
+        bands = min(length // self.band, self.shape[0] // self.band, len(self.band_stamps) // 8)
+        return bands * self.band, hashlib.sha256(self.band_stamps[: 8 * bands]).hexdigest()[:16]
 
     @contextmanager
     def open(self) -> Iterator[ReadBox]:

@@ -23,6 +23,7 @@ from streampca.storage.formats.container import joined_path
 from streampca.types import ceil_div
 
 _AT_ONCE = 32  # requests
+_MOST_BANDS = 2**17
 
 
 class Census(NamedTuple):
@@ -31,20 +32,24 @@ class Census(NamedTuple):
     notices: tuple[str, ...]
     stamp: str
     has_all_objects: bool
+    band_stamps: bytes
 
 
 def census(array: Any, location: Location | None, where: str) -> Census:
     total = arrays.count_chunks(array.shape, array.chunks, where)
     grid = tuple(map(ceil_div, array.shape, array.shards or array.chunks))
     digest, objects, stored = hashlib.sha256(), 0, 0
+    bands = np.zeros(min(grid[0], _MOST_BANDS), np.uint64)
     for batch in _batches(_stored_objects(array, grid, location, where)):
-        for _, version in batch:
+        for place, version in batch:
             digest.update(version.encode())
+            own = hashlib.sha256(version.encode()).digest()
+            bands[place[0] : place[0] + 1] ^= np.frombuffer(own, "<u8", 1)
         objects += len(batch)
         places = [place for place, _ in batch]
         stored += sum(_each(lambda at: _filled(array, at), places)) if array.shards else len(batch)
     notices = arrays.absent_chunks_notice(where, total - stored, total, array.fill_value)
-    return Census(notices, digest.hexdigest(), objects == math.prod(grid))
+    return Census(notices, digest.hexdigest(), objects == math.prod(grid), bands.tobytes())
 
 
 def _stored_objects(
