@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from streampca.errors import InputError
-from streampca.numerics.sketch import Sums
+from streampca.numerics.sketch import Sketch, Sums
 from streampca.statistics import echoes, legacy
 from streampca.statistics.comparison import Comparison, Doubt, Touched
-from streampca.statistics.ledger import Entry, Ledger, stamp_of
+from streampca.statistics.ledger import Entry, Ledger, ReadSums, stamp_of
 from streampca.statistics.tape import Tape, spliced
 from streampca.storage.matrix.samples import Samples
 from streampca.types import Span, union, without
@@ -51,13 +52,21 @@ class Catchup:
         # What is probably counted is only digested. A wrong guess costs a second reading.
         stamps, starts = {entry.stamp for entry in ledger.entries}, samples.source.starts
         self.touched = [Span(*starts[index : index + 2]) for index in self._before]
-        self.presumed: list[Span] = []
+        presumed, self._seals = list[Span](), dict[Span, Sums]()
         for (index, before), rows in zip(self._before.items(), self.touched, strict=True):
-            size = before.content.n_rows if before else 0
-            size = rows.size if stamp_of(samples.members[index]) in stamps else size
-            size = self._old.sizes.get(index, size)
-            self.presumed.append(rows.overlap(Span(0, size).shifted(rows.start)))
-        self.todo = without(self.touched, union(self.presumed))
+            member, size = samples.members[index], before.content.n_rows if before else 0
+            size = self._old.sizes.get(index, rows.size if stamp_of(member) in stamps else size)
+            presumed.append(rows.overlap(Span(0, size).shifted(rows.start)))
+            if (seal := before and before.seen and before.seen.seal) and seal.holds(member):
+                self._seals[Span(0, seal.n_rows).shifted(rows.start)] = seal.sums
+        self.todo = without(self.touched, union(presumed))
+        self.to_digest = without(presumed, union(self._seals))
+
+    @property
+    def sealed(self) -> Sketch:
+        """Of the rows of touched stores that are not read: one cell for each, and no marks."""
+        starts = np.array([rows.start for rows in self._seals], np.int64)
+        return Sketch(starts, np.array(list(self._seals.values()), np.uint64).reshape(-1, 3))
 
     @property
     def notices(self) -> list[str]:
@@ -66,7 +75,7 @@ class Catchup:
         return _few([_copy_notice(e.path, e.copy_of) for e in copies if e.copy_of in paths])
 
     def compare(
-        self, tape: Tape, batch: Tape, read: Callable[[Span], Sums], exists: Callable[[str], bool]
+        self, tape: Tape, batch: Tape, read: ReadSums, exists: Callable[[str], bool]
     ) -> "Compared":
         """`batch` has a run for each touched file, and `read` sums rows of the inputs."""
         adopted = [self._old.sizes.get(index, 0) for index in self._before]
@@ -79,7 +88,15 @@ class Catchup:
 
         files = []
         for run, (index, before) in enumerate(self._before.items()):
-            now = Entry.of(self._samples.members[index], batch, run)
+            now = Entry.of(self._samples, index, batch, run, read)
+            seen = before and before.seen
+            if (
+                seen
+                and seen.seal
+                and seen.seal.holds(self._samples.members[index])
+                and not seen.is_plain
+            ):
+                now = now.amended(is_plain=False, anchor=seen.anchor, anchor_row=seen.anchor_row)
             before = None if before in self._old.claimed else self._old.like.get(index, before)
             files.append(Touched(now, batch.span(run).shifted(tape.n_rows), before, adopted[run]))
         stamps = {(m.label, m.dataset): stamp_of(m) for m in self._samples.members}
@@ -102,7 +119,7 @@ class Catchup:
         doubts = {doubt.path: doubt.reason for doubt in reversed(comparison.doubts)}
         settled, todo, notices = union(comparison.settled + skipped), list[Span](), list[str]()
         inputs = {member.label for member in self._samples.members}
-        kept, moved = [], {}
+        kept, rotated = [], {file.before for file in files if not file.is_intact}
         for file, rows in zip(files, self.touched, strict=True):
             new, path = without([file.rows], settled), file.now.path
             todo += [span.shifted(rows.start - file.rows.start) for span in new]
@@ -110,13 +127,10 @@ class Catchup:
             if path in doubts:
                 notices.append(f"{doubts[path]}; with --repeats {repeats}, {added}")
             elif file.twin and file.twin.path != path and file.twin.path in inputs:
-                is_rotated = any(f.before == file.twin and not f.is_intact for f in files)
-                copy_of = "" if is_rotated else file.twin.path
+                copy_of = "" if file.twin in rotated else file.twin.path
             elif file.origin:
                 notices.append(f"{path} repeats counted rows, as of {file.origin}; {added}")
             notices += [_copy_notice(path, copy_of)] * bool(copy_of)
-            if not copy_of and (former := file.twin or (file.is_intact and file.before)):
-                moved[former.path] = path
             kept.append(file.now.amended(copy_of=copy_of))
 
         places = {file.now.place for file in files}
@@ -124,13 +138,12 @@ class Catchup:
             is_replaced = entry.place in places or entry in comparison.superseded
             if entry in self._untouched or not is_replaced:
                 kept.append(entry.amended(anchor=0) if entry in comparison.missed else entry)
-        runs = tuple(run._replace(path=moved.get(run.path, run.path)) for run in tape.runs)
         notices = _few(notices) + echoes.notices_on(comparison.tape, comparison.repeats)
         if todo and self._old.claimed:
             notices += legacy.notices_on([entry for entry in kept if not entry.seen])
         kept.sort(key=lambda entry: (entry.path not in inputs, entry.place))
         ledger = Ledger(tuple(kept), self._ledger.parts)
-        return Verdict(union(todo), ledger, replace(tape, runs=runs), notices)
+        return Verdict(union(todo), ledger, tape, notices)
 
 
 class Compared(NamedTuple):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.numerics.sketch import Kind, Sums
+from streampca.numerics.sketch import Kind, Sums, kinds_of
 from streampca.statistics import echoes
 from streampca.statistics.echoes import Echo
 from streampca.statistics.ledger import Entry
@@ -92,7 +92,12 @@ class Comparison:
             peers = alike[file.now.size_and_sum]
             twins = [entry for entry in peers if entry.has_rows_of(file.now)]
             if file.now.is_plain:
-                plain += [(file, entry) for entry in twins if entry.name == file.now.name]
+                plain += [
+                    (file, entry)
+                    for entry in twins
+                    if entry.name == file.now.name
+                    and (entry.stamp == file.now.stamp or self._is_gone(entry))
+                ]
                 renamed = (
                     e for e in twins if e.stamp == file.now.stamp and e not in self.superseded
                 )
@@ -124,6 +129,8 @@ class Comparison:
             label = Kind.TIME if file.now.label == Kind.TIME else None  # names may be changed
             if start.stop <= file.rows.stop and before.seen.is_in(self._sums(start), label):
                 size, file.is_intact = max(size, start.size), True
+                if before.place != file.now.place and self._is_gone(before):
+                    self.superseded.add(before)
         self.settled.append(Span(0, size).shifted(file.rows.start))
         self._edges.add(file.rows.start + size)
 
@@ -179,11 +186,8 @@ class Comparison:
         for earlier in (whole, self.tape.widened(lined_up), least):
             rows = earlier.shifted(echo.shift)
             can_sum = earlier.start >= self._counted or earlier == self.tape.widened(earlier)
-            if (
-                can_sum
-                and max(self._counted, earlier.stop) <= rows.start
-                and (rows.stop <= self.tape.n_rows)
-            ):
+            is_later = max(self._counted, earlier.stop) <= rows.start
+            if can_sum and is_later and rows.stop <= self.tape.n_rows:
                 a, b = self._sums(rows), self._sums(earlier)
                 if a.has_values_of(b) and (kinds[0] != kinds[1] or a.label == b.label):
                     return rows
@@ -209,21 +213,21 @@ class Comparison:
         if size not in self._spans_by_size:
             by_sum = self._spans_by_size[size] = defaultdict(list)
             for start in sorted(start for start in self._edges if start + size in self._edges):
-                by_sum[self._sums(Span(start, start + size)).rough].append(
-                    Span(start, start + size)
-                )
+                rows = Span(start, start + size)
+                by_sum[self._sums(rows).rough].append(rows)
         return self._spans_by_size[size].get(rough, [])
 
     def _rewritten(self) -> Iterator[Doubt]:
         copies = Counter(entry.size_and_sum for entry in self._entries if not entry.is_plain)
         doubted = {doubt.path for doubt in self.doubts}
+        echoing = doubted | {self._file(echo).now.path for echo in self.repeats}
         for file in self._files:
             before, now = file.before, file.now
             if not before or file.is_intact or before in self.superseded:
                 continue
             if copies[before.size_and_sum] > 1 and before.seen:
                 continue
-            if before.label == now.label == Kind.TIME and now.path not in doubted:
+            if before.label == now.label == Kind.TIME and now.path not in echoing:
                 continue
             begins_alike = before.content.marks[0] == now.content.marks[0]
             has_shifted = not begins_alike and (file.origin or now.path in doubted)
@@ -239,27 +243,35 @@ class Comparison:
                 by_key[entry.seen.anchor].append(entry)
         inputs = {file.now for file in self._files} | {f.before for f in self._files if f.is_intact}
         keys = np.array(list(by_key), np.uint64)
+        later = {file.now for file in self._files}
         for file in self._files:
-            gaps = self._open(file)
-            for key in (
-                np.intersect1d(self.tape.marks_in(file.rows)[1], keys).tolist() if gaps else ()
-            ):
-                for entry in (e for e in by_key[key] if e not in (file.now, file.before)):
-                    is_gone = entry not in inputs and self._is_gone(entry)
-                    has_room = any(gap.size >= entry.content.n_rows for gap in gaps)
-                    if is_gone or (file.origin and has_room):
-                        self.missed.update([entry] * is_gone)
-                        reason = (
-                            f"{file.now.path} may hold the rows of {entry.path}, which are too few "
-                            "or too much alike to be recognised"
-                        )
-                        yield Doubt(file.now.path, file.rows, reason)
+            later.remove(file.now)
+            if not (gaps := self._open(file)):
+                continue
+            marks = self.tape.marks_in(file.rows)[1]
+            is_varied = np.count_nonzero(kinds_of(marks) == Kind.ROW) >= echoes.STRONG
+            for entry in (e for key in np.intersect1d(marks, keys).tolist() for e in by_key[key]):
+                is_gone = entry not in inputs and self._is_gone(entry)
+                may_hold = file.origin and any(gap.size >= entry.content.n_rows for gap in gaps)
+                is_equal = is_varied and entry.content == file.now.content and entry not in later
+                if (is_gone or may_hold or is_equal) and entry not in (file.now, file.before):
+                    self.missed.update([entry] * is_gone)
+                    reason = (
+                        f"{file.now.path} may hold the rows of {entry.path}, which are too few or "
+                        "too much alike to be recognised"
+                    )
+                    yield Doubt(file.now.path, file.rows, reason)
+                    if not is_gone:
+                        break
 
     def _is_within_one_file(self, echo: Echo) -> bool:
         """Then the rows would both count had they come at once."""
-        file = self._file(echo)
-        is_own = file.before and self.tape.runs[echo.origin].path == file.before.path
-        return bool(is_own) and file.is_intact and echo.kind != Kind.TIME
+        file, origin = self._file(echo), self.tape.runs[echo.origin]
+        if not (file.before and file.is_intact) or echo.kind == Kind.TIME:
+            return False
+        own = Span(0, origin.size).shifted(file.rows.start + origin.first)
+        fits = origin.first + origin.size <= file.before.content.n_rows
+        return fits and self._sums(own).has_values_of(self._sums(self.tape.span(echo.origin)))
 
     def _file(self, echo: Echo) -> Touched:
         return self._files[echo.run - self._first]

@@ -123,7 +123,8 @@ class Count:
 
     def sums_of(self, rows: Span) -> Sums:
         """Of a few rows, read here and now."""
-        return Sums.of(replace(self._job, tallying=None).run(iter([rows]), self._plan).sketch.sums)
+        marked = replace(self._job, tallying=None).run(iter(union([rows])), self._plan)
+        return Sums.of(marked.sketch.sums)
 
     def tape_of(self, spans: list[Span], sketch: Sketch) -> Tape:
         source, runs, own_rows = self._samples.source, [], []
@@ -141,7 +142,8 @@ def counted(count: Count, samples: Samples, rows: Span, part: Part | None = None
     tape = replace(held.tape, runs=runs)
     found = echoes.find(tape, np.arange(len(runs))) if len(runs) > 1 else []
     notices = (*held.notices, *echoes.notices_on(tape, found))
-    return replace(held, ledger=Ledger.of(samples, rows, tape, part), tape=tape, notices=notices)
+    ledger = Ledger.of(samples, rows, tape, count.sums_of, part)
+    return replace(held, ledger=ledger, tape=tape, notices=notices)
 
 
 def plan_merge(width: int, preparation: Preparation, tape_bytes: int, capacity: Capacity) -> Stage:

@@ -5,10 +5,10 @@ import itertools
 import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,9 +20,34 @@ from streampca.statistics.tape import Tape
 from streampca.storage.matrix.samples import Member, Samples
 from streampca.types import ROWS, Span, union
 
+ReadSums: TypeAlias = Callable[[Span], Sums]
+
 REMEDY = "leave one out or, if they are different samples, merge with --repeats count"
 _SURER = Kind.WINDOW, Kind.TIME, Kind.NAME  # than a single row, where rows recur
 _TELLING_ROWS = 12  # as many rows that occur once make a file unlike any other
+
+
+class Seal(NamedTuple):
+    """The first rows of a store, in chunks that need not be read again while they are untouched."""
+
+    n_rows: int
+    stamp: str
+    sums: Sums
+
+    @classmethod
+    def of(cls, member: Member, sums: Sums, read: ReadSums) -> "Seal | None":
+        """Given the sums of all its rows, and a way to read those of some."""
+        n_rows, stamp = _sealed(member, member.source.shape[0])
+        rest = Span(n_rows, member.source.shape[0])
+        return cls(n_rows, stamp, sums.plus(read(rest), -1)) if n_rows else None
+
+    def holds(self, member: Member) -> bool:
+        return _sealed(member, self.n_rows) == (self.n_rows, self.stamp)
+
+
+def _sealed(member: Member, n_rows: int) -> tuple[int, str]:
+    is_by_rows = member.sample_axes == (0,) and not member.source.is_sparse
+    return member.arrays[0].sealed(n_rows) if is_by_rows else (0, "")
 
 
 class Seen(NamedTuple):
@@ -34,6 +59,7 @@ class Seen(NamedTuple):
     is_plain: bool  # another file may have the same rows in its own right
     anchor: int  # a mark to find it by in another file; zero if there is no use in looking
     anchor_row: int | None  # None if it has too few marks, and the anchor is just its first row
+    seal: Seal | None = None
     copy_of: str = ""
 
     @classmethod
@@ -81,9 +107,16 @@ class Entry:
     seen: Seen | None = None  # the first release did not keep it
 
     @classmethod
-    def of(cls, member: Member, tape: Tape, run: int, slot: str = "") -> "Entry":
+    def of(cls, samples: Samples, index: int, tape: Tape, run: int, read: ReadSums) -> "Entry":
+        """Of the input with this number, whose counted rows are that run."""
+        member, start = samples.members[index], samples.source.starts[index]
         counted = Span(0, tape.runs[run].size).shifted(tape.runs[run].first)
         content, seen = Fingerprint.of(member.source), Seen.of(member, tape, run)
+        if counted.size == content.n_rows:
+            seal = Seal.of(member, seen.sums, lambda rows: read(rows.shifted(start)))
+            seen = seen._replace(seal=seal)
+        split = tape.runs[run].split
+        slot = split and f"{split}:{index}"
         return cls(member.label, member.dataset, content, (counted,), slot, seen)
 
     def amended(self, **changes: Any) -> "Entry":
@@ -146,7 +179,10 @@ class Entry:
         content = Fingerprint(**stored["content"] | {"marks": tuple(stored["content"]["marks"])})
         counted = tuple(Span(*pair) for pair in stored["counted"])
         if seen := stored.get("seen"):
-            seen = Seen(**seen | {"sums": Sums(*seen["sums"]), "label": Kind(seen["label"])})
+            seal = seen["seal"] and Seal(*seen["seal"])._replace(sums=Sums(*seen["seal"][2]))
+            seen = Seen(**seen)._replace(
+                sums=Sums(*seen["sums"]), label=Kind(seen["label"]), seal=seal
+            )
         return cls(stored["path"], stored["dataset"], content, counted, stored["slot"], seen)
 
 
@@ -169,15 +205,12 @@ class Ledger:
     parts: tuple[Part, ...] = ()
 
     @classmethod
-    def of(cls, samples: Samples, rows: Span, tape: Tape, part: Part | None = None) -> "Ledger":
+    def of(
+        cls, samples: Samples, rows: Span, tape: Tape, read: ReadSums, part: Part | None
+    ) -> "Ledger":
         """Of these rows, and their tape. Arrays in memory have no identity, and go unrecorded."""
-        files = [
-            index for index, _ in samples.source.split(rows) if samples.members[index].location
-        ]
-        entries = (
-            Entry.of(samples.members[index], tape, run, f"{part.split}:{index}" if part else "")
-            for run, index in enumerate(files)
-        )
+        files = (i for i, _ in samples.source.split(rows) if samples.members[i].location)
+        entries = (Entry.of(samples, index, tape, run, read) for run, index in enumerate(files))
         return cls(tuple(entries), (part,) if part else ())
 
     @property

@@ -1,11 +1,13 @@
 """The passes of an update. On an ordinary night there is one, over the new rows."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from streampca.context import Context
+from streampca.errors import InputError
 from streampca.numerics.sketch import level_for, size_bytes
 from streampca.passes.marking import Marking
 from streampca.statistics import record
@@ -25,8 +27,9 @@ class Update:
         self._catchup = catchup = Catchup(old.ledger, samples)
         context.warn(catchup.notices)
         self._tape, self.first_rows = record.tape_of(old), catchup.todo
-        level = max(self._tape.level, level_for(sum(span.size for span in catchup.touched)))
-        marking = Marking.of(samples, catchup.presumed + catchup.todo, level)
+        read = catchup.to_digest + catchup.todo
+        level = max(self._tape.level, level_for(sum(span.size for span in read)))
+        marking = Marking.of(samples, read, level)
         size = marking.sketch_bytes + size_bytes(self._tape.n_rows, len(self._tape.runs))
         wanted = np.union1d(self._tape.keys_unsampled_at(level), old.ledger.anchors)
         self._marking = replace(marking, wanted=wanted, sketch_bytes=size)
@@ -41,7 +44,8 @@ class Update:
             del new
             self._context.session.checkpoint.drop("scatter pass")
             key = f"recount {hashlib.sha256(repr(todo).encode()).hexdigest()[:16]}"
-            marking = Marking.of(self._samples, todo, self._marking.level)
+            level = max(self._marking.level, level_for(sum(span.size for span in todo)))
+            marking = Marking.of(self._samples, todo, level)
             new = Count(self._context, self._samples, self._blank, todo, marking, key).run()
         tape = spliced([tape, new.tape]).thinned()
         parts = [(name, self._old), ("the new input", replace(new, tape=Tape()))]
@@ -54,17 +58,20 @@ class Update:
             return Verdict([], self._old.ledger, self._tape, [])
 
         def exists(path: str) -> bool:
-            with (location := context.locate(path)).reading():
+            with suppress(InputError), (location := context.locate(path)).reading():
                 return location.exists()
+            return False
 
-        sketches = [count.sketch, count.sketch_of(union(catchup.presumed), "digest pass")]
+        sketches = [count.sketch, count.sketch_of(catchup.to_digest, "digest pass"), catchup.sealed]
         batch = count.tape_of(catchup.touched, self._marking.joined(sketches))
         compared = catchup.compare(self._tape, batch, count.sums_of, exists)
         if batch.level and compared.has_new_origins:
             # A small file may have no mark in a large one that came with it.
             wanted = np.union1d(self._marking.wanted, batch.keys_unsampled_at(batch.level))
             marking = replace(self._marking, wanted=wanted)
-            sketch = count.sketch_of(union(catchup.touched), "second digest pass", marking)
-            batch = count.tape_of(catchup.touched, sketch)
+            sketch = count.sketch_of(
+                union(catchup.to_digest + catchup.todo), "more digests", marking
+            )
+            batch = count.tape_of(catchup.touched, marking.joined([sketch, catchup.sealed]))
             compared = catchup.compare(self._tape, batch, count.sums_of, exists)
         return catchup.decide(compared, context.options["repeats"])

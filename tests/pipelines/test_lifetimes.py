@@ -105,7 +105,12 @@ class Owner:
 
     def append(self):
         name = self.pick()
-        self.write(np.concatenate([self.files[name], self.samples(1)]), name)
+        numbers = np.concatenate([self.files[name], more := self.samples(1)])
+        if name.endswith("zarr") and self.kind != "timed":
+            zarr.open_array(name).append(self.values[more])
+            self.files[name] = numbers
+        else:
+            self.write(numbers, name)
 
     def rename(self, move=shutil.move):
         name = self.pick()

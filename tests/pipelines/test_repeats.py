@@ -14,10 +14,12 @@ import psutil
 import pytest
 import scipy.sparse
 import xarray
+import zarr
 
 import streampca
 from streampca import InputError, StreamPCAWarning
 from streampca.numerics import sketch
+from streampca.storage import records
 from tests.pipelines.checks import assert_statistics
 from tests.support import planted, run_measured, write_h5
 
@@ -70,6 +72,13 @@ def refused(match, **options):
     with pytest.raises(InputError, match=match) as refusal:
         update(**options)
     assert "--repeats" in str(refusal.value) and Path("stats.h5").read_bytes() == before
+
+
+def bytes_read():
+    """By an update."""
+    before = psutil.Process().io_counters().read_chars
+    update(n_jobs=1)
+    return psutil.Process().io_counters().read_chars - before
 
 
 def test_compaction_adds_only_the_rows_that_are_new(levels):
@@ -208,6 +217,15 @@ def test_blank_frames_count_every_time(levels, value):
     assert_statistics(update("moved/*"), *blocks)
     parts = [streampca.accumulate(path) for path in Path("moved").iterdir()]
     assert_statistics(streampca.merge(parts), *blocks)
+    write_h5("moved/day5.h5", BLANK + value)
+    assert_statistics(update("moved/*"), *blocks, BLANK + value)
+
+
+def test_a_copy_of_a_few_rare_events_is_asked_about():
+    put("a", BLANK, A[:1], BLANK, A[:1], BLANK, A[1:2], BLANK, A[1:2])
+    update()
+    shutil.copy("runs/a.h5", "runs/b.h5")
+    refused("b.h5 may hold the rows of .*a.h5")
 
 
 def test_a_blank_file_is_found_between_others_or_asked_about():
@@ -275,6 +293,17 @@ def test_times_say_which_rows_are_counted():
     refused("times in row 0 of .*d.nc repeat those in row 51 of .*b.nc")
 
 
+def test_one_name_may_bring_new_times_but_not_old_values_under_them():
+    put_timed("latest", A, range(300))
+    update()
+    put_timed("latest", np.vstack([A[100:], B]), range(100, 600))
+    update()
+    put_timed("latest", C, range(600, 900))
+    assert_statistics(update(), A, B, C)
+    put_timed("latest", C, range(900, 1200))
+    refused("latest.nc.*rewritten")
+
+
 def test_a_backfill_by_time_is_added():
     days = np.delete(np.arange(300), [5, 100, 101, 102])
     rows = np.vstack([A[:90], BLANK, A[130:]])
@@ -320,11 +349,6 @@ def test_one_job_counts_a_copy_as_a_fit_does_and_says_so():
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "io_counters"), reason="the system counts no reads")
 def test_a_night_reads_its_new_file_once_and_no_other():
-    def bytes_read():
-        before = psutil.Process().io_counters().read_chars
-        update(n_jobs=1)
-        return psutil.Process().io_counters().read_chars - before
-
     for day in range(4):
         size = os.path.getsize(put(f"day{day}", planted(5000, 512, seed=day, variances=[1, 1])))
         night = bytes_read()
@@ -332,6 +356,25 @@ def test_a_night_reads_its_new_file_once_and_no_other():
     os.rename("runs/day0.h5", "runs/first.h5")
     assert size < bytes_read() < 1.5 * size
     assert bytes_read() < 0.5 * size
+
+
+@pytest.mark.skipif(not hasattr(psutil.Process, "io_counters"), reason="the system counts no reads")
+def test_a_store_that_grows_is_not_read_again_and_its_changes_are_noticed():
+    rows = planted(30_333, 256, variances=[1, 1])
+    layout = {"chunks": (100, 256), "compressors": None}
+    store = zarr.create_array("runs/live.zarr", data=rows[:29_950], **layout)
+    streampca.accumulate("runs/*", "stats.h5")
+    for stop in (30_000, 30_222, 30_333):
+        store.append(rows[store.shape[0] : stop])
+        assert bytes_read() < 0.3 * rows.nbytes
+    assert_statistics("stats.h5", rows)
+    for row in (12_345, 30_310):
+        store[row, 7] += 1
+        refused("live.zarr")
+        store[row] = rows[row]
+    shutil.rmtree("runs/live.zarr")
+    put("all", A[:, :1].repeat(256, 1), rows)
+    assert update().n_samples == 30_633
 
 
 def test_memory_and_the_ledger_do_not_grow_with_the_rows():
@@ -348,12 +391,13 @@ def test_memory_and_the_ledger_do_not_grow_with_the_rows():
 
 def forget_the_tape():
     """Leaves what the first release writes."""
-    with h5py.File("stats.h5", "a") as file:
-        ledger = json.loads(file["ledger"][()])
-        for entry in ledger["entries"]:
-            del entry["seen"]
-        del file["tape"], file["ledger"]
-        file["ledger"] = json.dumps(ledger)
+    with h5py.File("stats.h5") as file:
+        tree = records.read_tree(file, ("tape",))
+    ledger = json.loads(tree["ledger"])
+    for entry in ledger["entries"]:
+        del entry["seen"]
+    with h5py.File("stats.h5", "w") as file:
+        records.write_tree(file, tree | {"ledger": np.array(json.dumps(ledger), object)})
 
 
 @pytest.mark.parametrize("keep", [True, False])
