@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from streampca.errors import InputError, MissingExtraError, OutputError, StreamPCAError
+from streampca.storage.files.remote import RemoteFile
 
 _URL_SECRETS = re.compile(
     r"""(?<=://) (?: [^/\s]* | [^/\s:]* : (?!\d+/) [^\s@]* ) @  # user:password, perhaps with a /
@@ -17,7 +18,6 @@ _URL_SECRETS = re.compile(
     re.VERBOSE,
 )
 _SECRET_OPTION = re.compile("key|secret|token|passw|credential|auth", re.IGNORECASE)
-_REMOTE_BLOCK = 2**20
 ZARR_METADATA = "zarr.json", ".zgroup", ".zarray"
 
 
@@ -97,9 +97,8 @@ class Location:
     def open(self) -> IO[bytes]:
         if self.is_local:
             return open(self.url, "rb", buffering=0)
-        cache = {"cache_type": "blockcache", "cache_options": {"maxblocks": 8}}
-        file: IO[bytes] = self.fs.open(self.path, "rb", block_size=_REMOTE_BLOCK, **cache)
-        return file
+        file = RemoteFile(self.fs.open(self.path, "rb", cache_type="none"), self.url)
+        return cast(IO[bytes], file)
 
     def stamp(self) -> str:
         """Changes when the file does."""
