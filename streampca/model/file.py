@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Parts = tuple[Solution, Schema, bool, dict[str, Any]]
 
+_PROVENANCE = {"command", "inputs", "n_inputs", "options", "solver", "solver_reason", "warnings"}
+
 
 def write(model: "Model", output: Output) -> None:
     records.publish_record(output, "model", to_tree(model))
@@ -26,7 +28,10 @@ def write(model: "Model", output: Output) -> None:
 
 def read(location: Location) -> Parts:
     with records.open_record(location, "model") as root:
-        return from_tree(records.read_tree(root))
+        parts = from_tree(records.read_tree(root))
+        if lacking := _PROVENANCE - parts[3].keys():  # the first release's text has no checksum
+            raise OSError(f"its provenance lacks {', '.join(sorted(lacking))}")
+        return parts
 
 
 def to_tree(model: "Model") -> dict[str, Any]:

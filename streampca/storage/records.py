@@ -16,7 +16,7 @@ from streampca.storage.formats import open_container
 from streampca.storage.formats.arrays import as_bytes
 from streampca.storage.formats.container import plain_text
 from streampca.storage.formats.hdf5 import Hdf5Container
-from streampca.storage.formats.hdf5_array import absent_chunks
+from streampca.storage.formats.hdf5_array import absent_chunks, check_chunks
 from streampca.storage.formats.hdf5_file import create_file
 from streampca.storage.matrix.axes import Axes, Coordinate, Cut
 from streampca.types import Array
@@ -128,6 +128,7 @@ def _read_group(group: Any, skip: tuple[str, ...] = ()) -> dict[str, Any]:
         if isinstance(item := group[name], h5py.Group):
             tree[name] = _read_group(item)
             continue
+        check_chunks(item)
         if absent_chunks(item, name):
             raise OSError(f"part of its {name} is missing")
         values = plain_text(np.asarray(item[()]))

@@ -86,6 +86,8 @@ def valid_range(node: Node) -> ValidRange | None:
             continue
         is_whole = np.issubdtype(np.asarray(end).dtype, np.integer)
         value = float(next(_as_stored(end, dtype, stored), end))
+        if is_whole and value < 0 and str(attrs.get("applied__Unsigned")).lower() == "true":
+            value += 256.0 ** np.asarray(end).itemsize
         if is_whole or not (was_unpacked or dtype.kind != "f"):
             bounds[side if scale > 0 else 1 - side] = value * scale + offset
         else:

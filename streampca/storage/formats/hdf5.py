@@ -20,7 +20,13 @@ from streampca.storage.formats.container import (
     netcdf_fill,
     plain_attribute,
 )
-from streampca.storage.formats.hdf5_array import absent_chunks, filters_of, load_filters, recipe
+from streampca.storage.formats.hdf5_array import (
+    absent_chunks,
+    check_chunks,
+    filters_of,
+    load_filters,
+    recipe,
+)
 from streampca.storage.formats.hdf5_file import open_file
 
 _PLAIN_TYPES = h5py.h5t.INTEGER, h5py.h5t.FLOAT, h5py.h5t.STRING, h5py.h5t.ENUM
@@ -58,6 +64,7 @@ class Hdf5Tree(Container):
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
         item, shape = self.checked(self._item(name)), self.array_node(name).shape
         load_filters(filters_of(item), str(self))
+        check_chunks(item)
         if shape == (item.shape or ()):
             return item[index]
         whole = (*index, *[slice(None)] * (item.ndim - len(index)))

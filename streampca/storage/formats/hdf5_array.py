@@ -34,6 +34,7 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
     shape, dtype, chunks = dataset.shape, dataset.dtype, dataset.chunks
     filters = filters_of(dataset)
     load_filters(filters, str(location))
+    check_chunks(dataset)
     common: dict[str, Any] = {
         "shape": shape,
         "dtype": dtype,
@@ -171,6 +172,13 @@ def _read_into(out: Array, dataset: Any, box: Box) -> None:
 def filters_of(dataset: Any) -> tuple[int, ...]:
     properties = dataset.id.get_create_plist()
     return tuple(properties.get_filter(i)[0] for i in range(properties.get_nfilters()))
+
+
+def check_chunks(dataset: Any) -> None:
+    """The library crashes on a chunk that is recorded as smaller than its checksum."""
+    has_checksums = h5py.h5z.FILTER_FLETCHER32 in filters_of(dataset)
+    if has_checksums and dataset.id.chunk_iter(lambda chunk: chunk.size <= 4 or None):
+        raise OSError(f"the index of the chunks of {dataset.name} is damaged")
 
 
 def load_filters(filters: tuple[int, ...], where: str) -> None:

@@ -30,9 +30,9 @@ def _opened(target: Any) -> Any:
     try:
         return h5py.File(target, "r", rdcc_nbytes=0)
     except OSError as error:
-        if "SWMR" not in str(error):
+        if "already open for write" not in str(error):
             raise
-    return h5py.File(target, "r", rdcc_nbytes=0, swmr=True)  # its writer allows readers
+    return h5py.File(target, "r", rdcc_nbytes=0, swmr=True)  # if its writer allows readers
 
 
 @contextmanager

@@ -94,22 +94,23 @@ def _spooled(part: Part, spool: Spool) -> Part:
 
 
 def _laid_out(item: Any) -> Part:
-    library = type(item).__module__.partition(".")[0]
+    kind = type(item)  # pandas and xarray offer their columns as attributes of the object
+    library = kind.__module__.partition(".")[0]
     if isinstance(item, Part):
         return item
     if scipy.sparse.issparse(item):
         return _sparse(item)
-    if hasattr(item, "var_names"):
+    if hasattr(kind, "var_names"):
         return _anndata(item)
-    if hasattr(item, "coords") or library == "xarray":
+    if library == "xarray" or (hasattr(kind, "coords") and hasattr(kind, "dims")):
         return _xarray(item)
-    if hasattr(item, "dimensions") and (hasattr(item, "ncattrs") or library == "scipy"):
+    if library in ("netCDF4", "scipy") and hasattr(item, "dimensions"):
         return _netcdf(item)
-    if hasattr(item, "to_numpy") and (hasattr(item, "columns") or hasattr(item, "index")):
+    if hasattr(kind, "to_numpy") and (hasattr(item, "columns") or hasattr(item, "index")):
         return _labelled_table(item)
-    if hasattr(item, "keys") and not hasattr(item, "shape"):
+    if hasattr(kind, "keys") and not hasattr(item, "shape"):
         return Part(members={str(name): item[name] for name in item.keys()})  # noqa: SIM118
-    attrs = dict(item.attrs) if library in ("h5py", "zarr") else {}
+    attrs = getattr(item, "attrs", {}) if library in ("h5py", "zarr") else {}
     return Part(_sliceable(item), {key: plain_attribute(value) for key, value in attrs.items()})
 
 
@@ -214,7 +215,9 @@ def _variable(variable: Any, as_data: bool = False) -> Part:
     attrs = {key: encoding[key] for key in _LINKS if key in encoding} | variable.attrs
     # xarray unpacks the values and leaves their valid range packed.
     attrs |= {
-        f"applied_{key}": encoding[key] for key in ("scale_factor", "add_offset") if key in encoding
+        f"applied_{key}": encoding[key]
+        for key in ("scale_factor", "add_offset", "_Unsigned")
+        if key in encoding
     }
     is_from_netcdf = "source" in encoding and "compressors" not in encoding
     fill = netcdf_fill(variable.dtype) if is_from_netcdf else None
@@ -225,7 +228,9 @@ def _variable(variable: Any, as_data: bool = False) -> Part:
 def _netcdf(item: Any) -> Part:
     """A file, group or variable of netCDF4's, or of SciPy's."""
     is_scipy = not hasattr(item, "ncattrs")
-    stored = item._attributes if is_scipy else {key: item.getncattr(key) for key in item.ncattrs()}
+    if not (is_scipy or hasattr(item, "getncattr") or hasattr(item, "variables")):
+        return Part(item, {}, tuple(item.dimensions))  # it spans files, and decodes each itself
+    stored = item._attributes if is_scipy else item.__dict__
     attrs = {key: plain_attribute(value) for key, value in stored.items()}
     if isinstance(item.dimensions, Mapping):
         return Part(attrs=attrs, members={**item.variables, **({} if is_scipy else item.groups)})

@@ -34,7 +34,7 @@ def place_of(item: Any, spool: Spool | None = None) -> Place:
         return _hdf5(item)
     if (zarr := sys.modules.get("zarr")) and isinstance(item, zarr.Array | zarr.Group):
         return _zarr(item, isinstance(item.store, zarr.storage.LocalStore))
-    if library == "netCDF4":
+    if library == "netCDF4" and hasattr(item, "group" if hasattr(item, "shape") else "path"):
         return _netcdf4(item)
     return _held(ObjectContainer(item, spool))
 
