@@ -66,9 +66,11 @@ class ScoreFile(Destination):
         super().__init__(context, samples, path, "scores", job)
 
     def table(self, count: int) -> Table:
-        samples, modes = self.samples, Axes((count,), ("mode",))
-        if self.writer.is_always_labelled or samples.sample_axes().dims is not None:
-            modes = modes.labelled({"mode": Coordinate(("mode",), np.arange(1, count + 1))})
+        samples, dims = self.samples, self.samples.sample_axes().dims
+        name = "component" if "mode" in (dims or ()) else "mode"
+        modes = Axes((count,), (name,))
+        if self.writer.is_always_labelled or dims is not None:
+            modes = modes.labelled({name: Coordinate((name,), np.arange(1, count + 1))})
         extra = {"t2": Axes(()), "q": Axes(())} if self._context.options["diagnostics"] else {}
         return table_for(samples, {"scores": modes, **extra}, samples.score_dtype)
 

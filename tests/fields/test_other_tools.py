@@ -3,11 +3,16 @@
 import subprocess
 
 import netCDF4
+import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 from numpy.testing import assert_allclose
 
+import streampca
 from tests.field_files import ocean
+from tests.support import planted
 
 
 @pytest.fixture
@@ -49,3 +54,30 @@ def test_nco_cuts_by_date_and_averages(written):
     tool("ncwa", "-a", "time", "-d", "time,2000-03-01,2000-05-01", "field.nc", "spring.nc")
     expected = xr.load_dataset("field.nc")["reconstruction"][2:5].mean("time")
     assert_allclose(xr.load_dataset("spring.nc")["reconstruction"], expected)
+
+
+@pytest.mark.parametrize("output", ["pcs.nc", "pcs.zarr"])
+def test_labels_that_netcdf_has_no_type_or_room_for(cli, output):
+    labels = {
+        "half": np.arange(6, dtype="f2"),
+        "flag": np.arange(6) > 2,
+        "day": np.arange(6).astype("M8[D]"),
+    }
+    group = zarr.create_group("x.zarr")
+    attrs = {"coordinates": " ".join(labels)}
+    group.create_array("v", data=planted(6, 3), dimension_names=["mode", "x"], attributes=attrs)
+    for name, values in labels.items():
+        group.create_array(name, data=values, dimension_names=["mode"])
+    cli("fit-transform", "x.zarr", "-k", 2, "-o", output)
+    scores = xr.load_dataset(output)["scores"]
+    assert scores.sizes == {"mode": 6, "component": 2} and scores["flag"].dtype == bool
+    for name, values in labels.items():
+        assert (scores[name].values == values).all()
+
+
+def test_a_coordinate_of_categories(cli):
+    kinds = pd.Categorical(["dry", "wet"] * 3)
+    streampca.fit_transform(
+        xr.DataArray(planted(6, 3), {"kind": ("t", kinds)}, ("t", "x")), "pcs.nc"
+    )
+    assert list(xr.load_dataset("pcs.nc")["kind"].values) == list(kinds)

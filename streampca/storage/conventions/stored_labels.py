@@ -36,7 +36,8 @@ def stored_label(
         packing = _needed(Packing.of(node, stored), raw)
         read = container.values if while_open else partial(_reopened, reopener(container))
         dtype = packing.dtype if packing else stored
-        return replace(raw, dtype=dtype, read=partial(_decoded, read, path, packing))
+        label = replace(raw, dtype=dtype, read=partial(_decoded, read, path, packing))
+        return _as_cf_time(label) if node.dims and dtype.kind == "M" else label
 
     if container.node(f"{name}/mask"):
         return plain(f"{name}/values").with_gaps(plain(f"{name}/mask"))
@@ -55,6 +56,20 @@ def _needed(packing: Packing | None, raw: Label) -> Packing | None:
         return packing
     has_gaps = any(np.isin(raw.read(box), packing.fills).any() for box in raw.pieces())
     return packing if has_gaps else None
+
+
+def _as_cf_time(dates: Label) -> Label:
+    """Zarr can hold NumPy's dates, which no other format can."""
+    unit = "ns" if np.datetime_data(dates.dtype)[0] == "ns" else "us"
+    step = {"ns": "nanoseconds", "us": "microseconds"}[unit]
+    attrs = {**dates.attrs, "units": f"{step} since 1970-01-01", "calendar": "proleptic_gregorian"}
+    return replace(
+        dates, dtype=np.dtype(np.int64), read=partial(_counted, dates, unit), attrs=attrs
+    )
+
+
+def _counted(dates: Label, unit: str, box: Box) -> Array:
+    return dates.read(box).astype(f"M8[{unit}]").view(np.int64)
 
 
 def _old_categories(container: Container, name: str) -> Node | None:

@@ -209,6 +209,8 @@ def _coordinates(item: Any) -> dict[str, Any]:
 def _variable(variable: Any, as_data: bool = False) -> Part:
     """A coordinate is encoded as in a file, with times as numbers."""
     variable, encoding = variable.to_base_variable(), variable.encoding
+    if not isinstance(variable.dtype, np.dtype):  # pandas' categories and the like
+        variable = variable.copy(data=np.asarray(variable))
     if variable.dtype.kind in "mMOb" and not as_data:
         with suppress(ValueError, NotImplementedError):  # objects other than dates become text
             variable = sys.modules["xarray"].conventions.encode_cf_variable(variable)

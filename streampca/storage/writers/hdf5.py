@@ -7,7 +7,7 @@ bytes. So a kill cannot damage it, and threads write without h5py's lock.
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
@@ -27,7 +27,7 @@ from streampca.storage.writers.writer import (
     WriteRows,
     start_writeback,
 )
-from streampca.types import Array, DType, Span
+from streampca.types import FLOAT32, Array, DType, Span
 
 TEXT = h5py.string_dtype()
 
@@ -70,6 +70,17 @@ class NetcdfWriter(Hdf5Writer):
         """CDO and NCO know a gap only by a fill value."""
         return {**super().array_attrs(table, name), "_FillValue": np.full(1, np.nan, table.dtype)}
 
+    def labels(self, table: Table) -> dict[str, Label]:
+        """NetCDF has no booleans, and its Python library crashes on half precision."""
+        found = super().labels(table)
+        for name, label in found.items():
+            if label.dtype == bool:  # marked as xarray marks them
+                attrs = {**label.attrs, "dtype": "bool"}
+                found[name] = replace(label, dtype=np.dtype(np.int8), attrs=attrs)
+            elif label.dtype == np.float16:
+                found[name] = replace(label, dtype=FLOAT32)
+        return found
+
     def _describe(self, item: Any, attrs: Mapping[str, Any]) -> None:
         """Text of a fixed length is NC_CHAR, the only kind that C and Fortran programs expect."""
         fixed = {
@@ -85,7 +96,7 @@ def _copy(file: Any, name: str, label: Label) -> Any:
         name, label.shape, dtype, fletcher32=not label.is_text, track_order=True
     )
     for box in label.pieces():
-        dataset[boxes.slices(box)] = label.filled(box)
+        dataset[boxes.slices(box)] = label.filled(box).astype(dtype, copy=False)
     return dataset
 
 
