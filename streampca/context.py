@@ -12,6 +12,7 @@ from streampca.engine.progress import Progress, silent
 from streampca.engine.session import open_session
 from streampca.errors import OptionError
 from streampca.options import VERB_OPTIONS, Path, Reading, Running, declared, parsed
+from streampca.planning.plan import check_width
 from streampca.storage import writers
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
@@ -81,6 +82,7 @@ class Context:
             raise OptionError(
                 "this source is open already; give dataset and sample_axes to open_source"
             )
+        check_width(data.shape[1], self.session.capacity)
         samples = with_weights(data, options["sample_weights"])
         self.inputs += samples.files
         for given in (options["sample_weights"], options["features"], options["feature_weights"]):

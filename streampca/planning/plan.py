@@ -17,6 +17,7 @@ _SHORTEST_TASK = 0.05
 _SHORTEST_REMOTE_TASK = 1.0  # it also takes the scheduler's time, and its result travels
 _MOST_WAVES = 6
 _SPARE_PARTIAL_BYTES = 16 * 2**20  # each worker may spend this on results of further tasks
+_PLANNING_BYTES = 2**26  # below this, a plan is made, whose refusal gives the whole need
 
 
 @dataclass(frozen=True)
@@ -269,6 +270,12 @@ def _refusal(name: str, needed: int, capacity: Capacity) -> MemoryLimitError:
         "components or features",
         capacity.in_use + needed,
     )
+
+
+def check_width(n_features: int, capacity: Capacity) -> None:
+    """Before a plan is made, which itself holds an index and a value for each feature."""
+    if (needed := 16 * n_features) > max(capacity.memory, _PLANNING_BYTES):
+        raise _refusal(f"list of {n_features:,} features alone", needed, capacity)
 
 
 def format_size(size: int) -> str:

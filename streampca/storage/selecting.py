@@ -63,6 +63,8 @@ def joined(members: Sequence[Member], owns: Sequence[Axes], how: str) -> tuple[l
     at = next((at for at, own in enumerate(owns) if own.coords), 0)
     standard, features = members[at], owns[at]
     distinct = {id(own): (member, own) for member, own in zip(members, owns, strict=True)}
+    if len(distinct) == 1:  # nothing to match, and matching holds numbers for each feature
+        return list(members), features
     for _, own in distinct.values() if how != "exact" else ():
         features = matching.joined(features, own, how)
     if not features.size:

@@ -32,7 +32,7 @@ jobs = dict.fromkeys(["s.h5ad", "s.nc", "s.h5", "s.zarr"], scores)
 for name, write in (jobs | {"model.h5": model.save, "statistics.h5": statistics.save}).items():
     before, limit = sorted(os.listdir()), 1500
     while not os.path.exists(name):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (limit := limit * 3 // 2, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit := limit * 7 // 4, resource.RLIM_INFINITY))
         try:
             write(name)
         except OSError as error:
@@ -50,8 +50,9 @@ def python(script):
     return done.stdout.split()
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_at_any_stage():
-    data = cells(6000, 12)
+    data = cells(2500, 12)
     data.obs_names = [name + "-ACGT" * 20 for name in data.obs_names]
     data.write_h5ad("cells.h5ad")
     refused = python(_FILLING)

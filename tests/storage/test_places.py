@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 from pathlib import Path
 
 import fsspec
@@ -258,6 +259,17 @@ def test_sizes_past_the_limits_are_refused_at_once(kind):
     with pytest.raises(InputError, match="the limit"):
         streampca.fit("x.zarr")
     assert time.process_time() - began < 5
+
+
+def test_a_width_that_cannot_fit_is_refused_before_it_takes_memory():
+    write_h5("x.h5", None, shape=(10, 10**9), chunks=(1, 10**6), dtype="f4")
+    tracemalloc.start()
+    try:
+        with pytest.raises(MemoryError, match="1,000,000,000 features"):
+            streampca.fit("x.h5", n_components=2, memory_limit="500MB")
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_more_files_than_the_limit():
