@@ -99,7 +99,7 @@ class Files(http.server.SimpleHTTPRequestHandler):
         return io.BytesIO(data)
 
     def end_headers(self):
-        self.send_header("ETag", '"unchanging"')
+        self.send_header("ETag", f'"{self.directory}"')  # a later test may get the same port
         super().end_headers()
 
     def log_message(self, *message):

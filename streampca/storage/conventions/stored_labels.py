@@ -1,5 +1,6 @@
 """Labels in files: plain or packed arrays, and pandas' nullable and categorical columns."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,11 +13,12 @@ from streampca.errors import InputError
 from streampca.storage.conventions.packing import Packing
 from streampca.storage.formats import Opener, reopener
 from streampca.storage.formats.arrays import PLAIN_RATE, ReadBox, StoredArray
-from streampca.storage.formats.boxes import Box
+from streampca.storage.formats.boxes import Box, slices
 from streampca.storage.formats.container import Container, Node
 from streampca.storage.matrix.labels import Label
 from streampca.types import Array
 
+_FEW = 400  # numbers, which take no more memory than the recipe for their file
 # xarray marks booleans and durations with `dtype`.
 _KEPT_ATTRIBUTES = "units", "calendar", "standard_name", "long_name", "axis", "positive", "dtype"
 
@@ -35,6 +37,8 @@ def stored_label(
         raw = Label(dims, shape, stored, partial(container.values, path), attrs, chunks)
         packing = _needed(Packing.of(node, stored), raw)
         read = container.values if while_open else partial(_reopened, reopener(container))
+        if not (while_open or node.is_text) and node.dims and math.prod(shape) <= _FEW:
+            read = partial(_held, container.values(path))  # spares opening each of many files again
         dtype = packing.dtype if packing else stored
         label = replace(raw, dtype=dtype, read=partial(_decoded, read, path, packing))
         return _as_cf_time(label) if node.dims and dtype.kind == "M" else label
@@ -148,6 +152,10 @@ def check_numeric(node: Node, label: str) -> None:
 def kept_attributes(attrs: Mapping[str, Any]) -> dict[str, str]:
     """Those of a coordinate that travel with it."""
     return {key: str(attrs[key]) for key in _KEPT_ATTRIBUTES if key in attrs}
+
+
+def _held(values: Array, name: str, box: Box) -> Array:
+    return np.array(values[slices(box)])
 
 
 def _reopened(reopen: Opener, name: str, box: Box) -> Array:

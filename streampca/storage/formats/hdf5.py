@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -29,7 +29,14 @@ from streampca.storage.formats.hdf5_array import (
 )
 from streampca.storage.formats.hdf5_file import open_file
 
-_PLAIN_TYPES = h5py.h5t.INTEGER, h5py.h5t.FLOAT, h5py.h5t.STRING, h5py.h5t.ENUM
+_BOOKKEEPING = (
+    "DIMENSION_LIST",
+    "REFERENCE_LIST",
+    "CLASS",
+    "NAME",
+    "_Netcdf4Dimid",
+    "_Netcdf4Coordinates",
+)
 _MATLAB_INSIDES = "#refs#", "#subsystem#"
 
 
@@ -40,13 +47,14 @@ class Hdf5Tree(Container):
 
     def __init__(self, root: Any) -> None:
         self.root = root
+        self._lengths: dict[str, int] = {}
         self._found: dict[str, tuple[Any, Node]] = {}
 
     def node(self, name: str) -> Node | None:
         if name not in self._found:
             if (item := self._item(name)) is None:
                 return None
-            self._found[name] = item, _describe(self.checked(item), name)
+            self._found[name] = item, _describe(self.checked(item), name, self._lengths)
         return self._found[name][1]
 
     def children(self, group: str) -> list[str]:
@@ -140,19 +148,22 @@ class Hdf5Container(Hdf5Tree):
         return recipe(dataset, self.location)
 
 
-def _describe(item: Any, name: str) -> Node:
+def _describe(item: Any, name: str, lengths: dict[str, int]) -> Node:
     stored, attrs = item.attrs, {}
     keys = list(stored) if len(stored) else []
     for key in keys:
-        if stored.get_id(key).get_type().get_class() in _PLAIN_TYPES:
-            with suppress(TypeError):  # of a width that NumPy lacks
+        try:
+            if key not in _BOOKKEEPING:
                 attrs[key] = plain_attribute(stored[key])
+        except (OSError, TypeError):  # of a type that NumPy lacks, so none of ours; or damaged text
+            if stored.get_id(key).get_type().get_class() == h5py.h5t.STRING:
+                raise
     if isinstance(item, h5py.Group):
         return Node(name, attrs)
     node = Node(name, attrs, item.shape or (), item.dtype, None, item.chunks)
     if not ({"DIMENSION_LIST", "DIMENSION_LABELS"} & {*keys} or item.is_scale):
         return node
-    dims, shape = netcdf4.dimensions(item)
+    dims, shape = netcdf4.dimensions(item, lengths)
     # The NetCDF library hands its default to HDF5; other programs that name dimensions do not.
     fill = netcdf_fill(item.dtype)
     fill = fill if fill and item.fillvalue == fill.value else None

@@ -22,8 +22,8 @@ def is_bare_dimension(dataset: Any) -> bool:
     return str(plain_attribute(dataset.attrs.get("NAME"))).startswith(BARE_DIMENSION)
 
 
-def dimensions(dataset: Any) -> tuple[tuple[str, ...] | None, Shape]:
-    """Their names, if all have one, and their lengths."""
+def dimensions(dataset: Any, known: dict[str, int]) -> tuple[tuple[str, ...] | None, Shape]:
+    """Their names, if all have one, and their lengths. `known` keeps those of unlimited ones."""
     scales = _scales(dataset)
     names = [
         dataset.dims[axis].label if scale is None else scale.name.rpartition("/")[2]
@@ -31,11 +31,13 @@ def dimensions(dataset: Any) -> tuple[tuple[str, ...] | None, Shape]:
     ]
     if dataset.is_scale and dataset.dtype == "S1" and names[1:] == [""]:
         names[1] = "character"
-    shape = tuple(
-        length if most is not None or scale is None else max(length, _longest(scale))
-        for length, most, scale in zip(dataset.shape, dataset.maxshape, scales, strict=True)
-    )
-    return tuple(names) if all(names) else None, shape
+    shape = list(dataset.shape)
+    for axis, (most, scale) in enumerate(zip(dataset.maxshape, scales, strict=True)):
+        if most is None and scale is not None:
+            if (key := f"{scale.id.fileno}{scale.name}") not in known:
+                known[key] = _longest(scale)
+            shape[axis] = max(shape[axis], known[key])
+    return tuple(names) if all(names) else None, tuple(shape)
 
 
 def _scales(dataset: Any) -> list[Any]:
