@@ -108,10 +108,8 @@ def _plan_missing_rows(
         with resuming(context, samples, claimed.target, blank.preparation.columns):
             checkpoint, todo = context.session.checkpoint, update.first_rows
             rows = f"[{', '.join(f'Span(start={start}, stop={stop})' for start, stop in todo)}]"
-            is_same_file = checkpoint.get("statistics", str) in (version, None)
-            if (
-                checkpoint.get("rows", str) != rows or not is_same_file
-            ):  # another run has added some
+            is_stale = checkpoint.get("statistics", str) not in (version, None)
+            if is_stale or checkpoint.get("rows", str) != rows:  # another run has added some since
                 checkpoint.drop("")
             checkpoint.put("rows", rows)
             checkpoint.put("statistics", version)

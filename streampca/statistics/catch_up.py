@@ -16,6 +16,7 @@ from streampca.storage.matrix.samples import Samples
 from streampca.types import Span, union, without
 
 _MOST_NOTICES = 3
+_SURELY_MARKED = 32  # a file of as many cells
 
 
 class Verdict(NamedTuple):
@@ -129,7 +130,9 @@ class Catchup:
             elif file.twin and file.twin.path != path and file.twin.path in inputs:
                 copy_of = "" if file.twin in rotated else file.twin.path
             elif file.origin:
-                notices.append(f"{path} repeats counted rows, as of {file.origin}; {added}")
+                notices.append(
+                    f"{path} has rows that were counted before, in {file.origin}; {added}"
+                )
             notices += [_copy_notice(path, copy_of)] * bool(copy_of)
             kept.append(file.now.amended(copy_of=copy_of))
 
@@ -155,10 +158,12 @@ class Compared(NamedTuple):
     tape: Tape
 
     @property
-    def has_new_origins(self) -> bool:
-        """Whether a touched file repeats part of another."""
-        paths = {file.now.path for file in self.files if not (file.before or file.adopted)}
-        return any(file.origin in paths for file in self.files)
+    def may_hide_small_files(self) -> bool:
+        """Whether a file that is made of others came with new ones too small to be sampled."""
+        least, settled = _SURELY_MARKED << self.comparison.tape.level, self.comparison.settled
+        unsettled = [file for file in self.files if without([file.rows], settled)]
+        is_mixed = len(unsettled) > 1 and any(file.origin for file in self.files)
+        return is_mixed and any(file.rows.size < least for file in unsettled)
 
 
 def _refusal(doubts: list[Doubt]) -> str:

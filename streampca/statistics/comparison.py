@@ -249,7 +249,8 @@ class Comparison:
             if not (gaps := self._open(file)):
                 continue
             marks = self.tape.marks_in(file.rows)[1]
-            is_varied = np.count_nonzero(kinds_of(marks) == Kind.ROW) >= echoes.STRONG
+            counts = np.bincount(kinds_of(marks), minlength=len(Kind))
+            is_varied = counts[Kind.ROW] + bool(counts[Kind.BLANK]) > 1
             for entry in (e for key in np.intersect1d(marks, keys).tolist() for e in by_key[key]):
                 is_gone = entry not in inputs and self._is_gone(entry)
                 may_hold = file.origin and any(gap.size >= entry.content.n_rows for gap in gaps)

@@ -46,7 +46,7 @@ class Seal(NamedTuple):
 
 
 def _sealed(member: Member, n_rows: int) -> tuple[int, str]:
-    is_by_rows = member.sample_axes == (0,) and not member.source.is_sparse
+    is_by_rows = member.sample_axes == (0,) and not (member.source.is_sparse or member.selection)
     return member.arrays[0].sealed(n_rows) if is_by_rows else (0, "")
 
 
@@ -86,12 +86,8 @@ class Seen(NamedTuple):
 
 def stamp_of(member: Member) -> str:
     """Stays when a file is renamed, and changes when it is written to."""
-    parts: tuple[Any, ...] = (
-        [array.stamp for array in member.arrays],
-        member.source.shape,
-        member.sample_axes,
-    )
-    parts += (member.selection,) * bool(member.selection)
+    parts = [[array.stamp for array in member.arrays], member.source.shape, member.sample_axes]
+    parts += [member.selection] * bool(member.selection)
     return hashlib.sha256(json.dumps(parts, default=int).encode()).hexdigest()[:16]
 
 

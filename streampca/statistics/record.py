@@ -13,6 +13,7 @@ from streampca.numerics import tally as tallies
 from streampca.numerics.centring import Mean
 from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
+from streampca.numerics.sketch import Kind
 from streampca.numerics.tally import Tally
 from streampca.prepare.preparation import Preparation
 from streampca.schema import Schema
@@ -123,7 +124,13 @@ def _spliced(parts: Sequence[Named], repeats: str) -> tuple[Tape, list[str]]:
                 f"rows, which would be counted twice: {echo.describe(tape)}; {REMEDY}"
             )
         noted += [echo] * (echo.is_notable and not (is_one_job and later.path == earlier.path))
-    return tape.thinned(), echoes.notices_on(tape, noted)
+    unchecked = [
+        f"the features of {name} were in another order and its samples have no labels, so its rows "
+        "cannot be compared with others; any that come again count twice"
+        for (name, held), own in zip(parts, tapes, strict=True)
+        if held.order is not None and (own.labels == Kind.ROW).any()
+    ]
+    return tape.thinned(), unchecked[:1] + echoes.notices_on(tape, noted)
 
 
 def tape_of(held: Record) -> Tape:

@@ -65,8 +65,7 @@ class Update:
         sketches = [count.sketch, count.sketch_of(catchup.to_digest, "digest pass"), catchup.sealed]
         batch = count.tape_of(catchup.touched, self._marking.joined(sketches))
         compared = catchup.compare(self._tape, batch, count.sums_of, exists)
-        if batch.level and compared.has_new_origins:
-            # A small file may have no mark in a large one that came with it.
+        if batch.level and compared.may_hide_small_files:
             wanted = np.union1d(self._marking.wanted, batch.keys_unsampled_at(batch.level))
             marking = replace(self._marking, wanted=wanted)
             sketch = count.sketch_of(

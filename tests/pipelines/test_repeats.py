@@ -97,6 +97,14 @@ def test_days_and_their_month_may_come_at_once(levels):
     assert_statistics(update(), A, B)
 
 
+def test_a_small_file_is_found_in_a_compaction_that_comes_with_it(monkeypatch):
+    monkeypatch.setattr(sketch, "MOST_CELLS", 16)
+    put("a", A), put("b", B)
+    update()
+    put("c", C[:3]), put("month", A, C[:3], B)
+    assert_statistics(update(), A, B, C[:3])
+
+
 def test_a_split_file_is_recognised(levels):
     put("all", A, B)
     update()
@@ -221,8 +229,9 @@ def test_blank_frames_count_every_time(levels, value):
     assert_statistics(update("moved/*"), *blocks, BLANK + value)
 
 
-def test_a_copy_of_a_few_rare_events_is_asked_about():
-    put("a", BLANK, A[:1], BLANK, A[:1], BLANK, A[1:2], BLANK, A[1:2])
+@pytest.mark.parametrize("times", [1, 3])
+def test_a_copy_of_a_few_rare_events_is_asked_about(times):
+    put("a", *[BLANK, A[:1]] * times)
     update()
     shutil.copy("runs/a.h5", "runs/b.h5")
     refused("b.h5 may hold the rows of .*a.h5")
@@ -336,6 +345,37 @@ def test_names_tell_a_revised_cell_from_a_barcode_that_collides():
     put_cells("e", A, [f"{name}-0" for name in first])
     refused("values in .*e.h5ad")
     assert update(repeats="skip").n_samples == 1200
+
+
+def test_a_selection_from_a_store_that_grows_is_followed():
+    def write(rows, **mode):
+        odd = ("sample", np.arange(len(rows)) % 2)
+        field = xarray.Dataset({"X": (("sample", "x"), rows)}, {"odd": odd})
+        chunks = {} if mode else {"encoding": {"X": {"chunks": (20, 6)}}}
+        field.to_zarr("runs/live.zarr", consolidated=False, **mode, **chunks)
+
+    write(A)
+    update(select=["odd=1"])
+    write(B, append_dim="sample")
+    assert_statistics(update(select=["odd=1"]), A[1::2], B[1::2])
+    zarr.open_array("runs/live.zarr/X")[501, 0] = 9
+    refused("live.zarr", select=["odd=1"])
+
+
+def test_rows_with_their_features_in_another_order_are_known_only_by_labels():
+    def counted(name, bands, **labels):
+        field = xarray.Dataset({"X": (("time", "band"), A)}, {"band": list("abcdef"), **labels})
+        field.isel(band=bands).to_netcdf(name, engine="h5netcdf")
+        return streampca.accumulate(name)
+
+    time = np.datetime64("2001-01-01", "ns") + np.arange(300) * np.timedelta64(1, "D")
+    forwards, backwards = slice(None), slice(None, None, -1)
+    with pytest.raises(InputError, match="times in"):
+        streampca.merge(
+            [counted("a.nc", forwards, time=time), counted("b.nc", backwards, time=time)]
+        )
+    with pytest.warns(StreamPCAWarning, match="another order"):
+        streampca.merge([counted("c.nc", forwards), counted("d.nc", backwards)])
 
 
 def test_one_job_counts_a_copy_as_a_fit_does_and_says_so():
