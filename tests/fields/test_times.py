@@ -80,6 +80,15 @@ def test_a_forecast_keeps_both_of_its_times(cli, scalar_step):
             assert_array_equal(xr.load_dataset("pcs.nc")[name], xr.concat(parts, "time")[name])
 
 
+@pytest.mark.parametrize("names", [("time", "valid_time"), ("valid_time", "time")])
+def test_a_series_whose_time_axis_was_renamed(cli, names):
+    parts = [ocean(start, 12)["sst"].fillna(0) for start in ("2000-01-01", "2000-12-01")]
+    for number, name in enumerate(names):
+        parts[number].rename(time=name).to_netcdf(f"{number}.nc")
+    assert "first 2000-12-01" in cli("fit-transform", "?.nc", "-k", 2, "-o", "pcs.nc").stderr
+    assert_array_equal(xr.load_dataset("pcs.nc")[names[0]], xr.concat(parts, "time")["time"])
+
+
 def test_a_fit_names_the_first_time_that_repeats(cli):
     write("0.nc", "days since 2001-03-01", [0, 1, 2])
     write("1.nc", "hours since 2001-03-02", [48, 24, 0])

@@ -118,6 +118,18 @@ def index_of(axes: Axes, labels: Mapping[str, Label]) -> Label | None:
     return index if index and index.is_text else None
 
 
+def with_time_axis_as(dim: str, axes: Axes, labels: Mapping[str, Label]) -> Mapping[str, Label]:
+    """One series may call its first axis `time` in older files and `valid_time` in newer ones."""
+    own = axes.dims[0] if axes.dims else dim
+    if dim in (axes.dims or ()) or own not in labels or not times.is_time(labels[own].attrs):
+        return labels
+    moved = {
+        name: replace(label, dims=tuple(dim if d == own else d for d in label.dims))
+        for name, label in labels.items()
+    }
+    return {dim: moved[own], **moved}
+
+
 def joined(inputs: Sequence[Mapping[str, Label]], dim: str) -> dict[str, Label]:
     """The labels of inputs stacked along `dim`: those that all have, and agree about."""
     shared = [name for name in inputs[0] if all(name in labels for labels in inputs)]

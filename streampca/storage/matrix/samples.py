@@ -15,7 +15,7 @@ from streampca.storage.formats.container import IN_MEMORY
 from streampca.storage.formats.places import Place
 from streampca.storage.matrix import naming, times, valid_range
 from streampca.storage.matrix.axes import Axes, stacked
-from streampca.storage.matrix.labels import Frame, Label, joined
+from streampca.storage.matrix.labels import Frame, Label, joined, with_time_axis_as
 from streampca.storage.matrix.repeats import Repeats, find_repeats
 from streampca.storage.matrix.source import Source, Stack
 from streampca.storage.matrix.valid_range import ValidRange
@@ -170,10 +170,12 @@ class Samples:
             return None
         along = {name: label for name, label in self.labels.items() if label.dims == dims[:1]}
         dated = [name for name, label in along.items() if times.is_time(label.attrs)]
+        if "valid_time" in dated and dims[0] not in dated:  # the steps of each forecast repeat
+            return "valid_time"
         if dims[0] in along and (len(dims) == 1 or dims[0] in dated):
             return dims[0]
         is_time = dims[0].lower() in times.DIMS  # and not, say, the cells of a swath
-        return max(dated, key=lambda name: "valid" in name) if dated and is_time else None
+        return dated[0] if dated and is_time else None
 
     def sample_axes(self) -> Axes:
         """Their shape and names. Their coordinates are `labels`."""
@@ -182,8 +184,13 @@ class Samples:
     @cached_property
     def labels(self) -> Mapping[str, Label]:
         """The coordinates of the samples, such as `time`, or `obs` for the names of cells."""
-        found, dims = [member.sample_labels() for member in self.members], self.sample_axes().dims
-        return joined(found, dims[0]) if dims else {}
+        if not (dims := self.sample_axes().dims):
+            return {}
+        found = [
+            with_time_axis_as(dims[0], member.samples, member.sample_labels())
+            for member in self.members
+        ]
+        return joined(found, dims[0])
 
     def feature_frame(self) -> Frame | None:
         """The first input's table of features. Any that it lacks come from the next with them."""
