@@ -13,6 +13,8 @@ from streampca.version import __version__
 if TYPE_CHECKING:
     from streampca.api import (
         accumulate,
+        denoise,
+        export,
         fit,
         fit_transform,
         inspect,
@@ -36,6 +38,8 @@ __all__ = [
     "StreamPCAWarning",
     "__version__",
     "accumulate",
+    "denoise",
+    "export",
     "fit",
     "fit_transform",
     "inspect",

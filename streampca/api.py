@@ -7,6 +7,8 @@ from typing import Any, TypeVar, Unpack, get_type_hints
 from streampca import options as groups
 from streampca.context import start
 from streampca.jobs import accumulate as accumulating
+from streampca.jobs import denoise as denoising
+from streampca.jobs import export as exporting
 from streampca.jobs import fit as fitting
 from streampca.jobs import inspect as inspecting
 from streampca.jobs import inverse_transform as restoring
@@ -91,6 +93,20 @@ def inverse_transform(
 
 
 @with_options
+def denoise(
+    data: Any,
+    output: Path,
+    *,
+    model: Model | Path | None = None,
+    save_model: Path | None = None,
+    **options: Unpack[groups.FitOptions],
+) -> dict[str, Any]:
+    """Write `data`, rebuilt from the components of a new model or a given one; return a summary."""
+    with start("denoise", options) as context:
+        return summary(context, denoising.plan(context, data, output, model, save_model))
+
+
+@with_options
 def accumulate(
     data: Any, output: Path | None = None, **options: Unpack[groups.AccumulateOptions]
 ) -> Statistics:
@@ -115,6 +131,13 @@ def solve(
     """Make a model from statistics, given as for `merge`; save it if `output` is given."""
     with start("solve", options) as context:
         return solving.plan(context, statistics, output).run().value
+
+
+@with_options
+def export(model: Model | Path, output: Path, **options: Unpack[groups.Writing]) -> dict[str, Any]:
+    """Write the components as maps (.nc, .zarr) or a table (.csv, .parquet); return a summary."""
+    with start("export", options) as context:
+        return summary(context, exporting.plan(context, model, output))
 
 
 @with_options

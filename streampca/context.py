@@ -11,7 +11,7 @@ from streampca.engine import signals
 from streampca.engine.progress import Progress, silent
 from streampca.engine.session import open_session
 from streampca.errors import OptionError
-from streampca.options import VERB_OPTIONS, Path, Reading, Running, declared, parsed
+from streampca.options import VERB_OPTIONS, Options, Path, Reading, Running, declared, parsed
 from streampca.planning.plan import check_width
 from streampca.storage import writers
 from streampca.storage.files.location import Location
@@ -54,6 +54,10 @@ class Context:
     @property
     def command(self) -> str:
         return self.verb.replace("_", "-")
+
+    def is_given(self, name: str) -> bool:
+        value, default = self.options.get(name), declared(Options)[name].default
+        return value is not None if default is None else value != default
 
     def warn(self, texts: Iterable[str]) -> None:
         for text in texts:

@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypedDict, cast, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypedDict, cast, get_type_hints
 
 from streampca import parsers
 from streampca.errors import OptionError
@@ -90,6 +90,9 @@ class Preparing(TypedDict, total=False):
     features: Annotated[
         Any, array("The features to use: a mask, indices, or a file of names.", "DATASET|FILE")
     ]
+    poisson: Annotated[
+        bool, flag("Scale counts to even out their noise; no centring.", step="Poisson")
+    ]
     variable_features: Annotated[
         int | None,
         Option(parsers.at_least(1), "N", "Keep the N most variable.", step="VariableFeatures"),
@@ -114,11 +117,11 @@ class Modelling(TypedDict, total=False):
     """What can be decided once the moments are known."""
 
     n_components: Annotated[
-        int | float | None,
+        int | float | Literal["auto"] | None,
         Option(
             parsers.components,
             "K",
-            "A count, or a variance fraction in (0, 1). Default: all.",
+            "A count, a variance fraction in (0, 1), or auto: those above the noise. Default: all.",
             short="-k",
         ),
     ]
@@ -130,6 +133,9 @@ class Modelling(TypedDict, total=False):
     center: Annotated[bool, flag("Do not subtract the mean.", default=True)]
     ddof: Annotated[
         int, Option(parsers.at_least(0), "N", "Variances divide by n - ddof. Default: 1.", 1)
+    ]
+    align_to: Annotated[
+        Any, Option(parsers.model, "MODEL", "Give components the signs of this earlier model's.")
     ]
 
 
@@ -246,7 +252,15 @@ class SolveOptions(Modelling, Limits):
     """The keywords of `solve`."""
 
 
-class Options(FitTransformOptions, AccumulateOptions):
+class ReportOptions(Writing, total=False):
+    """The keywords of `report`."""
+
+    color_by: Annotated[
+        str | None, Option(parsers.text, "LABEL", "Colour the scores by this label of theirs.")
+    ]
+
+
+class Options(FitTransformOptions, AccumulateOptions, ReportOptions):
     """Every option, as `parsed` gives them."""
 
 
@@ -256,13 +270,21 @@ VERB_OPTIONS: dict[str, type] = {
     "transform": TransformOptions,
     "fit_transform": FitTransformOptions,
     "inverse_transform": Running,
+    "denoise": FitOptions,
     "accumulate": AccumulateOptions,
     "merge": MergeOptions,
     "solve": SolveOptions,
-    "report": Writing,
+    "export": Writing,
+    "report": ReportOptions,
     "inspect": Access,
     "save": Writing,
 }
+
+
+_NOT_WITH_POISSON = (
+    *("normalize_total", "log1p", "variable_features", "center_by", "regress_out"),
+    *("standardize", "clip", "feature_weights"),
+)
 
 
 @dataclass(frozen=True)
@@ -299,6 +321,7 @@ def parsed(verb: str, given: Mapping[str, Any]) -> Options:
             found = "" if name == "storage_options" else f", not {value!r}"  # it holds secrets
             raise OptionError(f"{name} must be {wanted}{found}") from None
     _check_together(options, own)
+    options["center"] &= not options["poisson"]
     return cast(Options, options)
 
 
@@ -306,6 +329,8 @@ def _check_together(options: Mapping[str, Any], own: Mapping[str, Option]) -> No
     scheduler = options["scheduler"]
     if options["clip"] and "standardize" in own and not options["standardize"]:
         raise OptionError("clip limits standardised values, so it needs standardize as well")
+    if options["poisson"] and (others := [n for n in _NOT_WITH_POISSON if _is_set(options[n])]):
+        raise OptionError(f"poisson scales raw counts in its own way, so leave out {others[0]}")
     if options["part"] and options["update"]:
         raise OptionError("part and update exclude each other: merge the parts, then update")
     if options["repeats"] != "refuse" and "update" in own and not options["update"]:
@@ -319,6 +344,10 @@ def _check_together(options: Mapping[str, Any], own: Mapping[str, Option]) -> No
         )
     if "://" in (options["checkpoint"] or ""):
         raise OptionError("checkpoint must be a directory on a file system, not a URL")
+
+
+def _is_set(value: Any) -> bool:
+    return value is not None and value is not False
 
 
 def reject_unknown(names: Iterable[str], known: list[str], owner: str) -> None:

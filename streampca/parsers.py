@@ -63,7 +63,9 @@ def at_least(least: int) -> Parser:
     return parse
 
 
-def components(value: Any) -> int | float:
+def components(value: Any) -> int | float | str:
+    if isinstance(value, str) and value == "auto":
+        return value
     number = _as_number(value)
     # 1.0 could mean one component or all of the variance, so a count must be written as one.
     is_count = isinstance(value, numbers.Integral) or (isinstance(value, str) and value.isdecimal())
@@ -71,7 +73,9 @@ def components(value: Any) -> int | float:
         return int(number)
     if 0 < number < 1:
         return number
-    raise ValueError("a count from 1, or a variance fraction between 0 and 1 (leave out for all)")
+    raise ValueError(
+        "a count from 1, a variance fraction between 0 and 1, or auto (leave out for all)"
+    )
 
 
 def jobs(value: Any) -> int | None:
@@ -109,6 +113,10 @@ def array_or_name(value: Any) -> Any:
     if not hasattr(value, "__len__") or isinstance(value, Mapping):
         raise ValueError("an array, or the name of one")
     return value
+
+
+def model(value: Any) -> Any:
+    return value if hasattr(value, "explained_variance") else text(value)
 
 
 def mapping(value: Any) -> dict[str, Any]:

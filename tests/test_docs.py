@@ -17,7 +17,7 @@ from tests.support import planted, write_h5
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 INPUTS = {
-    **dict.fromkeys(["inputs", "recipes"], write_field_files),
+    **dict.fromkeys(["inputs", "recipes", "results"], write_field_files),
     "single-cell": write_donors,
     "climate": write_decades,
 }

@@ -81,7 +81,7 @@ def _command(name: str) -> click.Command:
             click.Option(names, required=path not in verb.optional, metavar="PATH", help=help)
         )
     parameters += [_option(*each) for each in declared(VERB_OPTIONS[name]).items()]
-    parameters += _console_options(dry_run=name not in ("inspect", "report"))
+    parameters += _console_options(dry_run=name not in ("inspect", "report", "export"))
     return click.Command(name.replace("_", "-"), None, callback, parameters, help=verb.help)
 
 

@@ -22,6 +22,11 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield _counts(summary)
     if "explained_variance" in summary:
         yield from _variances(summary["explained_variance"], summary["explained_variance_ratio"])
+    if "noise_level" in summary:
+        yield (
+            f"These stand above white noise of level {summary['noise_level']:.4g}, whose threshold "
+            f"is a variance of {summary['noise_threshold']:.4g}."
+        )
     if summary["command"] == "transform" and summary["variance_explained"] is not None:
         yield (
             f"The model explains {summary['variance_explained']:.2%} of their variance; at fit "

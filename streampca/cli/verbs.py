@@ -44,6 +44,16 @@ VERBS = {
         *("jobs.inverse_transform:plan", "SCORES"),
         {"output": "The reconstruction (.zarr, .h5 or .nc)."} | _MODEL_IN,
     ),
+    "denoise": Verb(
+        "Rebuild the inputs from a few components, in their own shape.",
+        *("jobs.denoise:plan", "INPUT..."),
+        {
+            "output": "The reconstruction (.zarr, .h5 or .nc).",
+            "model": "Use this model, and fit none.",
+            "save_model": "Also save the model here (.h5).",
+        },
+        ("model", "save_model"),
+    ),
     "accumulate": Verb(
         "Run pass one alone, and save its statistics.",
         *("jobs.accumulate:plan", "INPUT...", _STATISTICS_OUT),
@@ -52,6 +62,11 @@ VERBS = {
     "solve": Verb(
         "Make a model from statistics.",
         *("jobs.solve:plan", "STATS...", _MODEL_OUT, ("output",)),
+    ),
+    "export": Verb(
+        "Write a model's components as maps, or as a table of the features.",
+        *("jobs.export:plan", "MODEL"),
+        {"output": "The maps (.nc, .zarr or .h5), or the table (.csv or .parquet)."},
     ),
     "report": Verb(
         "Write a model up as one HTML page.",

@@ -1,13 +1,18 @@
 """An output with a row for each sample: claiming it, laying it out, and resuming it."""
 
 import uuid
+from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from streampca.context import Context
 from streampca.model import Model
 from streampca.options import Path
+from streampca.passes.writing import Written
+from streampca.planning.plan import PassPlan
+from streampca.prepare.preparation import Preparation
 from streampca.storage import records, writers
 from streampca.storage.formats import root_attributes
 from streampca.storage.matrix.samples import Samples
@@ -17,11 +22,11 @@ from streampca.storage.writers.writer import Fitted, Sink, Table
 class Destination:
     """Made before any work, so that a bad output is refused at once."""
 
-    def __init__(
-        self, context: Context, samples: Samples, path: Path, kind: str, job: str | None
-    ) -> None:
-        self._context, self._kind = context, kind
-        self.output = output = context.claim(path, writers.suffixes(kind), job)
+    kind: ClassVar[str] = "reconstruction"
+
+    def __init__(self, context: Context, samples: Samples, path: Path, job: str | None) -> None:
+        self._context = context
+        self.output = output = context.claim(path, writers.suffixes(self.kind), job)
         self.take(samples)
         self.returns_rows = not (self.writer.is_shared or context.session.executor.is_local)
         context.session.checkpoint.before_saving.append(output.flush)
@@ -42,7 +47,7 @@ class Destination:
         run = checkpoint.get("output", str)
         # Rows count as done only while the very file that they went into is still there.
         if run is None or root_attributes(output.staging).get("run") != run:
-            attrs = {**records.header(self._kind), **model._marks}
+            attrs = {**records.header(self.kind), **model._marks}
             if output.job:
                 attrs |= {"job": output.job, "run": uuid.uuid4().hex}
             checkpoint.drop(key)
@@ -52,6 +57,27 @@ class Destination:
                 self.writer.lay_out(replace(table, attrs=attrs), _fitted(model))
             checkpoint.put("output", attrs.get("run"))
         return self.writer.sink(table)
+
+
+class Applied(Destination, ABC):
+    """For what a model makes of samples. It can be planned before there is a model."""
+
+    @abstractmethod
+    def table(self, count: int) -> Table: ...
+
+    @abstractmethod
+    def plan(self, preparation: Preparation, count: int) -> PassPlan: ...
+
+    @abstractmethod
+    def write(self, model: Model) -> Written: ...
+
+    def facts(self, written: Written, model: Model) -> dict[str, Any]:
+        explained = min(1.0, written.explained / written.total) if written.total > 0 else None
+        return {
+            "variance_explained": explained,
+            "variance_explained_at_fit": min(1.0, float(model.explained_variance_ratio.sum())),
+            "output": str(self.output.target),
+        }
 
 
 def _fitted(model: Model) -> Fitted:

@@ -8,7 +8,9 @@ import numpy as np
 from streampca.context import Context
 from streampca.errors import OptionError
 from streampca.jobs import modelling
+from streampca.jobs.alignment import Alignment
 from streampca.jobs.counted import within_counts
+from streampca.jobs.destination import Applied
 from streampca.jobs.plan import Plan, Result
 from streampca.jobs.resuming import resuming
 from streampca.jobs.transform import ScoreFile
@@ -27,21 +29,26 @@ from streampca.types import Span
 
 
 def plan(
-    context: Context, data: Any, model_path: Path | None = None, scores_path: Path | None = None
+    context: Context,
+    data: Any,
+    model_path: Path | None = None,
+    scores_path: Path | None = None,
+    kind: type[Applied] = ScoreFile,
 ) -> Plan[Model]:
     options, session = context.options, context.session
     targets = [context.locate(p).canonical for p in (model_path, scores_path) if p is not None]
     if len(set(targets)) < len(targets):
-        raise OptionError("the model and the scores need different files")
+        raise OptionError(f"the model and the {kind.kind} need different files")
     samples = context.open(data)
     wanted, goal = _asked(context, samples)
+    alignment = Alignment(context, samples.features)
     more = *targets, wanted.columns, goal.weights
     job = context.stack.enter_context(resuming(context, samples, *more))
     claimed = None if model_path is None else context.claim(model_path, job=job)
-    scores = None if scores_path is None else ScoreFile(context, samples, scores_path, job)
+    scores = None if scores_path is None else kind(context, samples, scores_path, job)
     samples, counting = within_counts(context, samples)
     if counting:
-        wanted, goal = _asked(context, samples)
+        (wanted, goal), alignment = _asked(context, samples), Alignment(context, samples.features)
     wanted, samples = wanted.bound(samples)
     context.warn(samples.overlap_notices)
     if scores and counting:
@@ -50,8 +57,8 @@ def plan(
     capacity, schema, n_rows = session.capacity, Schema.of(samples), samples.shape[0]
     preparation = without_absent(samples, wanted, [Span(0, n_rows)], capacity.memory)
     problem = Problem(samples, preparation, goal)
-    # How many components a fraction takes is known only later, and checked then.
-    count = 1 if goal.fraction else goal.count(n_rows, problem.extent.width)
+    # How many components a fraction or the noise leaves is known only later, and checked then.
+    count = 1 if goal.is_open else goal.count(n_rows, problem.extent.width)
 
     @cache
     def chosen() -> Choice:
@@ -69,11 +76,12 @@ def plan(
     def run() -> Result[Model]:
         solution, doubts = fitting.fit(session, problem, choice, options)
         context.warn([*doubts, *modelling.notices_on(solution, wanted.columns, goal)])
+        solution, aligned = alignment.applied(solution)
         labels = [member.label for member in samples.members]
         model = modelling.model_of(context, solution, schema, labels, choice)
-        facts = {**modelling.describe(model), "passes": round(session.passes, 2)}
+        facts = {**modelling.describe(model), **aligned, "passes": round(session.passes, 2)}
         if scores:
-            facts |= scores.write(model)[1]
+            facts |= scores.facts(scores.write(model), model)
         if claimed:
             file.write(model, claimed)
         if scores:

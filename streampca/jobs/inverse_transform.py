@@ -29,7 +29,7 @@ def plan(context: Context, scores: Any, output: Path, model: Model | Path) -> Pl
     fitted = transform.load(context, model)
     samples, count = open_scores(context, scores, fitted), fitted.n_components
     job = transform.resume(context, samples, output, fitted)
-    destination = Destination(context, samples, output, "reconstruction", job)
+    destination = Destination(context, samples, output, job)
     table = table_for(samples, {"reconstruction": fitted._schema.features}, fitted._schema.dtype)
     destination.require_space(table)
     extent = Extent.of(samples, Preparation.of(context.options, count, np.arange(count)))

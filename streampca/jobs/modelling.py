@@ -41,7 +41,9 @@ def model_of(
 
 
 def describe(model: Model) -> dict[str, Any]:
+    noise = model._solution.spectrum.noise
     return {
+        **({"noise_level": noise.level, "noise_threshold": noise.threshold} if noise else {}),
         "n_samples": model.n_samples,
         "n_samples_dropped": model._solution.n_dropped,
         "n_features": model.n_features,

@@ -4,6 +4,7 @@ from typing import Any
 
 from streampca.context import Context
 from streampca.jobs import merge, modelling
+from streampca.jobs.alignment import Alignment
 from streampca.jobs.plan import Plan, Result
 from streampca.model import Model, file
 from streampca.numerics import precision
@@ -23,6 +24,7 @@ def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[
     inputs = list(dict.fromkeys(entry.path for _, held in parts for entry in held.ledger.entries))
     first = place_of(context.locate(inputs[0])) if inputs else None
     goal = modelling.goal_for(context, widest.schema, first)
+    alignment = Alignment(context, widest.schema.features)
     width = len(widest.tally.columns)
     count = min(width, goal.count(sum(held.tally.n_rows for _, held in parts), width))
     choice = Choice("covariance", "the statistics hold the scatter matrix", widest.precision)
@@ -36,12 +38,12 @@ def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[
         doubtful = held.precision == "float32" and not precision.leaves_room(found.variances)
         context.warn([*held.notices, *[FLOAT32_DOUBT] * doubtful])
         context.warn(modelling.notices_on(solution, held.preparation.columns, goal))
+        solution, aligned = alignment.applied(solution)
         model = modelling.model_of(context, solution, held.schema, inputs, choice)
         if claimed:
             file.write(model, claimed)
-        return Result(
-            model, {**modelling.describe(model), "output": claimed and str(claimed.target)}
-        )
+        output = claimed and str(claimed.target)
+        return Result(model, {**modelling.describe(model), **aligned, "output": output})
 
     crossed = (held.tally.moments.crossed for _, held in parts)
     n_regressors = len({name for each in crossed if each for name in each.names})

@@ -7,44 +7,19 @@ import numpy as np
 from streampca.context import Context
 from streampca.errors import InputError
 from streampca.jobs.counted import within_counts
-from streampca.jobs.destination import Destination
+from streampca.jobs.destination import Applied
 from streampca.jobs.plan import Plan, Result
 from streampca.jobs.resuming import resuming
 from streampca.model import Model, file, scoring
 from streampca.options import Path
 from streampca.passes.extent import Extent
-from streampca.passes.writing import table_for
+from streampca.passes.writing import Written, table_for
 from streampca.planning.plan import PassPlan, scan_notices
 from streampca.prepare.preparation import Preparation
 from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.writers.writer import Table
 from streampca.types import FLOAT64, DType
-
-
-def plan(context: Context, data: Any, output: Path, model: Model | Path) -> Plan[None]:
-    fitted = load(context, model)
-    opened = scoring.open_for(context, data, fitted)
-    samples = scoring.matched(context, opened, fitted)
-    scores = ScoreFile(context, samples, output, resume(context, samples, output, fitted))
-    opened, counting = within_counts(
-        context, opened, by_feature=False
-    )  # the model keeps its features
-    if counting:
-        scores.take(samples := scoring.matched(context, opened, fitted))
-    context.warn(samples.overlap_notices)
-    count, (preparation, _) = fitted.n_components, fitted._solution.preparation.bound(samples)
-    stages = [*counting, scores.plan(preparation, count)]
-    context.warn(scan_notices(stages))
-
-    def run() -> Result[None]:
-        n_dropped, facts = scores.write(fitted)
-        scores.output.publish()
-        context.warn([f"{n_dropped:,} samples have gaps and score NaN"] * bool(n_dropped))
-        counts = {"n_samples": samples.shape[0] - n_dropped, "n_samples_dropped": n_dropped}
-        return Result(None, {**facts, **counts, "n_components": count})
-
-    return Plan(run, stages, scores.table(count).nbytes())
 
 
 def load(context: Context, model: Model | Path) -> Model:
@@ -59,11 +34,10 @@ def resume(context: Context, samples: Samples, output: Path, model: Model) -> st
     return context.stack.enter_context(resuming(context, samples, *more, preparation=digest))
 
 
-class ScoreFile(Destination):
-    """It can be planned before there is a model."""
+class ScoreFile(Applied):
+    """With the model's features, which .h5ad lists."""
 
-    def __init__(self, context: Context, samples: Samples, path: Path, job: str | None) -> None:
-        super().__init__(context, samples, path, "scores", job)
+    kind = "scores"
 
     def table(self, count: int) -> Table:
         samples, dims = self.samples, self.samples.sample_axes().dims
@@ -80,18 +54,42 @@ class ScoreFile(Destination):
         extent = Extent.of(self.samples, preparation)
         return scoring.plan_scoring(extent, dtype, table, self.returns_rows, capacity)
 
-    def write(self, model: Model) -> tuple[int, dict[str, Any]]:
-        """How many samples were dropped, and facts for the summary."""
+    def write(self, model: Model) -> Written:
         count, table = model.n_components, self.table(model.n_components)
         _, samples = model._solution.preparation.bound(self.samples)
         dtype = scoring.dtype_for(model, samples, table)
         stage = self.plan(model._solution.preparation, count, dtype)
         sink = self.open(table, scoring.KEY, model)
         job = scoring.scoring_pass(model, samples, table, sink, self.returns_rows)
-        written = self._context.session.sweep(job, stage)
-        explained = min(1.0, written.explained / written.total) if written.total > 0 else None
-        return written.n_dropped, {
-            "variance_explained": explained,
-            "variance_explained_at_fit": min(1.0, float(model.explained_variance_ratio.sum())),
-            "output": str(self.output.target),
-        }
+        return self._context.session.sweep(job, stage)
+
+
+def plan(
+    context: Context, data: Any, output: Path, model: Model | Path, kind: type[Applied] = ScoreFile
+) -> Plan[None]:
+    fitted = load(context, model)
+    opened = scoring.open_for(context, data, fitted)
+
+    def seen(samples: Samples) -> Samples:
+        matched = scoring.matched(context, samples, fitted)
+        return matched if kind.kind == "scores" else samples
+
+    samples = seen(opened)
+    applied = kind(context, samples, output, resume(context, samples, output, fitted))
+    opened, counting = within_counts(context, opened, by_feature=False)  # a model keeps those
+    if counting:
+        applied.take(samples := seen(opened))
+    context.warn(samples.overlap_notices)
+    count, (preparation, _) = fitted.n_components, fitted._solution.preparation.bound(samples)
+    stages = [*counting, applied.plan(preparation, count)]
+    context.warn(scan_notices(stages))
+
+    def run() -> Result[None]:
+        written = applied.write(fitted)
+        applied.output.publish()
+        n_dropped, fate = written.n_dropped, "score NaN" if kind.kind == "scores" else "are copied"
+        context.warn([f"{n_dropped:,} samples have gaps and {fate}"] * bool(n_dropped))
+        counts = {"n_samples": samples.shape[0] - n_dropped, "n_samples_dropped": n_dropped}
+        return Result(None, {**applied.facts(written, fitted), **counts, "n_components": count})
+
+    return Plan(run, stages, applied.table(count).nbytes())

@@ -103,7 +103,7 @@ class Model:
     def inverse_transform(self, scores: Any) -> Floats:
         """Samples from scores (..., k), with the feature axes restored.
 
-        Centring, standardising, feature weights and whitening are undone; normalising, log1p,
+        Centring, standardising, weights, whitening and `poisson` are undone; normalising, log1p,
         regression and clipping are not. A feature that was left out is NaN.
         """
         return scoring.reconstruction_in_memory(self, scores)

@@ -1,5 +1,6 @@
 """A model in other libraries' terms, and as text."""
 
+import math
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,40 @@ if TYPE_CHECKING:
 
 _LISTED_COMPONENTS = 10
 _FAISS_ERROR = 1e-3  # of a score's standard deviation
+
+
+def by_mode(model: "Model") -> dict[str, tuple[Floats, dict[str, str]]]:
+    """What `export` writes, with attributes. Maps are (k, d), and NaN where there is no value."""
+    solution, variances = model._solution, model.explained_variance
+    preparation, multiplier = solution.preparation, solution.frame.multiplier
+    units = model._schema.units * all(step.keeps_units for step in preparation.steps)
+    is_coslat = model._provenance["options"].get("feature_weights") == "coslat"
+    is_unscaled = (solution.frame.scale == 1).all() and (is_coslat or (multiplier == 1).all())
+    squared = f"({units})^2" * bool(units and is_unscaled)
+    components = solution.spectrum.components
+    patterns = (
+        components * np.sqrt(variances)[:, None] / np.where(multiplier > 0, multiplier, np.nan)
+    )
+    arrays = {
+        "components": (preparation.widened(components, np.nan), "loading", "1"),
+        "patterns": (
+            preparation.widened(patterns, np.nan),
+            "change for one standard deviation of the score",
+            units,
+        ),
+        "explained_variance": (variances, "variance of the score", squared),
+        "variance_error": (variance_error(model), "sampling error of the variance", squared),
+        "explained_variance_ratio": (model.explained_variance_ratio, "share of the variance", "1"),
+    }
+    return {
+        name: (values, {"long_name": meaning, **({"units": unit} if unit else {})})
+        for name, (values, meaning, unit) in arrays.items()
+    }
+
+
+def variance_error(model: "Model") -> Floats:
+    """North et al. 1982, which takes the samples to be independent."""
+    return model.explained_variance * math.sqrt(2 / model.n_samples)
 
 
 def to_xarray(model: "Model") -> Any:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streampca.numerics.centring import Mean
+from streampca.numerics.noise import Noise
 from streampca.numerics.spectrum import Frame, Spectrum
 from streampca.prepare.preparation import Preparation
 from streampca.schema import Schema
@@ -36,7 +37,7 @@ def read(location: Location) -> Parts:
 
 def to_tree(model: "Model") -> dict[str, Any]:
     solution = model._solution
-    frame, preparation = solution.frame, solution.preparation
+    frame, preparation, noise = solution.frame, solution.preparation, solution.spectrum.noise
     return {
         "format_version": preparation.format_version,
         "components": preparation.widened(solution.spectrum.components, 0.0),
@@ -48,6 +49,8 @@ def to_tree(model: "Model") -> dict[str, Any]:
         "explained_variance_ratio": model.explained_variance_ratio,
         "singular_values": model.singular_values,
         "residuals": model.residuals,
+        "noise_level": noise and noise.level,
+        "noise_threshold": noise and noise.threshold,
         "n_samples": model.n_samples,
         "n_samples_dropped": solution.n_dropped,
         "divisor": frame.divisor,
@@ -74,7 +77,9 @@ def from_tree(tree: dict[str, Any]) -> Parts:
     frame = Frame(
         origin, kept("scale"), kept("multiplier"), tree["divisor"], tree["total_variance"]
     )
-    found = Spectrum(tree["explained_variance"], kept("components"), tree.get("residuals"))
+    variances, level = tree["explained_variance"], tree.get("noise_level")
+    noise = None if level is None else Noise(len(variances), level, tree["noise_threshold"], True)
+    found = Spectrum(variances, kept("components"), tree.get("residuals"), noise)
     counts = tree["n_samples"], tree["n_samples_dropped"]
     solution = Solution(preparation, frame, found, *counts, tree["precision"])
     return solution, Schema.from_tree(tree["input"]), tree["whiten"], json.loads(tree["provenance"])

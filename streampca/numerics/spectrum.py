@@ -9,6 +9,7 @@ from streampca.numerics import checks, krylov
 from streampca.numerics.centring import Mean
 from streampca.numerics.eigensolve import leading_eigenpairs
 from streampca.numerics.moments import Moments, add_outer
+from streampca.numerics.noise import Noise
 from streampca.types import Floats
 
 # Shares of the largest variance.
@@ -76,7 +77,8 @@ class Spectrum:
     variances: Floats
     components: Floats
     residuals: Floats | None = None  # relative, from an iterative solver
-    STORED = "variances", "components", "residuals"
+    noise: Noise | None = None  # if that decided their number
+    STORED = "variances", "components", "residuals", "noise"
 
     def finished(self, count: int) -> "Spectrum":
         """The first `count`, with unresolved variances set to zero and signs made repeatable."""
@@ -87,7 +89,7 @@ class Spectrum:
             magnitudes = np.abs(row)
             row *= np.sign(row[np.argmax(magnitudes >= (1 - _NEAR_TIE) * magnitudes.max())])
         residuals = None if self.residuals is None else self.residuals[:count]
-        return Spectrum(variances, components, residuals)
+        return Spectrum(variances, components, residuals, self.noise)
 
 
 def count_for(wanted: int | float | None, variances: Floats, total_variance: float) -> int:

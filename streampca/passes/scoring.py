@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from streampca.numerics.projection import Projection
-from streampca.numerics.tiles import Tile
+from streampca.numerics.tiles import BadValue, Dense, Tile
 from streampca.prepare.preparation import Preparation
-from streampca.types import Array, Floats
+from streampca.types import Array, Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,33 @@ class Scorer:
         if n_dropped := len(rows) - len(tile.rows):
             arrays = {k: _among_nans(v, tile.rows - rows[0], len(rows)) for k, v in arrays.items()}
         return Scored(arrays, float(explained.sum()), float(distance.sum()), n_dropped)
+
+    def denoise(self, tile: Tile, columns: Indices) -> Scored:
+        """There and back. `columns` has the place of each of the model's features in the tile.
+
+        Gaps, and whatever the model leaves out, stay as they are.
+        """
+        preparation, raw, is_there = self.preparation, tile.dense(), columns >= 0
+        values = raw.take(columns * is_there, axis=1)
+        values[:, ~is_there] = np.nan if isinstance(tile, Dense) else 0.0
+        own = Dense(values, tile.rows, np.arange(len(columns)), per_row=tile.per_row)
+        try:
+            preparation.apply(own)
+        except BadValue as bad:
+            raise BadValue(bad.row, max(0, int(columns[bad.column])), bad.problem) from None
+        scores, distance = self.projection.project(own, by_row=False)
+        rows: Any = self.projection.reconstruct(scores)
+        for step in reversed(preparation.steps):
+            rows = step.restore(rows, own)
+
+        places = columns[preparation.columns]
+        if len(own.rows) == len(raw) and np.array_equal(places, tile.columns):
+            np.copyto(raw, rows, where=np.isfinite(raw))
+        else:
+            cells = np.ix_(own.rows - tile.rows[0], places[places >= 0])
+            raw[cells] = np.where(np.isfinite(raw[cells]), rows[:, places >= 0], raw[cells])
+        sums = float(self.projection.explained(scores).sum()), float(distance.sum())
+        return Scored({"reconstruction": raw}, *sums, len(raw) - len(own.rows))
 
     def restore(self, tile: Tile) -> Scored:
         """The way back, from a tile of scores."""

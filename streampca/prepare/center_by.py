@@ -45,7 +45,7 @@ class Regression(Step):
     columns: Indices | None = None
     rounding: Floats | None = None  # each feature's squares that count as none
 
-    keeps_sparsity = differs_by_row = True
+    keeps_sparsity = keeps_units = is_reversible = differs_by_row = True
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> Step | None:
@@ -106,7 +106,7 @@ class Regression(Step):
                 "is nothing to remove; fit on such samples too, or leave them out with --select"
             )
 
-    def apply(self, tile: Tile) -> None:
+    def _design(self, tile: Tile) -> Design:
         groups, numbers = self.setting
         places = np.zeros((len(tile.rows), 1 + len(numbers) + len(groups)), np.intp)
         values = np.ones(places.shape)
@@ -115,11 +115,18 @@ class Regression(Step):
             places[:, term], values[:, term] = term, tile.per_row[_key(name)] - origin
         for term, name in enumerate(groups, 1 + len(numbers)):
             places[:, term] = tile.per_row[_key(f"{name}=")]
-        design = Design(self.names, self._is_number[: places.shape[1]], places, values)
+        return Design(self.names, self._is_number[: places.shape[1]], places, values)
+
+    def apply(self, tile: Tile) -> None:
         if self.coefficients is None:
-            tile.design = design
+            tile.design = self._design(tile)
         else:
-            tile.subtract(design, self._of(self.coefficients, tile.columns))
+            tile.subtract(self._design(tile), self._of(self.coefficients, tile.columns))
+
+    def restore(self, rows: Floats, tile: Tile) -> Floats:
+        assert self.coefficients is not None
+        rows += self._design(tile).matrix() @ self._of(self.coefficients, tile.columns)
+        return rows
 
     def settle(self, tally: Tally) -> tuple[Step, Tally]:
         moments, step = tally.moments, self

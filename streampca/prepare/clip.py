@@ -23,6 +23,7 @@ class Clip(Step):
     upper: Floats | None = None
     scale: Floats | None = None
 
+    keeps_units = True
     keeps_sparsity = True  # a zero is clipped only in a column that is mostly filled
 
     @classmethod

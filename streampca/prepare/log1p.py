@@ -5,18 +5,22 @@ import numpy as np
 from streampca.numerics.tiles import Tile
 from streampca.prepare.step import Step
 from streampca.storage.matrix.samples import Samples
+from streampca.types import Floats
 
 
 class Log1p(Step):
     """Takes log(1 + x)."""
 
-    keeps_sparsity = True
+    keeps_sparsity = is_reversible = True
 
     def apply(self, tile: Tile) -> None:
         if tile.stored.min(initial=0) <= -1:
             problem = "is -1 or less, so log1p is undefined; check that the input holds raw counts"
             tile.refuse(tile.stored <= -1, problem)
         tile.map(np.log1p)
+
+    def restore(self, rows: Floats, tile: Tile) -> Floats:
+        return np.expm1(rows, out=rows)
 
     def notices(self, samples: Samples) -> list[str]:
         return [

@@ -22,7 +22,7 @@ _GAP = "is missing (NaN, infinite or a fill value)"
 class Missing(Step):
     """What the rules share. Gaps in features that are not kept become zeros."""
 
-    keeps_sparsity = keeps_values = True
+    keeps_sparsity = keeps_values = keeps_units = is_reversible = True
     refuses: ClassVar[bool] = False  # any gap in a kept feature ends pass one
     drops: ClassVar[bool] = False  # the features kept may change during pass one
     trusts_first_row: ClassVar[bool] = False  # a feature that it lacks cannot be kept

@@ -4,13 +4,13 @@ import numpy as np
 
 from streampca.numerics.tiles import Tile
 from streampca.prepare.step import Step
-from streampca.types import Indices
+from streampca.types import Floats, Indices
 
 
 class NormalizeTotal(Step):
     """Scales each row to one sum over all its features, kept or not. An empty row stays empty."""
 
-    keeps_sparsity = needs_whole_rows = True
+    keeps_sparsity = needs_whole_rows = is_reversible = True
 
     def screen(self, tile: Tile, kept: Indices) -> None:
         if "factors" not in tile.per_row:
@@ -20,3 +20,6 @@ class NormalizeTotal(Step):
 
     def apply(self, tile: Tile) -> None:
         tile.scale_rows(tile.per_row["factors"])
+
+    def restore(self, rows: Floats, tile: Tile) -> Floats:
+        return np.divide(rows, tile.per_row["factors"][:, None], out=rows)

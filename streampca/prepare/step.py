@@ -30,6 +30,8 @@ class Step:
     keeps_sparsity: ClassVar[bool] = False  # zeros stay zero, so sparse tiles stay small
     keeps_values: ClassVar[bool] = False  # each result is a stored value, so as exact in float32
     needs_whole_rows: ClassVar[bool] = False  # then it keeps what it finds in `Tile.per_row`
+    keeps_units: ClassVar[bool] = False  # its results are in the units of the data
+    is_reversible: ClassVar[bool] = False  # `restore` gives back what `apply` was given
     differs_by_row: ClassVar[bool] = False  # it finds there what `bind` has added to the samples
 
     @classmethod
@@ -58,6 +60,10 @@ class Step:
     def undo(self, rows: Floats, columns: Indices) -> Floats | None:
         """Dense rows as they were before `apply`. None ends the way back at this step."""
         return None
+
+    def restore(self, rows: Floats, tile: Tile) -> Floats | None:
+        """As `undo`, for rows that stand for those of a prepared tile, with its `per_row`."""
+        return self.undo(rows, tile.columns)
 
     def look(self, steps: "tuple[Step, ...]") -> Look | None:
         """The pass that it needs first, if any, among these steps."""

@@ -21,7 +21,7 @@ class VariableFeatures(Step):
 
     by_dispersion: bool = False
 
-    keeps_sparsity = keeps_values = True
+    keeps_sparsity = keeps_values = is_reversible = True
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> Step | None:

@@ -5,21 +5,21 @@ from typing import Any, Unpack
 
 from streampca.api import with_options
 from streampca.context import Context, start
-from streampca.errors import require
+from streampca.errors import OptionError, require
 from streampca.jobs.plan import Plan, Result, summary
 from streampca.model import Model, file
-from streampca.options import Path, Writing
+from streampca.options import Path, ReportOptions
 from streampca.reporting.survey import Scores, gather
 
 
 @with_options
 def report(
-    model: Model | Path, output: Path, *, scores: Any = None, **options: Unpack[Writing]
+    model: Model | Path, output: Path, *, scores: Any = None, **options: Unpack[ReportOptions]
 ) -> dict[str, Any]:
     """Write an .html page about `model`, and return a summary.
 
     With `scores`, a file or array that the model made, the page also shows where the samples lie
-    and which lie furthest out.
+    and which lie furthest out; `color_by` names a label of theirs.
     """
     with start("report", options) as context:
         return summary(context, plan(context, model, output, scores))
@@ -33,6 +33,8 @@ def plan(context: Context, model: Model | Path, output: Path, scores: Any = None
     if not isinstance(model, Model):
         location = context.input(model)
         model, title = Model(*file.read(location)), f"{title} of {location.name}"
+    if scores is None and context.options["color_by"]:
+        raise OptionError("color_by names a label of the scores, so it needs scores as well")
     opened = None if scores is None else Scores.open(context, scores, model)
     claimed = context.claim(output, (".html",))
 

@@ -18,7 +18,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, Percent
 from streampca.reporting.survey import Density
 from streampca.types import Array, Floats, ceil_div
 
-BLUE, RED = "#2166ac", "#b2182b"
+BLUE, RED, INK = "#2166ac", "#b2182b", "#1c2530"
 _MOST_MARKERS, _CURVE_POINTS = 50, 600
 _STYLE = {
     "svg.fonttype": "none",
@@ -44,15 +44,27 @@ def styled() -> Iterator[None]:
         yield
 
 
-def scree(ratios: Floats) -> str:
+def scree(ratios: Floats, errors: Floats, threshold: float) -> str:
+    """All as shares of the variance. A threshold of zero is not drawn."""
     axes, numbers = _axes(4.8, 2.7), np.arange(1, len(ratios) + 1)
-    if len(ratios) <= _MOST_MARKERS:
-        axes.bar(numbers, ratios, color=BLUE)
-        axes.set_ylim(0, 1.05 * ratios[0] or 1)
+    # Bars would hide what stands near the noise, when that is far below the first.
+    is_flat = not threshold or ratios[0] < 50 * threshold
+    if len(ratios) <= _MOST_MARKERS and is_flat:
+        axes.bar(numbers, ratios, color=BLUE, yerr=errors, error_kw={"lw": 0.9, "ecolor": INK})
+        axes.set_ylim(0, 1.05 * (ratios + errors)[0] or 1)
     elif (resolved := ratios > 0).any():
-        axes.semilogy(numbers[resolved], ratios[resolved], color=BLUE)
-        axes.set_ylim(ratios[resolved][-1] / 4, 4 * ratios[0])
+        shown = numbers[resolved], ratios[resolved], errors[resolved]
+        if len(ratios) <= _MOST_MARKERS:
+            axes.errorbar(*shown, fmt="o-", ms=3.5, color=BLUE, ecolor=INK, elinewidth=0.9)
+        else:
+            axes.plot(*shown[:2], color=BLUE)
+            axes.fill_between(
+                shown[0], shown[1] - shown[2], shown[1] + shown[2], color=BLUE, alpha=0.25, lw=0
+            )
+        axes.set(yscale="log", ylim=((threshold or ratios[resolved][-1]) / 4, 4 * ratios[0]))
         axes.yaxis.set_minor_formatter(NullFormatter())
+    if threshold:
+        axes.axhline(threshold, color=RED, linestyle="--", linewidth=1.1, gid="threshold")
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
     return _by_component(axes, len(ratios), "Share of the variance")
 
@@ -87,10 +99,12 @@ def image(loadings: Floats, limit: float) -> str:
     return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
-def points(scores: Floats, components: tuple[int, ...]) -> str:
+def points(scores: Floats, components: tuple[int, ...], colours: list[str] | None = None) -> str:
+    """One component is drawn against nothing, spread out so that the points show."""
     axes, size = _axes(3.2, 3.0), float(np.clip(3000 / len(scores), 3, 18))
-    across, up = scores[:, components].T
-    axes.scatter(across, up, size, BLUE, alpha=0.55, linewidths=0, rasterized=True)
+    across, up, *_ = *scores[:, components].T, np.arange(len(scores))
+    alpha = 0.8 if colours else 0.55
+    axes.scatter(across, up, size, colours or BLUE, alpha=alpha, linewidths=0, rasterized=True)
     return _of_scores(axes, components)
 
 

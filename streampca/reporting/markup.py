@@ -32,6 +32,14 @@ def bar(start: float, length: float, colour: str) -> str:
     return f'<div class="bar" style="{style}"></div>'
 
 
+def legend(entries: Iterable[tuple[str, str]]) -> str:
+    """Colours, and the user's text for each."""
+    items = (
+        f'<li><i style="background:{colour}"></i>{name(text)}</li>' for colour, text in entries
+    )
+    return f'<ul class="legend">{"".join(items)}</ul>'
+
+
 def section(heading: str, note: str, body: str) -> str:
     return f'<section><h2>{heading}</h2><p class="note">{note}</p>{body}</section>'
 

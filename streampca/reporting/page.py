@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from streampca.model import Model
+from streampca.model import Model, exports
 from streampca.reporting import figures, loadings, markup
 from streampca.reporting.survey import Outlier, Survey
 from streampca.version import __version__
@@ -56,15 +56,26 @@ def _variance(model: Model) -> str:
     note = f"The total variance is {model.total_variance:,.6g}."
     if reached:
         note += f" The cumulative share reaches {', '.join(reached)}."
-    plots = map(markup.figure, (figures.scree(ratios), figures.cumulative(ratios)))
+    note += " The error bars are the sampling error, λ√(2/n), of independent samples."
+    unit, noise = model._solution.frame.unit, model._solution.spectrum.noise
+    if noise and noise.threshold:
+        note += f" The dashed line is the threshold for white noise of level {noise.level:.4g}."
+    errors, threshold = exports.variance_error(model) / unit, noise.threshold / unit if noise else 0
+    plots = map(
+        markup.figure, (figures.scree(ratios, errors, threshold), figures.cumulative(ratios))
+    )
     return markup.section("Variance", note, markup.grid("two", plots))
 
 
 def _scores(survey: Survey) -> str:
     note, plots = f"{survey.n_samples:,} samples.", [*map(figures.density, survey.densities)]
     if survey.points is not None and survey.n_samples:
-        pairs = itertools.combinations(range(survey.points.shape[1]), 2)
-        plots = [figures.points(survey.points, pair) for pair in pairs]
+        width = survey.points.shape[1]
+        pairs = itertools.combinations(range(width), min(2, width))
+        colours = survey.colouring.colours if survey.colouring else None
+        plots = [figures.points(survey.points, pair, colours) for pair in pairs]
+        if len(survey.points) < survey.n_samples:
+            note += f" A random {len(survey.points):,} are drawn."
     if survey.densities:
         if survey.densities[0].counts.ndim > 1:
             note += " Darker cells hold more, on a log scale."
@@ -72,7 +83,11 @@ def _scores(survey: Survey) -> str:
             note += f" Left out of a plot for lying far from the rest: at most {outside:,}."
     if survey.n_skipped:
         note += f" Skipped for having no scores: {survey.n_skipped:,}."
-    return markup.section("Scores", note, markup.grid("three", map(markup.figure, plots)))
+    body = markup.grid("three", map(markup.figure, plots))
+    if survey.colouring:
+        note += f" Coloured by {markup.name(survey.colouring.name)}."
+        body += markup.legend(survey.colouring.legend)
+    return markup.section("Scores", note, body)
 
 
 def _outliers(survey: Survey) -> str:

@@ -12,9 +12,10 @@ from streampca.context import Context
 from streampca.engine.progress import Progress
 from streampca.jobs.inverse_transform import open_scores
 from streampca.model import Model
+from streampca.reporting.colouring import Colouring
 from streampca.storage.formats import open_container
 from streampca.storage.matrix import times
-from streampca.storage.matrix.labels import index_of
+from streampca.storage.matrix.labels import Label, index_of
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.matrix.source import Flattened, Source
 from streampca.types import FLOAT64, Array, Floats, Span
@@ -33,6 +34,7 @@ class Scores:
     samples: Samples
     diagnostics: Mapping[str, Source]  # t2 and q, if they were stored
     progress: Progress
+    colour: tuple[str, Label] | None = None  # the label to colour them by
 
     @classmethod
     def open(cls, context: Context, scores: Any, model: Model) -> "Scores":
@@ -45,7 +47,9 @@ class Scores:
                         axes = tuple(range(len(node.shape)))
                         diagnostics[name] = Flattened(container.array(folder + name), axes)
         whole = {name: s for name, s in diagnostics.items() if s.shape[0] == samples.shape[0]}
-        return cls(samples, whole, context.caller.progress)
+        by = context.options["color_by"]
+        colour = samples.members[0].label_named(by) if by else None
+        return cls(samples, whole, context.caller.progress, colour)
 
     def blocks(self, purpose: str, source: Source, width: int) -> Iterator[tuple[Span, Floats]]:
         """The first `width` columns of the scores or of a diagnostic."""
@@ -83,18 +87,20 @@ class Survey:
     points: Floats | None  # the leading scores, if there are few enough to draw one by one
     densities: list[Density]
     outliers: Mapping[str, list[Outlier]]  # by t2, and by q if it was stored
+    colouring: Colouring | None = None  # of `points`, which are then a sample if there are many
 
 
 def gather(scores: Scores, model: Model) -> Survey:
     source, projection = scores.samples.source, model._scorer.projection
     leading, random = min(_LEADING, model.n_components), np.random.default_rng(0)
     worst = {"t2": _Largest(_OUTLIERS)}
-    pilot, count = _Largest(8 * _MOST_POINTS, leading), 0
+    pilot, count = _Largest(8 * _MOST_POINTS, leading + 1), 0
     for rows, block in scores.blocks("survey", source, model.n_components):
         is_scored = np.isfinite(block).all(axis=1)
         count += int(is_scored.sum())
         # The rows with the largest random keys are a uniform sample.
-        pilot.offer(is_scored * (1 - random.random(rows.size)), block[:, :leading])
+        keys = is_scored * (1 - random.random(rows.size))
+        pilot.offer(keys, np.hstack([block[:, :leading], _numbers(rows)]))
         if "t2" not in scores.diagnostics:
             worst["t2"].offer(projection.hotelling(block), _numbers(rows))
     for name, stored in scores.diagnostics.items():
@@ -109,10 +115,15 @@ def gather(scores: Scores, model: Model) -> Survey:
         ]
         for name, found in worst.items()
     }
+    counts, sample = (count, source.shape[0] - count), pilot.items[:, :-1]
+    if scores.colour and count:
+        drawn = pilot.items[: 4 * _MOST_POINTS, -1].astype(np.intp)
+        return Survey(
+            *counts, sample[: len(drawn)], [], outliers, Colouring.of(*scores.colour, drawn)
+        )
     is_few = count <= _MOST_POINTS and leading > 1
-    densities = _densities(scores, pilot.items) if count and not is_few else []
-    points = pilot.items if is_few else None
-    return Survey(count, source.shape[0] - count, points, densities, outliers)
+    densities = _densities(scores, sample) if count and not is_few else []
+    return Survey(*counts, sample if is_few else None, densities, outliers)
 
 
 class _Largest:

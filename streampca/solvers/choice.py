@@ -64,6 +64,7 @@ def choose(extent: Extent, goal: Goal, options: FitOptions, capacity: Capacity) 
     solver, asked = SOLVERS[name], options["precision"]
     pays = (
         seconds[name] > _FLOAT32_FROM_SECONDS
+        and options["n_components"] != "auto"  # the noise is a small difference
         and (options["device"] == "cpu" or not solver.uses_device)
         and solver.suits_float32(extent, goal.count(extent.n_rows, extent.width))
     )

@@ -1,5 +1,7 @@
 """The Gram solver, for few samples: the n × n matrix ZZᵀ over column blocks, then W = UᵀZ."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from streampca.engine.session import Session
@@ -20,7 +22,7 @@ from streampca.types import FLOAT64, ROWS, DType
 def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity) -> list[Stage]:
     dtype, n_rows, count = arithmetic.dtype, extent.n_rows, goal.count(extent.n_rows, extent.width)
     solving = 8 * n_rows * (2 * n_rows + count) + eigensolve.work_bytes(n_rows, count)
-    kept = 1 if goal.fraction else count  # checked again once the eigenvalues say how many
+    kept = 1 if goal.is_open else count  # checked again once the eigenvalues say how many
     return together(
         lambda: survey_stage(extent, goal, dtype, capacity),
         lambda: [plan_row_facts(extent, capacity)] if _rows_differ(extent) else [],
@@ -44,7 +46,7 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
         gram = symmetrize(session.sweep(job, stage).copy())  # the checkpoint keeps its own
         count = goal.count(tally.n_rows, extent.width)
         values, vectors = session.compute(len(gram), eigensolve.leading_eigenpairs, gram, count)
-        left = goal.keep(Spectrum(values * frame.unit, vectors), frame)
+        left = goal.keep(Spectrum(values * frame.unit, vectors), frame, tally)
         del gram, vectors
         checkpoint.drop(job.key)
         checkpoint.put(f"{dtype} left vectors", left)
@@ -57,7 +59,9 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
     recovery = ProductPass(f"{dtype} component pass", *inputs, frame.origin, factors, False)
     products = session.sweep(recovery, _plan_components(extent, dtype, count, capacity))
     checkpoint.drop(recovery.key)
-    found = spectrum.from_scaled_components(products, frame).finished(count)
+    found = replace(spectrum.from_scaled_components(products, frame), noise=left.noise).finished(
+        count
+    )
     arithmetic.vouch(precision.agree(left.variances, found.variances))
     return Solution.of(problem.preparation, tally, frame, found, dtype.name)
 

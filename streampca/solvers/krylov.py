@@ -11,6 +11,7 @@ from streampca.engine.session import Session
 from streampca.errors import MemoryLimitError, StreamPCAError
 from streampca.numerics import krylov, precision, spectrum
 from streampca.numerics.krylov import Ritz, Subspace
+from streampca.numerics.noise import WITNESSES, Noise
 from streampca.numerics.spectrum import Frame, Spectrum
 from streampca.passes.extent import Extent
 from streampca.passes.products import ProductPass, product_cost
@@ -27,7 +28,8 @@ _EXPECTED_PASSES = 8
 _PATIENCE = 40  # passes without progress
 _FLOAT32_PATIENCE = 4
 _BASIS_BLOCKS = 12, 9, 6, 4, 3
-_FIRST_COUNT = 24  # when a variance fraction is asked for
+_FIRST_COUNT = 24  # when the spectrum is to say how many
+_STEPS_TO_EMERGE = 7
 _SAMPLE_SHARE, _SAMPLE_PLACES, _SAMPLE_ROUNDS = 16, 4, 5
 
 
@@ -39,7 +41,8 @@ class _Search:
     count: int
     best: float = math.inf  # the least shortfall so far
     best_step: int = 0
-    STORED = "space", "count", "best", "best_step"
+    first_step: int = 0  # with this count
+    STORED = "space", "count", "best", "best_step", "first_step"
 
 
 def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity) -> list[Stage]:
@@ -60,15 +63,16 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
     while True:
         ritz, search = _advance(session, problem, dtype, frame, search)
         variances = ritz.values[: search.count] * frame.unit
-        shortfall = ritz.shortfall(search.count) if search.space.block.size else 0.0
+        noise = goal.noise(variances, frame, tally)
+        shortfall = _shortfall(ritz, search, noise, frame) if search.space.block.size else 0.0
         log.debug("Krylov step %d: %.3g times the residual allowed", search.space.steps, shortfall)
         if shortfall <= 1 or search.space.steps == 3:
             arithmetic.vouch(precision.leaves_room(variances))
         if shortfall > 1:
             search = _keep_patience(search, shortfall, arithmetic)
-        elif (count := min(most, _count_needed(goal, variances, frame))) > search.count:
+        elif (count := min(most, _count_needed(goal, variances, frame, noise))) > search.count:
             space = search.space.widened(krylov.block_size(count, width))
-            search = _Search(space, count, best_step=space.steps)
+            search = _Search(space, count, best_step=space.steps, first_step=space.steps)
         else:
             break
         del ritz
@@ -79,15 +83,30 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
     arithmetic.vouch(precision.is_negligible(ritz.asymmetry[kept] * frame.unit, variances))
     resolved = variances > spectrum.RESOLVED * variances[0]
     residuals = ritz.norms[kept] / np.where(resolved, ritz.values[kept], np.inf)
-    found = goal.keep(Spectrum(variances, ritz.vectors[kept], residuals), frame)
+    found = goal.keep(Spectrum(variances, ritz.vectors[kept], residuals), frame, tally)
     return Solution.of(problem.preparation, tally, frame, found, dtype.name)
 
 
 def _first_count(goal: Goal, most: int) -> int:
-    return min(most, _FIRST_COUNT) if goal.fraction else most
+    return min(most, _FIRST_COUNT) if goal.is_open else most
 
 
-def _count_needed(goal: Goal, variances: Floats, frame: Frame) -> int:
+def _shortfall(ritz: Ritz, search: _Search, noise: Noise | None, frame: Frame) -> float:
+    """Components of the noise lie too close to converge, and need only be shown to be small."""
+    if noise is None or noise.count == search.count:
+        return ritz.shortfall(search.count)
+    rest = slice(noise.count, noise.count + WITNESSES)
+    values, norms = ritz.values[rest], ritz.norms[rest]
+    is_rising = (values + norms > noise.threshold / frame.unit) & (norms > krylov.RESIDUAL * values)
+    # A component just above the threshold takes about this many steps to show at all.
+    is_early = search.space.steps < search.first_step + _STEPS_TO_EMERGE
+    unsure = 2.0 * (is_early or (bool(noise.level) and is_rising.any()))
+    return max(unsure, ritz.shortfall(noise.count) if noise.count else 0.0)
+
+
+def _count_needed(goal: Goal, variances: Floats, frame: Frame, noise: Noise | None) -> int:
+    if noise:
+        return len(variances) * (1 + (noise.count + WITNESSES > len(variances)))
     lacking = (goal.fraction or 0) * frame.total_variance * (1 - 1e-12) - variances.sum()
     if lacking <= 0 or variances[-1] <= spectrum.RESOLVED * variances[0]:
         return len(variances)

@@ -1,6 +1,6 @@
 """A fit's options, resolved against its data, and the result that solving it gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from streampca.engine.session import Session
 from streampca.errors import InputError
 from streampca.numerics import spectrum
+from streampca.numerics.noise import Noise
 from streampca.numerics.spectrum import Frame, Spectrum
 from streampca.numerics.tally import Tally
 from streampca.options import Modelling
@@ -48,6 +49,20 @@ class Goal:
         wanted = self.options["n_components"]
         return wanted if isinstance(wanted, float) else None
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the spectrum is to say how many components are kept."""
+        return isinstance(self.options["n_components"], float | str)
+
+    def noise(self, variances: Floats, frame: Frame, tally: Tally) -> Noise | None:
+        """If that is to say it."""
+        if self.options["n_components"] != "auto":
+            return None
+        n_rows = min(tally.n_rows, tally.moments.count) - self.options["center"]
+        is_varied = (tally.moments.squares > 0) | (tally.moments.mean.value != frame.origin.value)
+        shape = max(1, n_rows), max(1, int(np.sum(is_varied & (frame.multiplier > 0))))
+        return Noise.of(variances, frame.total_variance, frame.divisor, shape)
+
     def count(self, n_rows: int, width: int) -> int:
         """How many eigenpairs to compute: all, unless their number was given."""
         wanted = self.options["n_components"]
@@ -87,15 +102,29 @@ class Goal:
             )
         return Frame.of(tally.moments, options["center"], options["ddof"], scale, weights)
 
-    def keep(self, found: Spectrum, frame: Frame) -> Spectrum:
-        wanted = self.options["n_components"]
-        return found.finished(spectrum.count_for(wanted, found.variances, frame.total_variance))
+    def keep(self, found: Spectrum, frame: Frame, tally: Tally) -> Spectrum:
+        if (noise := self.noise(found.variances, frame, tally)) is None:
+            wanted = self.fraction or self.count(tally.n_rows, len(tally.columns))
+            return found.finished(spectrum.count_for(wanted, found.variances, frame.total_variance))
+        if not noise.is_white:
+            raise InputError(
+                f"the spectrum has no floor of white noise: after {noise.count:,} components it "
+                "goes on falling, so -k auto has no answer; give a count or a variance fraction. "
+                "If features differ in their noise, try --standardize, or --poisson for counts"
+            )
+        if not noise.count:
+            raise InputError(
+                f"no component stands above the noise, whose level is {noise.level:.4g}: the data "
+                "look like pure white noise, so -k auto keeps nothing; give a count to fit anyway"
+            )
+        return replace(found, noise=noise).finished(noise.count)
 
     def solve(self, session: Session, tally: Tally) -> tuple[Frame, Spectrum]:
         """From the whole scatter matrix."""
         frame, width = self.frame(tally), len(tally.columns)
         given = tally.moments, frame, self.options["center"], self.count(tally.n_rows, width)
-        return frame, self.keep(session.compute(width, spectrum.solve_moments, *given), frame)
+        found = session.compute(width, spectrum.solve_moments, *given)
+        return frame, self.keep(found, frame, tally)
 
 
 @dataclass(frozen=True)

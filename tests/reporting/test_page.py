@@ -197,3 +197,32 @@ def test_refusals_leave_things_as_they_were(cli, tmp_path, monkeypatch):
     assert "pip install" in refusal("model.h5")
     assert sorted(tmp_path.iterdir()) == before
     assert (tmp_path / "old.html").read_text() == "mine"
+
+
+def test_the_scree_plot_shows_the_threshold_only_after_auto(page_of):
+    data = planted(500, 30, variances=[9, 4]) + np.random.default_rng(0).normal(0, 0.5, (500, 30))
+    page = page_of(data, n_components="auto")
+    assert 'id="threshold"' in page and re.search(r"white noise of level 0\.(49|50)", page)
+    assert 'id="threshold"' not in page_of(data, n_components=2)
+
+
+def test_scores_take_the_colours_of_a_label(tmp_path, monkeypatch):
+    data, drawn = cases.genes()[:300].copy(), []
+    data.obs["side"] = np.where(svd(data.X.toarray(), 1).scores[:, 0] > 0, "<b>right", "left")
+    data.obs["depth"] = np.arange(300.0)
+    model = streampca.fit_transform(data, scores := tmp_path / "s.h5ad", n_components=2)
+    monkeypatch.setattr(figures, "points", lambda *given: drawn.append(given) or "")
+
+    def legend(label):
+        streampca.report(model, tmp_path / "r.html", scores=scores, color_by=label, overwrite=True)
+        found = re.findall(r'background:(#\w+)"></i><bdi>(.*?)<', (tmp_path / "r.html").read_text())
+        return {text: colour for colour, text in found}
+
+    colours = legend("side")
+    points, _, used = drawn[0]
+    assert used == [colours["&lt;b&gt;right" if x > 0 else "left"] for x in points[:, 0]]
+    assert [*legend("obs/depth")] == ["3", "76.25", "149.5", "222.8", "296"]
+    with pytest.raises(streampca.InputError, match="did you mean 'obs/side'"):
+        legend("sides")
+    with pytest.raises(streampca.InputError, match="needs scores"):
+        streampca.report(model, tmp_path / "other.html", color_by="side")

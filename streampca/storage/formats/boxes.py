@@ -5,7 +5,9 @@ import math
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from streampca.types import Segment, Span, ceil_div
+import numpy as np
+
+from streampca.types import Array, Segment, Span, ceil_div
 
 Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[Span, ...]
@@ -79,3 +81,10 @@ def chunk_segments(shape: Shape, chunks: Shape) -> tuple[Segment, ...]:
     axis = next((axis for axis, chunk in enumerate(chunks) if chunk > 1), 0)
     segment = Segment(math.prod(shape[axis:]), chunk_step(shape, chunks))
     return (segment,) * math.prod(shape[:axis])
+
+
+def runs(box: Box, shape: Shape) -> Array:
+    """The C-order position at which each unbroken run of the box begins."""
+    outer = max((axis for axis, length in enumerate(shape) if box[axis].size < length), default=0)
+    starts = [np.arange(*span) if axis < outer else [span.start] for axis, span in enumerate(box)]
+    return np.ravel(np.ravel_multi_index(np.ix_(*starts), shape))

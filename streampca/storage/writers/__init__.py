@@ -14,7 +14,7 @@ class Entry(NamedTuple):
     """A writer as module:class, since some are slow to import, and the results it can hold."""
 
     writer: str
-    kinds: tuple[str, ...] = ("scores", "reconstruction")
+    kinds: tuple[str, ...] = ("scores", "reconstruction", "maps")
 
 
 WRITERS = {
@@ -27,7 +27,7 @@ WRITERS = {
 
 
 def suffixes(kind: str) -> tuple[str, ...]:
-    """Of the formats that can hold "scores", or a "reconstruction"."""
+    """Of the formats that can hold "scores", a "reconstruction" or a model's "maps"."""
     return tuple(suffix for suffix, entry in WRITERS.items() if kind in entry.kinds)
 
 

@@ -58,7 +58,7 @@ class Hdf5Writer(FileWriter):
     def sink(self, table: Table) -> Sink:
         with h5py.File(self.staging.url, "r") as file:
             offsets = {name: file[self.path(name)].id.get_offset() for name in table.arrays}
-        return _Sink(self.staging, self.target, offsets)
+        return _Sink(self.staging, self.target, table, offsets)
 
 
 class NetcdfWriter(Hdf5Writer):
@@ -126,6 +126,7 @@ class _Sink:
 
     staging: Location
     target: Location
+    table: Table
     offsets: Mapping[str, int]
 
     @contextmanager
@@ -133,12 +134,16 @@ class _Sink:
         def write(rows: Span, arrays: Mapping[str, Array]) -> None:
             with self.target.writing():
                 for name, values in arrays.items():
-                    data = as_bytes(values)
-                    offset = self.offsets[name] + rows.start * (len(data) // rows.size)
-                    done = 0
-                    while done < len(data):
-                        done += os.pwrite(descriptor, data[done:].data, offset + done)
-                    start_writeback(descriptor, offset, len(data))
+                    for box, part in self.table.placed(name, rows, values):
+                        runs = boxes.runs(box, self.table.shape(name))
+                        data = as_bytes(np.ascontiguousarray(part)).reshape(len(runs), -1)
+                        starts = (self.offsets[name] + runs * part.itemsize).tolist()
+                        for offset, run in zip(starts, data, strict=True):
+                            done = 0
+                            while done < len(run):
+                                done += os.pwrite(descriptor, run[done:].data, offset + done)
+                        if len(runs) == 1:
+                            start_writeback(descriptor, starts[0], data.size)
 
         with self.target.writing():
             descriptor = os.open(self.staging.url, os.O_WRONLY)

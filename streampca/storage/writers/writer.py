@@ -2,10 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 from streampca.storage.files.location import Location
 from streampca.storage.formats import boxes
@@ -13,6 +13,8 @@ from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.labels import Label
 from streampca.storage.matrix.samples import Samples
 from streampca.types import Array, DType, Mask, Segment, Span
+
+T = TypeVar("T")
 
 WriteRows: TypeAlias = Callable[[Span, Mapping[str, Array]], None]
 """Writes whole chunks of every array, each given as rows × values. Doing so twice is harmless."""
@@ -27,6 +29,8 @@ class Table:
     dtype: DType
     chunk_rows: int
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    notes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # each array's attributes
+    order: tuple[int, ...] | None = None  # in which the axes of its only array are stored
 
     @property
     def row_bytes(self) -> int:
@@ -42,10 +46,20 @@ class Table:
         return boxes.chunk_segments(self.samples.shape, self.sample_chunks)
 
     def shape(self, name: str) -> boxes.Shape:
-        return self.samples.shape + self.arrays[name].shape
+        return self.stored(self.samples.shape + self.arrays[name].shape)
 
     def dims(self, name: str) -> tuple[str, ...]:
-        return self.samples.dims_or("sample") + self.arrays[name].dims_or("feature")
+        return self.stored(self.samples.dims_or("sample") + self.arrays[name].dims_or("feature"))
+
+    def stored(self, by_axis: tuple[T, ...]) -> tuple[T, ...]:
+        return tuple(by_axis[axis] for axis in self.order) if self.order else by_axis
+
+    def placed(self, name: str, rows: Span, values: Array) -> Iterator[tuple[boxes.Box, Array]]:
+        """Where some rows of an array go, with their values in that shape."""
+        for own, box in boxes.cover(rows, self.samples.shape):
+            box += boxes.whole(self.arrays[name].shape)
+            part = values[own.shifted(-rows.start).slice].reshape(boxes.shape_of(box))
+            yield self.stored(box), part.transpose(self.order) if self.order else part
 
     def nbytes(self) -> int:
         return self.samples.size * self.row_bytes
@@ -103,7 +117,10 @@ class FileWriter(Writer):
         """CF names the coordinates that are not simply a dimension's own."""
         dims, labels = {*table.dims(name)}, self.labels(table)
         others = [n for n, label in labels.items() if label.dims != (n,) and {*label.dims} <= dims]
-        return {"coordinates": " ".join(others)} if others else {}
+        return {
+            **table.notes.get(name, {}),
+            **({"coordinates": " ".join(others)} if others else {}),
+        }
 
 
 def start_writeback(descriptor: int, offset: int = 0, size: int = 0) -> None:

@@ -39,7 +39,7 @@ class ZarrWriter(FileWriter):
             root.create_array(
                 name,
                 shape=table.shape(name),
-                chunks=table.sample_chunks + axes.shape,
+                chunks=table.stored(table.sample_chunks + axes.shape),
                 dtype=table.dtype,
                 fill_value=np.nan,  # so that a lost chunk cannot pass for numbers
                 compressors=None,  # scores are mostly mantissa, which does not compress
@@ -52,7 +52,7 @@ class ZarrWriter(FileWriter):
             zarr.consolidate_metadata(store)
 
     def sink(self, table: Table) -> Sink:
-        return _Sink(self.staging, self.target, table.samples.shape)
+        return _Sink(self.staging, self.target, table)
 
 
 def _copy(root: Any, name: str, label: Label) -> None:
@@ -75,22 +75,21 @@ class _Sink:
 
     staging: Location
     target: Location
-    sample_shape: boxes.Shape
+    table: Table
 
     @contextmanager
     def open(self) -> Iterator[WriteRows]:
         opened: dict[str, Any] = {}
 
         def write(rows: Span, arrays: Mapping[str, Array]) -> None:
-            # Chunks lie within one index of every axis before their own, so the rows are one box.
-            ((_, box),) = boxes.cover(rows, self.sample_shape)
             with self.target.writing():
                 for name, values in arrays.items():
                     if name not in opened:
                         opened[name] = self._open_array(name)
                     array = opened[name]
-                    shape = boxes.shape_of(box) + array.shape[len(box) :]
-                    array[boxes.slices(box)] = values.reshape(shape)
+                    # A chunk lies within one index of every axis before its own, so it is one box.
+                    ((box, part),) = self.table.placed(name, rows, values)
+                    array[boxes.slices(box)] = part
                     if self.staging.is_local:
                         self._start_writeback(array, box)
 
@@ -101,7 +100,7 @@ class _Sink:
         return array.with_config({"write_empty_chunks": True, "order": "C"})
 
     def _start_writeback(self, array: Any, box: boxes.Box) -> None:
-        index = [span.start // size for span, size in zip(box, array.chunks, strict=False)]
-        key = array.metadata.encode_chunk_key((*index, *[0] * (array.ndim - len(box))))
+        index = [span.start // size for span, size in zip(box, array.chunks, strict=True)]
+        key = array.metadata.encode_chunk_key(tuple(index))
         with open(os.path.join(self.staging.url, array.path, key), "rb") as file:
             start_writeback(file.fileno())

@@ -1,0 +1,79 @@
+"""`denoise`: the inputs, rebuilt from a few components without a file of scores in between."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from streampca.context import Context
+from streampca.errors import OptionError
+from streampca.jobs import fit, transform
+from streampca.jobs.destination import Applied
+from streampca.jobs.plan import Plan
+from streampca.model import Model
+from streampca.options import FitOptions, Path, TransformOptions, declared
+from streampca.passes.extent import Extent
+from streampca.passes.writing import WritingPass, Written, table_for, writing_cost
+from streampca.planning.plan import PassPlan, plan_pass
+from streampca.prepare.preparation import Preparation
+from streampca.storage import selecting
+from streampca.storage.writers.writer import Table
+from streampca.types import FLOAT64, ROWS
+
+_KEY = "denoising pass"
+
+
+def plan(
+    context: Context,
+    data: Any,
+    output: Path,
+    model: Model | Path | None = None,
+    save_model: Path | None = None,
+) -> Plan[Any]:
+    if model is None:
+        if context.options["n_components"] is None:
+            context.warn(["every component is kept, so the noise is too; give -k, or -k auto"])
+        return fit.plan(context, data, save_model, output, Denoised)
+
+    fitting = declared(FitOptions).keys() - declared(TransformOptions).keys()
+    if given := [name for name in sorted(fitting) if context.is_given(name)] + [
+        "save_model"
+    ] * bool(save_model):
+        raise OptionError(f"{given[0]} is for fitting a model, and one is given; leave one out")
+    return transform.plan(context, data, output, model, Denoised)
+
+
+class Denoised(Applied):
+    """It has the inputs' own features and order of axes, whatever the model's are."""
+
+    def table(self, count: int) -> Table:
+        samples, first = self.samples, self.samples.members[0]
+        table = table_for(samples, {self.kind: samples.features}, samples.score_dtype)
+        notes = {self.kind: {"units": first.units}} if first.units else {}
+        ndim = len(table.shape(self.kind))
+        stored = [*first.sample_axes, *(a for a in range(ndim) if a not in first.sample_axes)]
+        is_whole = len(table.samples.shape) == len(first.sample_axes) and len(stored) == ndim
+        order = tuple(map(stored.index, range(ndim))) if is_whole else None
+        return replace(table, notes=notes, order=order)
+
+    def plan(self, preparation: Preparation, count: int) -> PassPlan:
+        if lossy := [step.option() for step in preparation.steps if not step.is_reversible]:
+            flag = lossy[0].replace("_", "-")
+            raise OptionError(f"--{flag} cannot be undone, so denoise cannot take it")
+        table, extent = self.table(count), Extent.of(self.samples, preparation)
+        self.require_space(table)
+        cost = writing_cost(extent, FLOAT64, table, 2 * count, self.returns_rows)
+        copies = 24 * (self.samples.shape[1] + preparation.n_features)
+        cost = replace(cost, tile_line_bytes=cost.tile_line_bytes + copies)
+        return plan_pass(_KEY, extent.layout(ROWS), cost, self._context.session.capacity)
+
+    def write(self, model: Model) -> Written:
+        (preparation, samples), count = (
+            model._solution.preparation.bound(self.samples),
+            model.n_components,
+        )
+        table, stage = self.table(count), self.plan(preparation, count)
+        columns = selecting.located(samples.features, model._schema.features, samples.label)
+        rebuild = partial(model._scorer.denoise, columns=columns)
+        writing = table, self.open(table, _KEY, model), self.returns_rows
+        job = WritingPass(_KEY, samples, FLOAT64, rebuild, *writing)
+        return self._context.session.sweep(job, stage)

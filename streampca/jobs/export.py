@@ -1,0 +1,100 @@
+"""`export`: a model as maps on its features' grid, or as a table with a row for each feature."""
+
+import csv
+import itertools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streampca.context import Context
+from streampca.errors import require
+from streampca.jobs import transform
+from streampca.jobs.plan import Plan, Result
+from streampca.model import Model, exports
+from streampca.options import Path, Reading
+from streampca.storage import records, writers
+from streampca.storage.files.output import Output
+from streampca.storage.inputs import open_samples
+from streampca.storage.matrix import times
+from streampca.storage.matrix.axes import Axes, Coordinate
+from streampca.storage.matrix.labels import Label
+from streampca.storage.writers.spreadsheets import as_cell
+from streampca.storage.writers.writer import Table
+from streampca.types import FLOAT64, Array, Span
+
+
+def plan(context: Context, model: Model | Path, output: Path) -> Plan[None]:
+    fitted = transform.load(context, model)
+    claimed = context.claim(output, (*writers.suffixes("maps"), *_TABLES))
+
+    def run() -> Result[None]:
+        with claimed.target.writing():
+            _TABLES.get(claimed.target.suffix, _write_maps)(fitted, claimed)
+        claimed.publish()
+        return Result(None, {"output": str(claimed.target)})
+
+    return Plan(run)
+
+
+def _write_maps(model: Model, output: Output) -> None:
+    """The modes take the place of samples."""
+    count, features, arrays = model.n_components, model._schema.features, exports.by_mode(model)
+    modes = Axes((count,), ("mode",))
+    numbers = {"mode": Label.of(Coordinate(("mode",), np.arange(1, count + 1, dtype=np.int32)))}
+    samples = open_samples(np.empty((count, 1)), Reading())
+    member = replace(samples.members[0], samples=modes, find_labels=lambda: numbers)
+    table = Table(
+        modes,
+        {name: features if values.ndim > 1 else Axes(()) for name, (values, _) in arrays.items()},
+        FLOAT64,
+        chunk_rows=1,
+        attrs={**records.header("maps"), "n_samples": model.n_samples, **model._marks},
+        notes={name: attrs for name, (_, attrs) in arrays.items()},
+    )
+    kind = writers.writer_for(output.target)
+    writer = kind(replace(samples, members=[member]), output.staging, output.target)
+    writer.lay_out(table)
+    with writer.sink(table).open() as write:
+        for mode in Span(0, count).split(1):
+            write(mode, {n: np.ascontiguousarray(v[mode.slice]) for n, (v, _) in arrays.items()})
+
+
+def _columns(model: Model) -> dict[str, Array]:
+    """The labels, or else the positions, and then the loadings."""
+    features, columns = model._schema.features, dict[str, Any]()
+    places = np.unravel_index(np.arange(features.size), features.shape)
+    if features.cut and not features.coords:
+        whole = features.cut.whole
+        columns = dict(
+            zip(
+                whole.dims_or("feature"),
+                np.unravel_index(features.cut.positions, whole.shape),
+                strict=True,
+            )
+        )
+    elif not (features.cut and features.cut.whole.dims != features.dims):
+        columns = dict(zip(features.dims_or("feature"), places, strict=True))
+    for name, coord in features.coords.items():
+        values = coord.values
+        if times.is_time(coord.attrs):
+            values = np.vectorize(times.described, [object], excluded={1})(values, coord.attrs)
+        columns[name] = features.spread(values, coord.dims).ravel()
+    loadings = exports.by_mode(model)["components"][0]
+    return columns | {f"PC{number}": row for number, row in enumerate(loadings, 1)}
+
+
+def _write_csv(model: Model, output: Output) -> None:
+    columns = _columns(model)
+    with open(output.staging.url, "w", encoding="utf-8", newline="") as file:
+        rows = itertools.chain([columns], zip(*columns.values(), strict=True))
+        csv.writer(file).writerows(map(as_cell, row) for row in rows)
+
+
+def _write_parquet(model: Model, output: Output) -> None:
+    pyarrow, parquet = (require(name, "writing Parquet") for name in ("pyarrow", "pyarrow.parquet"))
+    columns = {name: pyarrow.array(v, from_pandas=True) for name, v in _columns(model).items()}
+    parquet.write_table(pyarrow.table(columns), output.staging.url)
+
+
+_TABLES = {".csv": _write_csv, ".parquet": _write_parquet}
