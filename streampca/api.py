@@ -62,7 +62,7 @@ def fit(data: Any, output: Path | None = None, **options: Unpack[groups.FitOptio
 def transform(
     data: Any, output: Path, *, model: Model | Path, **options: Unpack[groups.TransformOptions]
 ) -> dict[str, Any]:
-    """Write the scores of `data` to a .zarr, .h5, .nc or .h5ad file.
+    """Write the scores of `data` to a .zarr, .h5, .nc, .h5ad, .parquet, .csv or .npy file.
 
     Returns the summary that --json prints, with `variance_explained` to watch for drift.
     """

@@ -16,6 +16,7 @@ from streampca.planning.plan import check_width
 from streampca.storage import writers
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
+from streampca.storage.files.spool import Spool
 from streampca.storage.inputs import open_samples, with_weights
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.selecting import selected
@@ -81,7 +82,9 @@ class Context:
         options, reading = self.options, Reading.of(self.options)
         if not isinstance(data, Samples):
             join = join or options["join"]
-            data = open_samples(data, reading, None, options["storage_options"], fallback, join)
+            spool = Spool(options["scratch"], is_shared=not self.session.executor.is_local)
+            access = options["storage_options"]
+            data = open_samples(data, reading, None, access, fallback, join, spool)
         elif reading != Reading():
             raise OptionError(
                 "this source is open already; give dataset and sample_axes to open_source"

@@ -3,8 +3,9 @@
 import difflib
 import functools
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypedDict, cast, get_type_hints
 
 from streampca import parsers
@@ -43,7 +44,12 @@ class Choosing(TypedDict, total=False):
 
     dataset: Annotated[
         str | None,
-        Option(parsers.text, "NAME", "The array to read, where a file holds several.", short="-d"),
+        Option(
+            parsers.text,
+            "NAME",
+            "The array to read; in a table, its column or columns a,b,c.",
+            short="-d",
+        ),
     ]
     sample_axes: Annotated[
         int | str | Sequence[int | str] | None,
@@ -191,6 +197,10 @@ class Running(Limits, total=False):
     scheduler_file: Annotated[
         Path | None, Option(parsers.text, "FILE", "A dask scheduler's address file.")
     ]
+    scratch: Annotated[
+        Path | None,
+        Option(parsers.text, "DIR", "Where to keep an input that can be read only once."),
+    ]
     checkpoint: Annotated[
         Path | None,
         Option(parsers.text, "DIR", "Save progress here, so that the same command resumes."),
@@ -293,11 +303,17 @@ class Reading:
 
     dataset: str | None = None
     sample_axes: tuple[int | str, ...] | None = None
+    # For a table, and not remembered: the columns that options name as labels, and a model's.
+    label_names: tuple[str, ...] = field(default=(), compare=False)
+    feature_names: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
-    def of(cls, options: Choosing) -> "Reading":
-        axes = options["sample_axes"]
-        return cls(options["dataset"], None if axes is None else parsers.axes(axes))
+    def of(cls, options: Options) -> "Reading":
+        axes, weights = options["sample_axes"], options["sample_weights"]
+        names = [re.split("!?=", text)[0].strip() for text in options["select"] or ()]
+        names += [*(options["center_by"] or ()), *(options["regress_out"] or ())]
+        names += [weights] if isinstance(weights, str) else []
+        return cls(options["dataset"], None if axes is None else parsers.axes(axes), tuple(names))
 
 
 @functools.cache

@@ -11,15 +11,16 @@ import pytest
 
 import streampca
 from streampca.cli import main
-from tests.field_files import write_decades, write_donors, write_field_files
+from tests.field_files import write_decades, write_donors, write_field_files, write_wiki
 from tests.support import planted, write_h5
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 INPUTS = {
-    **dict.fromkeys(["inputs", "recipes", "results"], write_field_files),
+    **dict.fromkeys(["inputs", "results"], write_field_files),
     "single-cell": write_donors,
     "climate": write_decades,
+    "tables": write_wiki,
 }
 
 

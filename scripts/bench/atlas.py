@@ -31,7 +31,7 @@ def atlas(settings: Settings) -> None:
                 Path(scratch, path.name).rename(path)
         files = folder / "*.h5ad", "-o", Path(scratch, "atlas.h5ad")
         outcome = run_python("-m", "streampca", "fit-transform", *files, *OPTIONS.split())
-    print_outcomes(f"{cells * DONORS:,} cells × {GENES:,} genes", {OPTIONS: outcome})
+    print_outcomes(f"{cells * DONORS:,} cells × {GENES:,} genes", {"fit-transform": outcome})
 
 
 def _write_donor(path: Path, donor: int, cells: int) -> None:
@@ -42,17 +42,24 @@ def _write_donor(path: Path, donor: int, cells: int) -> None:
     shared, random = np.random.default_rng(0), np.random.default_rng([1, donor])
     genes = random.permutation(GENES)[: GENES - 10]
     rates = shared.gamma(0.3, 1, GENES) * shared.gamma(2, 1, (TYPES, GENES))
-    shares = np.cumsum(rates[:, genes] * random.gamma(20, 1, len(genes)), axis=1)
-    quantiles = np.linspace(0, 1, 2**18, endpoint=False)
-    tables = np.array([np.searchsorted(row, quantiles * row[-1]) for row in shares], np.int32)
-
-    depths = random.gamma(4, COUNTS / 4, cells).astype(int)
-    starts = np.repeat(random.integers(TYPES, size=cells) * len(quantiles), depths)
-    drawn = tables.ravel()[starts + random.integers(len(quantiles), size=len(starts))]
-    parts = np.ones(len(drawn), np.float32), drawn, np.r_[0, np.cumsum(depths)]
-    counts = scipy.sparse.csr_matrix(parts, shape=(cells, len(genes))).tocsc()
-    counts.sum_duplicates()
+    values = counts(rates[:, genes] * random.gamma(20, 1, len(genes)), cells, COUNTS, random)
     obs = {"donor": f"D{donor}", "tissue": np.where(random.random(cells) < 0.9, "lung", "blood")}
     obs = pd.DataFrame(obs, [f"D{donor}-{cell}" for cell in range(cells)])
     var = pd.DataFrame(index=[f"gene{gene}" for gene in genes])
-    anndata.AnnData(counts.tocsr(), obs, var).write_h5ad(path)
+    anndata.AnnData(values, obs, var).write_h5ad(path)
+
+
+def counts(
+    rates: np.ndarray, cells: int, depth: int, random: np.random.Generator
+) -> scipy.sparse.csr_matrix:
+    """Cells of the types whose relative rates are given, with `depth` counts on average."""
+    quantiles = np.linspace(0, 1, 2**18, endpoint=False)
+    shares = np.cumsum(rates, axis=1)
+    tables = np.array([np.searchsorted(row, quantiles * row[-1]) for row in shares], np.int32)
+    depths = random.gamma(4, depth / 4, cells).astype(int)
+    starts = np.repeat(random.integers(len(rates), size=cells) * len(quantiles), depths)
+    drawn = tables.ravel()[starts + random.integers(len(quantiles), size=len(starts))]
+    parts = np.ones(len(drawn), np.float32), drawn, np.r_[0, np.cumsum(depths)]
+    by_gene = scipy.sparse.csr_matrix(parts, shape=(cells, rates.shape[1])).tocsc()
+    by_gene.sum_duplicates()
+    return by_gene.tocsr()

@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 from tempfile import gettempdir
 
-from bench import atlas, extras, fits, large, tables
+from bench import atlas, extras, fits, jobs, large, tables
 from bench.contenders import CONTENDERS
 from bench.datasets import Store
 from bench.workloads import WORKLOADS
@@ -28,6 +28,7 @@ SECTIONS = USUAL_SECTIONS | {
     "larger-than-ram": large.larger_than_ram,
     "large-d": large.large_d,
     "large-sparse": large.large_sparse,
+    "jobs": jobs.jobs,
     "atlas": atlas.atlas,
     "gpu": extras.gpu,
 }
@@ -49,6 +50,7 @@ def main() -> None:
         repeats=arguments.repeats,
         workloads=[WORKLOADS[name] for name in arguments.workloads or WORKLOADS],
         contenders=contenders,
+        jobs=arguments.jobs or [],
     )
     narrowed = arguments.workloads or arguments.contenders
     tables.print_machine()
@@ -71,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
         ("-s", "--sections", SECTIONS, "listed below; with -w or -c, the default is fit alone"),
         ("-w", "--workloads", WORKLOADS, "for fit and memory: %(choices)s"),
         ("-c", "--contenders", [*CONTENDERS, fits.FLOOR], "for fit: %(choices)s"),
+        ("-j", "--jobs", jobs.JOBS, "for jobs: %(choices)s"),
     ):
         parser.add_argument(short, long, nargs="+", choices=choices, metavar="NAME", help=text)
     parser.add_argument("--slow", action="store_true", help="add the peers that take minutes")

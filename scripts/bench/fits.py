@@ -22,6 +22,7 @@ class Settings:
     repeats: int
     workloads: Sequence[Workload]
     contenders: Sequence[str]  # keys of CONTENDERS, or FLOOR
+    jobs: Sequence[str] = ()
 
 
 def fit(settings: Settings) -> None:

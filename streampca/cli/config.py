@@ -76,7 +76,7 @@ def _located(name: str, settings: dict[str, Any], folder: str) -> tuple[Any, dic
         names_file = isinstance(value, str) and ("::" in value or value.endswith(".npy"))
         if key == "features" and isinstance(value, str):
             names_file |= value.lower().endswith(NAME_LISTS) or Path(folder, value).is_file()
-        if key in (*verb.paths, "checkpoint", "scheduler_file", "align_to") or (
+        if key in (*verb.paths, "checkpoint", "scratch", "scheduler_file", "align_to") or (
             key in _DATASETS and names_file
         ):
             settings[key] = _resolve(key, value, folder)

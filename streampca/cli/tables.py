@@ -20,6 +20,8 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield from ("", *_labels(summary["labels"]))
     if "n_samples" in summary:
         yield _counts(summary)
+    if "feature_columns" in summary:
+        yield f"Features from the columns: {_some(summary['feature_columns'])}"
     if "explained_variance" in summary:
         yield from _variances(summary["explained_variance"], summary["explained_variance_ratio"])
     if "noise_level" in summary:

@@ -21,7 +21,7 @@ class Verb:
 
 _MODEL_IN = {"model": "The model to apply."}
 _MODEL_OUT = {"output": "The model file (.h5)."}
-_SCORES_OUT = {"output": "The scores (.zarr, .h5, .nc or .h5ad)."}
+_SCORES_OUT = {"output": "The scores (.zarr, .h5, .nc, .h5ad, .parquet, .csv or .npy)."}
 _STATISTICS_OUT = {"output": "The statistics file (.h5)."}
 
 VERBS = {

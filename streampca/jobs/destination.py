@@ -39,7 +39,7 @@ class Destination:
 
     def require_space(self, table: Table) -> None:
         if not self._context.caller.dry_run and not self.output.staging.exists():
-            self.output.require_space(table.nbytes())
+            self.output.require_space(self.writer.copies * table.nbytes())
 
     def open(self, table: Table, key: str, model: Model) -> Sink:
         """Lay the table out, unless the pass with this key has got some way through it."""

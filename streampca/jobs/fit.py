@@ -80,6 +80,10 @@ def plan(
         labels = [member.label for member in samples.members]
         model = modelling.model_of(context, solution, schema, labels, choice)
         facts = {**modelling.describe(model), **aligned, "passes": round(session.passes, 2)}
+        if first := samples.members[0].columns:
+            facts["feature_columns"] = (
+                [*first] if schema.features.names is None else [*schema.features.names]
+            )
         if scores:
             facts |= scores.facts(scores.write(model), model)
         if claimed:

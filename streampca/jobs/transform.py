@@ -61,7 +61,9 @@ class ScoreFile(Applied):
         stage = self.plan(model._solution.preparation, count, dtype)
         sink = self.open(table, scoring.KEY, model)
         job = scoring.scoring_pass(model, samples, table, sink, self.returns_rows)
-        return self._context.session.sweep(job, stage)
+        written = self._context.session.sweep(job, stage)
+        self.writer.finish(table)
+        return written
 
 
 def plan(

@@ -39,6 +39,8 @@ def open_for(context: Context, data: Any, model: "Model") -> Samples:
     join = "inner" if context.options["join"] == "inner" else "outer"  # `matched` is the judge
 
     def read(reading: Reading) -> tuple[Samples, bool]:
+        names = schema.features.names
+        reading = replace(reading, feature_names=() if names is None else tuple(names))
         samples = context.open(data, reading, preparation.missing.setting, join)
         return samples, matching.lookup(samples.features, schema.features) is not None
 

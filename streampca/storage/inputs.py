@@ -5,6 +5,7 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,8 @@ from streampca.storage import selecting
 from streampca.storage.conventions.member import check_shape, open_member
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
-from streampca.storage.matrix import matching
+from streampca.storage.formats.places import is_table
+from streampca.storage.matrix import matching, naming
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.samples import Member, Samples
 from streampca.storage.side_arrays import open_weights
@@ -30,8 +32,10 @@ def open_samples(
     storage_options: Mapping[str, Any] | None = None,
     fallback: Reading | None = None,
     join: str = "exact",
+    spool: Spool | None = None,
 ) -> Samples:
-    spool = Spool() if isinstance(data, Iterator) else None
+    spool = spool or Spool()
+    spool.is_for_all = isinstance(data, Iterator)
     members, owns = list[Member](), list[Axes]()
     has_pattern = False
     for item, is_match in _items(data, storage_options):
@@ -44,6 +48,8 @@ def open_samples(
                 f"{ours.label} is among the inputs, but is a {ours.kind} file that streampca "
                 "wrote; move it, or give a pattern that leaves it out"
             )
+        if member.columns and first.columns and join == "exact":
+            _check_labels(first, member)
         # Most inputs have the features of the one before, which are then held once.
         is_new = not owns or own.difference(owns[-1]) or own.coords.keys() != owns[-1].coords.keys()
         owns.append(matching.interned(own) if is_new else owns[-1])
@@ -58,6 +64,26 @@ def open_samples(
     samples = Samples(members, features, remembered, None, storage_options)
     check_shape(samples.shape, samples.source.is_sparse, samples.label)
     return with_weights(samples, sample_weights)
+
+
+def _check_labels(first: Member, table: Member) -> None:
+    """Or a column would be missing from the output without a word."""
+
+    def kinds(member: Member) -> dict[str, str]:
+        labels = member.sample_labels().items()
+        return {
+            n: "text" if c.is_text else "times" if naming.is_time(c) else "numbers"
+            for n, c in labels
+        }
+
+    own, theirs = kinds(table), kinds(first)
+    for name in {**own, **theirs}:
+        if own.get(name) != theirs.get(name):
+            raise InputError(
+                f"the columns change at {table.label}: it has {own.get(name, 'nothing')} in "
+                f"{name}, where {first.label} has {theirs.get(name, 'nothing')}; --join inner "
+                "keeps only the columns that agree"
+            )
 
 
 def with_weights(samples: Samples, given: Any) -> Samples:
@@ -75,13 +101,26 @@ def _items(data: Any, options: Mapping[str, Any] | None) -> Iterator[tuple[Any, 
         if not _is_path(item):
             yield item, False
             continue
-        matches = (given := Location.of(item, options)).matches()
+        given = Location.of(item, options)
+        matches = [file for match in given.matches() for file in _files(match)]
         _check_count(len(seen) + len(matches))
         for each in matches:
             if (name := each.canonical) in seen:
                 raise InputError(f"{each} is among the inputs twice, so its rows would be too")
             seen.add(name)
             yield each, each != given
+
+
+def _files(location: Location) -> list[Location]:
+    """A folder of Parquet files stands for them all, at any depth."""
+    with location.reading():
+        is_folder = location.suffix != ".zarr" and location.is_directory()
+        if is_folder and not location.is_zarr_store():
+            with suppress(InputError):
+                found = (location / "**/*.parquet").matches()
+                # As for Spark, a name that begins with an underscore is not data.
+                return [f for f in found if "/_" not in f.url.removeprefix(location.url)]
+    return [location]
 
 
 def _check_count(files: int) -> None:
@@ -111,6 +150,8 @@ def _gathered(items: Iterable[Any]) -> Iterator[Any]:
 
 
 def _is_row(item: Any) -> bool:
+    if is_table(item):
+        return False
     if hasattr(item, "shape"):
         return len(item.shape) < 2
     return not (_is_path(item) or hasattr(item, "keys") or hasattr(item, "variables"))

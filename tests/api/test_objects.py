@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tempfile
 import warnings
 
 import numpy as np
@@ -126,9 +125,9 @@ def test_an_iterator_reaches_the_estimator_and_other_processes(monkeypatch):
 
 def test_an_iterator_with_nowhere_to_go_is_a_clear_error(monkeypatch, tmp_path):
     monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 0)
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
-    with pytest.raises(streampca.StreamPCAError, match="TMPDIR"):
-        streampca.fit(STREAMS["batches"](planted(200, 20)))
+    (tmp_path / "file").touch()
+    with pytest.raises(streampca.StreamPCAError, match="another folder with --scratch"):
+        streampca.fit(STREAMS["batches"](planted(200, 20)), scratch=tmp_path / "file")
 
 
 _LONG_STREAM = """

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from streampca.errors import InputError
 from streampca.options import Reading
@@ -35,8 +35,12 @@ def open_member(
     item: Any, reading: Reading, fallback: Reading, spool: Spool | None = None
 ) -> tuple[Member, Axes]:
     """The member and its feature axes. `fallback` fills in for `reading` where it applies."""
-    place = place_of(item, spool)
+    place = place_of(item, spool, bool(reading.dataset or reading.label_names))
     with place.open() as container:
+        if container.is_table:
+            from streampca.storage.conventions.table import table_member  # it needs pyarrow
+
+            return table_member(cast(Any, container), Place(reopener(container)), reading, fallback)
         given = None if isinstance(item, Location) else container.node(place.path)
         if not (given and conventions.is_matrix(container, given)):
             given = _chosen(container, place.path, reading.dataset, fallback.dataset)

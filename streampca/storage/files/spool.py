@@ -1,24 +1,41 @@
-"""Arrays that can be had only once, kept on disk so that passes can read them."""
+"""The scratch file: what can be had only once is kept there, so that passes can read it."""
 
+import fcntl
+import glob
+import math
+import os
 import tempfile
 import weakref
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from streampca.errors import OutputError
+from streampca.errors import InputError, OutputError
 from streampca.types import Array, DType
 
 _IN_MEMORY_BYTES = 2**22  # a short stream needs no disk
+_PREFIX = "streampca-scratch-"
 
 
 class Spool:
-    """A file without a name, so that nothing is left of it even after a kill."""
+    """Unless other processes must open it, it has no name, and so no kill can leave it behind."""
 
-    def __init__(self) -> None:
-        self._held = 0
+    def __init__(
+        self, folder: Any = None, is_shared: bool = False, is_for_all: bool = False
+    ) -> None:
+        """`is_for_all` if the inputs come from an iterator, so that even arrays must go in it."""
+        self._folder, self._held = os.fspath(folder or tempfile.gettempdir()), 0
+        self.is_shared, self.is_for_all = is_shared, is_for_all
         self.file: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "file": self.file and self.is_shared and getattr(self.file, "name", self.file),
+        }
 
     def keep(self, values: Any) -> Any:
         """Something to slice in place of a NumPy array, which its maker may then reuse."""
@@ -29,31 +46,82 @@ class Spool:
         if self._held + values.nbytes <= _IN_MEMORY_BYTES:
             self._held += values.nbytes
             return np.array(values)
+        return self.joined([np.ascontiguousarray(values).data], values.shape, values.dtype)
+
+    def joined(
+        self, pieces: Iterable[Any], shape: tuple[int, ...], dtype: DType, is_fortran: bool = False
+    ) -> "Spooled":
+        """An array whose bytes come in pieces."""
+        start = self._append(b"")
+        for piece in pieces:
+            self._append(piece)
+        if self._append(b"") - start != math.prod(shape) * dtype.itemsize:
+            raise ValueError("it has another number of values than it declares")
+        return Spooled(self, start, shape, dtype, is_fortran)
+
+    def _append(self, piece: Any) -> int:
         try:
-            if self.file is None:
-                self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                weakref.finalize(self, self.file.close)
-            offset = self.file.seek(0, 2)
-            np.ascontiguousarray(values).tofile(self.file)
+            self.file = self.file or self._create()
+            self.file.seek(0, os.SEEK_END)
+            self.file.write(piece)
+            self.file.flush()
+            return int(self.file.tell())
         except OSError as error:
             raise OutputError(
-                f"an iterator's samples are kept in {tempfile.gettempdir()}, which has no room for "
-                f"them ({error}); set TMPDIR to another folder"
+                f"an input that can be read only once is kept in {self._folder}, which cannot take "
+                f"it ({error.strerror}); name another folder with --scratch"
             ) from None
-        return _Spooled(self, offset, values.shape, values.dtype)
+
+    def _create(self) -> Any:
+        os.makedirs(self._folder, exist_ok=True)
+        for path in glob.glob(os.path.join(glob.escape(self._folder), f"{_PREFIX}*")):
+            with suppress(OSError), open(path, "r+b") as left:  # by a run that was killed
+                fcntl.flock(left, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.unlink(path)
+        create: Any = tempfile.NamedTemporaryFile if self.is_shared else tempfile.TemporaryFile
+        file = create(prefix=_PREFIX, dir=self._folder)
+        with suppress(OSError):  # some file systems have no locks
+            fcntl.flock(file, fcntl.LOCK_EX)
+        weakref.finalize(self, _close, file)
+        return file
+
+
+def _close(file: Any) -> None:
+    with suppress(OSError):  # what a full disk did not take is of no use any more
+        file.close()
 
 
 @dataclass(frozen=True)
-class _Spooled:
-    """Mapped only while a slice of it is in use. Another process gets the values themselves."""
+class Spooled:
+    """An array that is mapped only while a slice of it is in use."""
 
     spool: Spool
     offset: int
     shape: tuple[int, ...]
-    dtype: DType
+    stored: DType
+    is_fortran: bool = False
+    field: str = ""  # of its records
+
+    @property
+    def dtype(self) -> DType:
+        return self.stored[self.field] if self.field else self.stored
 
     def __getitem__(self, key: Any) -> Array:
-        return np.asarray(np.memmap(self.spool.file, self.dtype, "r", self.offset, self.shape)[key])
+        where: Any = self.stored, "r", self.offset, self.shape, "F" if self.is_fortran else "C"
+        try:
+            whole: Any = (
+                np.memmap(self.spool.file, *where)
+                if all(self.shape)
+                else np.empty(self.shape, self.stored)
+            )
+        except FileNotFoundError:
+            raise InputError(
+                "a worker cannot see the scratch folder; give --scratch a shared one"
+            ) from None
+        return np.asarray((whole[self.field] if self.field else whole)[key])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return np.asarray, (self[...],)
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A file without a name cannot be opened elsewhere, so its values go instead."""
+        return (
+            super().__reduce_ex__(protocol) if self.spool.is_shared else (np.asarray, (self[...],))
+        )

@@ -74,6 +74,8 @@ class Container(ABC):
 
     format: str
     location: Location | None = None  # from where any process can open it
+    is_table = False
+    is_recipe = False  # it holds nothing open, and can be pickled; so it is never opened again
 
     def __str__(self) -> str:
         return str(self.location or IN_MEMORY)

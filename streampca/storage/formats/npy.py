@@ -1,7 +1,7 @@
 """NumPy's .npy: one array behind a header."""
 
 import math
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -10,6 +10,14 @@ from streampca.storage.files.location import Location
 from streampca.storage.formats.arrays import StoredArray
 from streampca.storage.formats.container import Container, Node
 from streampca.storage.formats.raw_array import raw_array, read_whole
+from streampca.types import DType
+
+
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, DType]:
+    """The shape, whether the order is Fortran's, and the dtype."""
+    npy = np.lib.format
+    is_old = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(file)
 
 
 class NpyContainer(Container):
@@ -20,10 +28,7 @@ class NpyContainer(Container):
 
     def __init__(self, location: Location) -> None:
         self.location = location
-        npy = np.lib.format
         with location.open() as file:
-            is_old = npy.read_magic(file) == (1, 0)
-            read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
             shape, self._fortran, dtype = read_header(file)
             self._offset = file.tell()
             end = self._offset + math.prod(shape) * dtype.itemsize

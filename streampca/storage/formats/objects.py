@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse
 
 from streampca.errors import InputError
+from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
 from streampca.storage.formats.arrays import LiveArray, StoredArray, sliced
 from streampca.storage.formats.container import (
@@ -48,7 +49,7 @@ class ObjectContainer(Container):
     def __init__(self, item: Any, spool: Spool | None = None) -> None:
         """With a spool, it holds on to none of the object's numbers."""
         root = _laid_out(item)
-        self._parts = {"": _spooled(root, spool) if spool else root}
+        self._parts = {"": _spooled(root, spool) if spool and spool.is_for_all else root}
 
     def node(self, name: str) -> Node | None:
         if (part := self._part(name)) is None:
@@ -77,6 +78,11 @@ class ObjectContainer(Container):
                         self._parts[name] = found
                     break
         return self._parts.get(name)
+
+
+def spooled_array(values: Any, file: Location) -> StoredArray:
+    """Values in scratch, which stand for those of a file."""
+    return replace(LiveArray.of(values), files=(file,), stamp=file.stamp())
 
 
 def _member(group: Part, name: str) -> Part | None:
@@ -188,7 +194,23 @@ def _labelled_table(table: Any) -> Part:
     names, dims = (table.columns, ("sample", "feature")) if is_frame else (table.index, ("index",))
     if not all(isinstance(name, str) for name in names):
         return Part(values)
-    return Part(values, {}, dims, {dims[-1]: Part(np.array(list(names), object), {}, dims[-1:])})
+    members: dict[str, Any] = {dims[-1]: Part(np.array(list(names), object), {}, dims[-1:])}
+    index: Any = getattr(table, "index", None) if is_frame else None
+    if index is None or type(index).__name__ == "RangeIndex":
+        return Part(values, {}, dims, members)
+    labels = {
+        str(name or "index"): _index(index.get_level_values(at))
+        for at, name in enumerate(index.names)
+    }
+    return Part(values, {"coordinates": [*labels]}, dims, labels | members)
+
+
+def _index(index: Any) -> Part:
+    if index.dtype.kind == "M":
+        units = {"units": f"{index.unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
+        return Part(index.asi8, units, ("sample",))
+    is_number = isinstance(index.dtype, np.dtype) and index.dtype.kind in "biuf"
+    return Part(np.asarray(index, None if is_number else object), {}, ("sample",))
 
 
 def _xarray(item: Any) -> Part:

@@ -23,10 +23,14 @@ class Place(NamedTuple):
     path: str = ""
 
 
-def place_of(item: Any, spool: Spool | None = None) -> Place:
+def place_of(item: Any, spool: Spool | None = None, names_columns: bool = False) -> Place:
     """An open object is read from its file, if any process could open that and find the same."""
     if isinstance(item, Location):
-        return _file(item)
+        return Place(partial(open_container, item, spool))
+    if is_table(item) and (names_columns or not _is_all_numbers(item)):
+        from streampca.storage.formats.arrow import table_of  # it needs pyarrow
+
+        return _held(table_of(item, spool or Spool()))
     library = type(item).__module__.partition(".")[0]
     if library == "h5netcdf":
         item = item._h5ds if hasattr(item, "dtype") else item._h5group
@@ -37,6 +41,18 @@ def place_of(item: Any, spool: Spool | None = None) -> Place:
     if library == "netCDF4" and hasattr(item, "group" if hasattr(item, "shape") else "path"):
         return _netcdf4(item)
     return _held(ObjectContainer(item, spool))
+
+
+def is_table(item: Any) -> bool:
+    """A single column offers a stream too."""
+    has_columns = any(hasattr(type(item), name) for name in ("columns", "schema"))
+    return has_columns and hasattr(type(item), "__arrow_c_stream__")
+
+
+def _is_all_numbers(table: Any) -> bool:
+    """Then a data frame is read as an array, which needs no extra."""
+    kinds = table.dtypes if hasattr(type(table), "to_numpy") else [None]
+    return all(getattr(k, "kind", "O") in "biuf" or getattr(k, "is_numeric", bool)() for k in kinds)
 
 
 def _file(location: Location, path: str = "") -> Place:

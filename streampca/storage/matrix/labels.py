@@ -20,6 +20,17 @@ from streampca.types import Array, DType, Indices, Span
 PIECE = 2**15  # values read at a time; as Python strings they take a few megabytes
 
 
+class Shown(str):
+    """The text of a value that is neither text nor a number, and that a table can take back."""
+
+    value: Any
+
+    def __new__(cls, value: Any) -> "Shown":
+        shown = super().__new__(cls, "" if value is None else value)
+        shown.value = value
+        return shown
+
+
 @dataclass(frozen=True)
 class Label:
     """A picklable recipe for values along some axes. Text has the dtype `object`."""
@@ -33,6 +44,8 @@ class Label:
     may_have_gaps: bool = False
     categories: Array | None = None
     is_ordered: bool = False
+    piece: int = PIECE  # fewer for long texts
+    stored_type: Any = None  # Arrow's, for a column of a table
 
     @classmethod
     def of(cls, coordinate: Coordinate) -> "Label":
@@ -46,16 +59,24 @@ class Label:
     def pieces(self) -> Iterator[Box]:
         """The boxes in which to read it all. Each is made of whole chunks."""
         chunks = self.chunks or (1,) * len(self.shape)
-        steps = boxes.grouped(self.shape, chunks, PIECE // math.prod(chunks))
+        steps = boxes.grouped(self.shape, chunks, self.piece // math.prod(chunks))
         return boxes.pieces(boxes.whole(self.shape), steps)
 
     def filled(self, box: Box) -> Array:
         """With False, empty text or NaN in the gaps."""
         values = self.read(box)
+        if self.is_text and values.size and isinstance(np.ma.getdata(values).flat[0], Shown):
+            values = np.vectorize(str, [object])(values)
         if not np.ma.is_masked(values):
             return np.asarray(values)
         blank = {"b": False, "O": ""}.get(self.dtype.kind, np.nan)
         return np.where(np.ma.getmask(values), np.array(blank), values)
+
+    def filled_dtype(self) -> DType:
+        """Integers with a gap need floats."""
+        is_doubtful = self.may_have_gaps and self.dtype.kind in "iu"
+        has_gaps = is_doubtful and any(np.ma.is_masked(self.read(box)) for box in self.pieces())
+        return np.dtype(np.float64) if has_gaps else self.dtype
 
     def loaded(self) -> Coordinate:
         return Coordinate(self.dims, self.filled(boxes.whole(self.shape)), self.attrs)
@@ -160,6 +181,8 @@ def _joined(parts: Sequence[Label], dim: str) -> Label | None:
         finest.attrs,
         max((part.chunks for part in parts if part.chunks), key=math.prod, default=None),
         any(part.may_have_gaps for part in parts),
+        piece=min(part.piece for part in parts),
+        stored_type=finest.stored_type if all(part.dtype == dtype for part in parts) else None,
     )
 
 
@@ -190,7 +213,7 @@ def _repeated(label: Label, box: Box) -> Array:
 
 def _some(label: Label, axis: int, picked: Picked, box: Box) -> Array:
     positions, found = picked.positions(box[axis]), []
-    for run in np.split(positions, np.flatnonzero(np.diff(positions // PIECE)) + 1):
+    for run in np.split(positions, np.flatnonzero(np.diff(positions // label.piece)) + 1):
         span = Span(int(run[0]), int(run[-1]) + 1) if run.size else Span(0, 0)
         found.append(label.read((*box[:axis], span, *box[axis + 1 :])).take(run - span.start, axis))
     return _end_to_end(found, axis)

@@ -41,6 +41,7 @@ class Member:
     kind: str = ""  # if it is an output of ours
     find_labels: Callable[[], Mapping[str, Label]] | None = None  # when they are needed
     find_frame: Callable[[str], Frame | None] | None = None
+    columns: tuple[str, ...] = ()  # if it is a table, those that hold the features
     absent: Indices = field(default_factory=lambda: np.arange(0))  # features that it is given
     selection: str = ""  # a digest, if it has only some of the stored rows
     describe_stored: Callable[[int], str] | None = None  # then, which of those a row is
@@ -191,6 +192,13 @@ class Samples:
             for member in self.members
         ]
         return joined(found, dims[0])
+
+    @property
+    def columns(self) -> Mapping[str, Label]:
+        """Those that every input's own table of samples has, such as AnnData's `obs`."""
+        frames = [member.frame(member.samples) for member in self.members]
+        dim = self.sample_axes().dims_or("sample")[0]
+        return joined([frame.columns if frame else {} for frame in frames], dim)
 
     def feature_frame(self) -> Frame | None:
         """The first input's table of features. Any that it lacks come from the next with them."""

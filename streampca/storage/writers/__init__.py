@@ -23,6 +23,9 @@ WRITERS = {
     ".hdf5": Entry("hdf5:Hdf5Writer"),
     ".nc": Entry("hdf5:NetcdfWriter"),
     ".h5ad": Entry("anndata:AnnDataWriter", ("scores",)),
+    ".parquet": Entry("sequential:ParquetWriter", ("scores",)),
+    ".csv": Entry("sequential:CsvWriter", ("scores",)),
+    ".npy": Entry("sequential:NpyWriter", ("scores",)),
 }
 
 

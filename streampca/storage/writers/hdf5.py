@@ -91,7 +91,7 @@ class NetcdfWriter(Hdf5Writer):
 
 def _copy(file: Any, name: str, label: Label) -> Any:
     """Numbers get a checksum, so that a damaged file is an error and not a wrong result."""
-    dtype = TEXT if label.is_text else label.dtype
+    dtype = TEXT if label.is_text else label.filled_dtype()
     dataset = file.create_dataset(
         name, label.shape, dtype, fletcher32=not label.is_text, track_order=True
     )

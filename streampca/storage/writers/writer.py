@@ -102,10 +102,14 @@ class FileWriter(Writer):
     """Making one loads its libraries, so that the plan counts them, and checks the labels."""
 
     is_store: ClassVar[bool] = False  # a folder of files
+    copies: ClassVar[int] = 1  # of the rows, on disk at once
 
     def __init__(self, samples: Samples, staging: Location, target: Location) -> None:
         """It writes to `staging`; `target` is only for messages."""
         self.staging, self.target, self._sample_labels = staging, target, samples.labels
+
+    def finish(self, table: Table) -> None:
+        """Once every row is written."""
 
     def labels(self, table: Table) -> dict[str, Label]:
         """Of the samples, and of every array's own axes."""

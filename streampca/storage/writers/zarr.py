@@ -56,7 +56,7 @@ class ZarrWriter(FileWriter):
 
 
 def _copy(root: Any, name: str, label: Label) -> None:
-    dtype = np.dtypes.StringDType() if label.is_text else label.dtype.newbyteorder("=")
+    dtype = np.dtypes.StringDType() if label.is_text else label.filled_dtype().newbyteorder("=")
     array = root.create_array(
         name,
         shape=label.shape,

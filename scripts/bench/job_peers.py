@@ -1,0 +1,103 @@
+"""Each field's tool on its job, as a program: PEER INPUTS SCORES VARIANCES. All hold the data."""
+
+import glob
+import sys
+
+import numpy as np
+
+
+def scanpy(inputs: str, output: str, finds_genes: bool = False) -> np.ndarray:
+    import scanpy as sc
+
+    cells = sc.read_h5ad(inputs)
+    sc.pp.normalize_total(cells, target_sum=1e4)
+    sc.pp.log1p(cells)
+    if finds_genes:
+        sc.pp.highly_variable_genes(cells, n_top_genes=2000)
+    cells = cells[:, cells.var["highly_variable"]].copy()
+    sc.pp.scale(cells, max_value=10)
+    sc.pp.pca(cells, 50, svd_solver="covariance_eigh")
+    del cells.X
+    cells.write_h5ad(output)
+    return cells.uns["pca"]["variance"]
+
+
+def scanpy_from_raw(inputs: str, output: str) -> np.ndarray:
+    return scanpy(inputs, output, finds_genes=True)
+
+
+def xeofs(inputs: str, output: str) -> np.ndarray:
+    import xarray
+    import xeofs
+
+    field = xarray.concat([xarray.load_dataset(path).sst for path in _files(inputs)], "time")
+    model = xeofs.single.EOF(10, use_coslat=True, random_state=0).fit(field, "time")
+    model.scores().drop_attrs().to_netcdf(output)
+    return model.explained_variance().values
+
+
+def faiss(inputs: str, output: str) -> np.ndarray:
+    import zarr
+
+    rows = np.concatenate([np.load(path, "r") for path in _files(inputs)], dtype=np.float32)
+    pca, variances = _trained(rows)
+    zarr.create_array(output, data=pca.apply(rows), compressors=None)
+    return variances
+
+
+def sklearn(inputs: str, output: str) -> np.ndarray:
+    import h5py
+    from sklearn.decomposition import PCA
+
+    with h5py.File(inputs) as file:
+        frames = file["frames"][...]
+    pca, scan = PCA(30, random_state=0), frames.shape[:2]
+    scores = pca.fit_transform(frames.reshape(np.prod(scan), -1).astype(np.float32))
+    with h5py.File(output, "w") as file:
+        file["scores"] = scores.reshape(*scan, -1)
+    return pca.explained_variance_
+
+
+def pyarrow_and_faiss(inputs: str, output: str) -> np.ndarray:
+    """It decodes once, on every core, into one array."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    files = [pq.ParquetFile(path) for path in _files(inputs)]
+    starts = np.cumsum([0, *(file.metadata.num_rows for file in files)])
+    rows = np.empty((starts[-1], files[0].schema_arrow.field("embedding").type.list_size), "f4")
+
+    def load(file: pq.ParquetFile, start: int) -> pa.Table:
+        for batch in file.iter_batches(4096, columns=["embedding"]):
+            values = batch[0].flatten().to_numpy().reshape(len(batch), -1)
+            rows[start : (start := start + len(batch))] = values
+        return file.read(["id", "lang"])
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        labels = pa.concat_tables(pool.map(load, files, starts))
+    pca, variances = _trained(rows)
+    scores = pa.FixedSizeListArray.from_arrays(pca.apply(rows).ravel(), pca.d_out)
+    table = labels.append_column("scores", scores)
+    pq.write_table(table, output, use_dictionary=["lang"], compression=None, write_statistics=False)
+    return variances
+
+
+def _trained(rows: np.ndarray) -> tuple[object, np.ndarray]:
+    import faiss
+
+    pca = faiss.PCAMatrix(rows.shape[1], 128, -0.5)
+    pca.max_points_per_d = len(rows) // rows.shape[1] + 1  # or it subsamples
+    pca.train(rows)
+    return pca, faiss.vector_to_array(pca.eigenvalues)[:128] / (len(rows) - 1)
+
+
+def _files(pattern: str) -> list[str]:
+    return sorted(glob.glob(pattern))
+
+
+if __name__ == "__main__":
+    del sys.path[0]  # this folder has modules named as libraries' are
+    peer, inputs, output, variances = sys.argv[1:]
+    np.save(variances, globals()[peer](inputs, output))

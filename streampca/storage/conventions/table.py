@@ -1,0 +1,172 @@
+"""Tables: the features are one column of lists, or the columns of numbers; the rest are labels."""
+
+import json
+import re
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from streampca.errors import InputError
+from streampca.options import Reading
+from streampca.storage.formats.boxes import Box
+from streampca.storage.formats.places import Place
+from streampca.storage.formats.table import BATCH_BYTES, Table, pa, pc
+from streampca.storage.matrix import naming
+from streampca.storage.matrix.axes import Axes, Coordinate
+from streampca.storage.matrix.labels import PIECE, Label, Shown
+from streampca.storage.matrix.samples import Member
+from streampca.storage.matrix.source import Flattened
+from streampca.types import Array, Span
+
+_DIMS = ("sample",)
+_IDENTIFIER = re.compile(
+    r"(?i)(.*[_ .])?(id|idx|index|key|row|rownum|no)|unnamed: 0|(?-i:.*[a-z]I[dD])"
+)
+_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_COUNTING_ROWS = 64
+
+
+def table_member(
+    table: Table, home: Place, reading: Reading, fallback: Reading
+) -> tuple[Member, Axes]:
+    if reading.sample_axes not in (None, (0,), _DIMS):
+        raise InputError(f"the samples of {table} are its rows; leave out --sample-axes")
+    columns, notices = _feature_columns(table, reading, fallback)
+    if is_vector := table.is_vector(columns[0]):
+        array = table.array(columns[0])
+        features = Axes(array.shape[1:], ("feature",))
+    else:
+        array, names = table.matrix(columns), Coordinate(("feature",), np.array(columns, object))
+        features = Axes((len(columns),), names.dims, {"feature": names})
+    chosen = set(columns)
+    labels = {
+        "index" if name == "__index_level_0__" else name: _label(table, name)
+        for name in table.schema.names
+        if name not in chosen
+    }
+    labels = _folder_labels(table) | labels
+    member = Member(
+        Flattened(array, (0,)),
+        (array,),
+        Axes((table.n_rows,), _DIMS),
+        (0,),
+        home,
+        location=table.location,
+        dataset=columns[0] * is_vector,
+        notices=(*table.notices, *notices),
+        kind=str(table.attrs.get("streampca_kind", "")),
+        find_labels=partial(dict, labels),
+        columns=tuple(columns),
+    )
+    return member, features
+
+
+def _feature_columns(
+    table: Table, reading: Reading, fallback: Reading
+) -> tuple[list[str], list[str]]:
+    """With warnings, if they were not asked for by name."""
+    names = dict.fromkeys(table.schema.names)
+    if asked := reading.dataset or (fallback.dataset in names and fallback.dataset):
+        columns = [asked] if asked in names else [name.strip() for name in asked.split(",")]
+    else:
+        columns = [name for name in fallback.feature_names if name in names]
+    if columns:
+        for name in columns:
+            if name not in names:
+                raise InputError(f"{table} has no column {name!r}; {naming.hint(name, names)}")
+            if not (table.is_number(name) or (table.is_vector(name) and len(columns) == 1)):
+                problem = table.doubts.get(name) or f"holds {table.type_of(name)}"
+                raise InputError(f"column {name} of {table} {problem}; PCA needs numbers")
+        return [*dict.fromkeys(columns)], []
+
+    pandas = json.loads((table.schema.metadata or {}).get(b"pandas", b"{}"))
+    labels = {
+        *reading.label_names,
+        *(c for c in pandas.get("index_columns", ()) if isinstance(c, str)),
+    }
+    free = [name for name in names if name not in labels]
+    if len(vectors := [*filter(table.is_vector, free)]) > 1:
+        listed = ", ".join(vectors)
+        raise InputError(f"{table} has several columns of lists; choose with --dataset: {listed}")
+    if vectors:
+        return vectors, []
+    for name in table.doubts.keys() & free:
+        raise InputError(
+            f"column {name} of {table} {table.doubts[name]}. Mend the file, or if that column is a "
+            "label, name the features with --dataset a,b,c"
+        )
+    if not (columns := [*filter(table.is_number, free)]):
+        raise InputError(f"{table} has no column of numbers, among {', '.join([*names][:12])}")
+    return columns, [
+        f"{name} in {table} looks like an identifier, but counts as a feature; to leave it out, "
+        "name the features with --dataset a,b,c"
+        for name in _identifiers(table, columns)[:3]
+    ]
+
+
+def _identifiers(table: Table, columns: list[str]) -> list[str]:
+    """By their name, or for counting the rows."""
+    whole = [name for name in columns if pa.types.is_integer(table.type_of(name))][:16]
+    rows = Span(0, min(table.n_rows, _COUNTING_ROWS) * (table.n_rows > 4))
+    counting = [n for n in whole if rows.size and (np.diff(table.values(n, (rows,))) == 1).all()]
+    return [name for name in columns if name in counting or _IDENTIFIER.fullmatch(name)]
+
+
+def _label(table: Table, name: str) -> Label:
+    kind, attrs = table.type_of(name), dict[str, str]()
+    dtype: Any = object
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        unit = "days" if kind == pa.date32() else _UNITS[getattr(kind, "unit", "ms")]
+        dtype, attrs = (
+            f"i{kind.byte_width}",
+            {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"},
+        )
+    elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        dtype = kind.to_pandas_dtype()
+    piece = int(np.clip(2 * BATCH_BYTES / max(1.0, table.row_bytes([name])), 1, PIECE))
+    read = partial(_read, table, name, np.dtype(dtype))
+    stored = table.schema.field(name).type
+    return Label(
+        _DIMS,
+        (table.n_rows,),
+        np.dtype(dtype),
+        read,
+        attrs,
+        may_have_gaps=True,
+        piece=piece,
+        stored_type=stored,
+    )
+
+
+def _read(table: Table, name: str, dtype: np.dtype[Any], box: Box) -> Array:
+    pieces = [batch.column(0) for _, batch in table.read([name], box[0])]
+    column, kind = pa.chunked_array(pieces, table.schema.field(name).type), table.type_of(name)
+    column = column.cast(kind) if pa.types.is_dictionary(column.type) else column
+    if dtype.kind != "O":
+        own = column.cast(pa.from_numpy_dtype(dtype))
+        values = (
+            own.fill_null(pa.scalar(dtype.type(0))).to_numpy() if own.null_count else own.to_numpy()
+        )
+    elif "string" in str(column.type) and not column.type.num_fields:
+        values = column.cast(pa.large_string()).fill_null("").to_numpy()
+    else:
+        values = np.array([*map(Shown, column.to_pylist())], object)
+    return (
+        np.ma.masked_array(values, pc.is_null(column).to_numpy())
+        if column.null_count
+        else np.asarray(values)
+    )
+
+
+def _folder_labels(table: Table) -> dict[str, Label]:
+    """Hive's folders, such as lang=en, each give all the rows one value."""
+    found = {}
+    for name, text in re.findall(r"(?<=/)([^/=]+)=([^/]*)(?=/)", str(table.location or "")):
+        text = unquote(text).replace("__HIVE_DEFAULT_PARTITION__", "")
+        value = (
+            np.array(int(text)) if re.fullmatch(r"-?[0-9]{1,18}", text) else np.array(text, object)
+        )
+        found[unquote(name)] = Label.of(Coordinate(_DIMS, np.broadcast_to(value, table.n_rows)))
+    return found

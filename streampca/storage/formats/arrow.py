@@ -1,0 +1,108 @@
+"""Arrow: its files, and any object that offers the C stream, as pandas, polars and DuckDB do."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from streampca.storage.files.location import Location
+from streampca.storage.files.spool import Spool
+from streampca.storage.formats.table import BATCH_BYTES, Table, pa
+from streampca.types import Span
+
+
+class ArrowFile(Table):
+    """Arrow IPC, or Feather. Each of its record batches is decoded whole."""
+
+    format = "Arrow"
+    location: Location
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        with self._reader() as reader:
+            schema, count = reader.schema, reader.num_record_batches
+            first = reader.get_batch(0) if count else pa.RecordBatch.from_pylist([], schema)
+            self._sizes = sizes_of(first)
+        # Nothing says how long a batch is, so the smallest column of each is read.
+        with self._reader([min(self._sizes, key=self._sizes.__getitem__)], schema) as reader:
+            lengths = [reader.get_batch(number).num_rows for number in range(count)]
+        super().__init__(schema, lengths)
+        self._longest = max(lengths, default=0)
+
+    @contextmanager
+    def _reader(self, columns: Sequence[str] = (), schema: Any = None) -> Iterator[Any]:
+        fields = [*map(schema.get_field_index, columns)] if columns else None
+        options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields)
+        with self.location.open() as source:
+            yield pa.ipc.open_file(source, options=options)
+
+    def row_bytes(self, columns: Sequence[str]) -> float:
+        return sum(self._sizes[name] for name in columns)
+
+    def reading_bytes(self, columns: Sequence[str]) -> int:
+        return int(2 * self._longest * self.row_bytes(columns))
+
+    def batches(self, group: int, columns: Sequence[str]) -> Iterator[Any]:
+        with self._reader(columns, self.schema) as reader:
+            yield reader.get_batch(group).select([*columns])
+
+
+class Batches(Table):
+    """Record batches that were given once. With a spool they are kept in that, not in memory."""
+
+    format = "Python"
+
+    def __init__(self, batches: Iterable[Any], schema: Any, spool: Spool | None) -> None:
+        self._kept, lengths = list[Any](), []
+        self._sizes: dict[str, float] = {}
+        for whole in batches:
+            self._sizes = self._sizes or sizes_of(whole) if len(whole) else self._sizes
+            for rows in Span(0, len(whole)).split(
+                max(1, len(whole) * 4 * BATCH_BYTES // (whole.nbytes or 1))
+            ):
+                batch = whole.slice(rows.start, rows.size)
+                self._kept.append(spool.keep(_encoded(batch)) if spool else batch)
+                lengths.append(rows.size)
+        super().__init__(schema() if callable(schema) else schema, lengths)
+
+    def row_bytes(self, columns: Sequence[str]) -> float:
+        return sum(self._sizes.get(name, 0) for name in columns)
+
+    def batches(self, group: int, columns: Sequence[str]) -> Iterator[Any]:
+        batch = self._kept[group]
+        if not isinstance(batch, pa.RecordBatch):
+            batch = pa.ipc.open_stream(pa.py_buffer(batch[...])).read_next_batch()
+        yield batch.select([*columns]).cast(pa.schema(map(self.schema.field, columns)), safe=False)
+
+
+def table_of(item: Any, spool: Spool) -> Batches:
+    """A table that is in memory stays there. A query's result, or a reader's, may not fit."""
+    reader = pa.RecordBatchReader.from_stream(item)
+    is_held = hasattr(item, "estimated_size") or hasattr(item, "nbytes") or hasattr(item, "iloc")
+    return Batches(reader, reader.schema, None if is_held and not spool.is_for_all else spool)
+
+
+class ArrowStream(Batches):
+    """A file in the streaming form of Arrow IPC, which has no index."""
+
+    format = "Arrow"
+
+    def __init__(self, location: Location, spool: Spool | None = None) -> None:
+        self.location = location
+        with location.open() as source:
+            reader = pa.ipc.open_stream(source)
+            super().__init__(reader, reader.schema, spool or Spool())
+
+
+def sizes_of(batch: Any) -> dict[str, float]:
+    """The bytes of each column in one row."""
+    columns = zip(batch.schema.names, batch.columns, strict=True)
+    return {name: column.nbytes / max(1, len(batch)) for name, column in columns}
+
+
+def _encoded(batch: Any) -> Any:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return np.frombuffer(sink.getvalue(), np.uint8)

@@ -1,0 +1,169 @@
+"""Formats that are written from start to end: Parquet, CSV and .npy.
+
+Tasks end in any order and jobs resume, so the rows go to HDF5 first, and are then copied.
+"""
+
+import itertools
+import json
+import os
+import re
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import h5py
+import numpy as np
+
+from streampca.errors import require
+from streampca.storage.files.location import Location
+from streampca.storage.formats import boxes
+from streampca.storage.formats.hdf5_file import create_file
+from streampca.storage.matrix import dates, naming, times
+from streampca.storage.matrix.labels import Label, Shown
+from streampca.storage.matrix.samples import Samples
+from streampca.storage.writers.hdf5 import Hdf5Writer, allocate
+from streampca.storage.writers.spreadsheets import FORMULA_STARTS, as_cell
+from streampca.storage.writers.writer import Fitted, Table
+from streampca.types import Array, Span
+
+_PIECE_BYTES = 2**24
+
+
+class _Sequential(Hdf5Writer):
+    """What the three share."""
+
+    copies = 2
+
+    def lay_out(self, table: Table, fitted: Fitted | None = None) -> None:
+        with create_file(self.staging.url) as file:
+            file.attrs.update(table.attrs)
+            for name, axes in table.arrays.items():
+                allocate(file, name, (table.samples.size, *axes.shape), table.dtype)
+
+    def finish(self, table: Table) -> None:
+        final = f"{self.staging.url}.final"
+        with self.target.writing():
+            with h5py.File(self.staging.url, "r") as file:
+                marks = {
+                    key: np.asarray(value).item()
+                    for key, value in file.attrs.items()
+                    if key != "run"
+                }
+                self._write(final, replace(table, attrs=marks), file)
+            os.replace(final, self.staging.url)
+
+    @abstractmethod
+    def _write(self, path: str, table: Table, rows: Any) -> None: ...
+
+    def _spans(self, table: Table, most: int = 2**20) -> Iterator[Span]:
+        return Span(0, table.samples.size).split(max(1, min(most, _PIECE_BYTES // table.row_bytes)))
+
+
+class NpyWriter(_Sequential):
+    """The scores alone."""
+
+    def _write(self, path: str, table: Table, rows: Any) -> None:
+        header = {"descr": table.dtype.str, "fortran_order": False, "shape": table.shape("scores")}
+        with open(path, "wb") as file:
+            np.lib.format.write_array_header_1_0(file, header)
+            for span in self._spans(table):
+                file.write(rows["scores"][span.slice].data)
+
+
+class _Tabular(_Sequential):
+    """The labels of the samples, and then the arrays."""
+
+    def __init__(self, samples: Samples, staging: Location, target: Location) -> None:
+        super().__init__(samples, staging, target)
+        self._pa = require("pyarrow", f"writing {target.suffix}")
+        self._compute = require("pyarrow.compute", f"writing {target.suffix}")
+        axes = samples.sample_axes()
+        found = {**samples.labels, **samples.columns}
+        self._columns = {name: label.flattened(axes) for name, label in found.items()}
+
+    def _batches(self, table: Table, rows: Any) -> Iterator[Any]:
+        most = min((label.piece for label in self._columns.values()), default=2**20)
+        for span in self._spans(table, most):
+            own = self._results({name: rows[name][span.slice] for name in table.arrays})
+            # A label is never lost to a result of the same name.
+            labels = {
+                f"input_{name}" if name in own else name: self._typed(label, (span,))
+                for name, label in self._columns.items()
+            }
+            yield self._pa.record_batch(labels | own)
+
+    @abstractmethod
+    def _results(self, arrays: Mapping[str, Array]) -> dict[str, Any]: ...
+
+    def _typed(self, label: Label, box: boxes.Box) -> Any:
+        pa, kind, read = self._pa, label.stored_type, label.read(box)
+        values, gaps = np.ma.getdata(read), np.ma.getmaskarray(read)
+        if naming.is_time(label) and kind is None:
+            return self._dates(label, values, gaps)
+        if not label.is_text:
+            return pa.array(values, mask=gaps).cast(kind or pa.from_numpy_dtype(values.dtype))
+        if kind is not None and len(values) and isinstance(values[0], Shown):
+            return pa.array([shown.value for shown in values], kind)
+        return pa.array(values, pa.string(), mask=gaps).cast(kind or pa.string())
+
+    def _dates(self, label: Label, values: Array, gaps: Array) -> Any:
+        """As text in a calendar that timestamps do not have."""
+        pa, gaps = self._pa, gaps | ~np.isfinite(values)
+        if dates.calendar_kind(label) != "standard" or times.time_step(label.attrs) == np.inf:
+            return pa.array([times.described(value, label.attrs) for value in values], mask=gaps)
+        wanted = {**label.attrs, "units": "microseconds since 1970-01-01"}
+        moments = times.converted(np.where(gaps, 0, values), label.attrs, wanted)
+        return pa.array(np.round(moments).astype(np.int64), pa.timestamp("us"), mask=gaps)
+
+
+class ParquetWriter(_Tabular):
+    """`scores` is a list of a fixed size."""
+
+    def __init__(self, samples: Samples, staging: Location, target: Location) -> None:
+        super().__init__(samples, staging, target)
+        self._parquet = require("pyarrow.parquet", "writing .parquet")
+
+    def _results(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
+        lists = self._pa.FixedSizeListArray.from_arrays(
+            arrays["scores"].ravel(), arrays["scores"].shape[1]
+        )
+        return {**arrays, "scores": lists}
+
+    def _write(self, path: str, table: Table, rows: Any) -> None:
+        batches = self._batches(table, rows)
+        first = next(batches)
+        schema = first.schema.with_metadata({"streampca": json.dumps(table.attrs)})
+        # Scores are mostly mantissa: neither a dictionary nor compression shortens them.
+        labels = schema.names[: len(self._columns)]
+        options = {"use_dictionary": labels, "write_statistics": labels}
+        with self._parquet.ParquetWriter(
+            path, schema, compression=dict.fromkeys(labels, "snappy"), **options
+        ) as writer:
+            for batch in itertools.chain([first], batches):
+                writer.write_batch(batch)
+
+
+class CsvWriter(_Tabular):
+    """The scores are PC1, PC2 and so on. Text that a spreadsheet would run gets an apostrophe."""
+
+    def _results(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
+        scores = {f"PC{number}": column for number, column in enumerate(arrays["scores"].T, 1)}
+        others = {name: values for name, values in arrays.items() if name != "scores"}
+        return {name: self._pa.array(v, from_pandas=True) for name, v in (scores | others).items()}
+
+    def _typed(self, label: Label, box: boxes.Box) -> Any:
+        if not label.is_text:
+            return super()._typed(label, box)
+        text, starts = (
+            super()._typed(replace(label, stored_type=None), box),
+            "".join(FORMULA_STARTS),
+        )
+        return self._compute.replace_substring_regex(text, f"^[{re.escape(starts)}]", r"'\0")
+
+    def _write(self, path: str, table: Table, rows: Any) -> None:
+        writing = require("pyarrow.csv", "writing .csv")
+        with open(path, "wb") as file:
+            for number, batch in enumerate(self._batches(table, rows)):
+                batch = batch.rename_columns([*map(as_cell, batch.schema.names)])
+                writing.write_csv(batch, file, writing.WriteOptions(include_header=not number))
