@@ -118,13 +118,15 @@ def ocean(start="2000-01-01", months=24, seed=0, calendar="standard"):
 
 
 def write_field_files(directory):
-    """The inputs that docs/inputs.md and docs/results.md name."""
+    """The inputs that docs/inputs.md, docs/results.md and the configs name."""
     cells(300, 90).write_h5ad(directory / "cells.h5ad")
     cells(100, 90, seed=1).write_h5ad(directory / "new_cells.h5ad")
     for year in (2001, 2002, 2003):
         packing = {"dtype": "i2", "scale_factor": 0.001, "add_offset": 15.0, "_FillValue": -32768}
         field = ocean(f"{year}-01-01", 12, seed=year)
         field.to_netcdf(directory / f"sst_{year}.nc", encoding={"sst": packing})
+    for index, part in enumerate(np.split(planted(900, 96, dtype=np.float16), 3)):
+        np.save(directory / f"embeddings_{index}.npy", part)
     rates = planted(120, 64, variances=[900, 400, 100], offset=60).clip(0)
     spectra = np.random.default_rng(0).poisson(rates).astype(np.uint16)
     with h5py.File(directory / "scan.h5", "w") as file:

@@ -12,8 +12,10 @@ from pathlib import Path
 import distributed
 import fsspec
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
+import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
@@ -26,7 +28,7 @@ from tests.pipelines.checks import (
     listing,
     read_array,
 )
-from tests.support import read_h5
+from tests.support import planted, read_h5
 
 pytestmark = pytest.mark.slow
 
@@ -276,3 +278,23 @@ def test_a_signal_to_all_our_processes_saves(launch, tall, number, status):
     assert len(first.stderr.splitlines()) == 1, first.stderr
     assert first.lines_done("pass") + launch(*job).ends().lines_done("pass") == N_ROWS
     assert_model("model.h5", tall[1])
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+def test_tables_are_selected_regressed_and_denoised_on_a_cluster(address, solver):
+    rows = planted(400, 20) + np.arange(400)[:, None] % 3
+    table = pd.DataFrame({"site": np.arange(400) % 3, "age": np.arange(400), "v": [*rows]})
+    for number in range(2):
+        table[200 * number :][:200].to_parquet(f"{number}.parquet", row_group_size=64)
+    options = {
+        "select": ["age=50:", "samples.total=10:"],
+        "center_by": "site",
+        "regress_out": "age",
+    }
+    options |= {"regress_out": "age", "n_components": 3, "solver": solver}
+    for name, scheduler in (("there", address), ("here", "threads")):
+        streampca.fit_transform("?.parquet", f"{name}.csv", scheduler=scheduler, **options)
+        streampca.denoise("?.parquet", f"{name}.zarr", scheduler=scheduler, **options)
+    pd.testing.assert_frame_equal(pd.read_csv("there.csv"), pd.read_csv("here.csv"))
+    there, here = (zarr.open_array(f"{name}.zarr/reconstruction") for name in ("there", "here"))
+    assert_allclose(there[...], here[...], atol=1e-9)

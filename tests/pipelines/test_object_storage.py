@@ -8,6 +8,7 @@ from pathlib import Path
 import fsspec
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import s3fs
 import zarr
@@ -252,3 +253,13 @@ def test_credentials_reach_no_log_and_no_file(launch, bucket, days):
     seen += "".join(map(everything_in, Path().glob("*.h5")))
     assert bucket.name in seen
     assert not [secret for secret in (KEY, *SECRET.split("/"), "Signature") if secret in seen]
+
+
+def test_parquet_shards_from_a_bucket_to_a_bucket(cli, bucket, days, reference):
+    for number, rows in enumerate(days):
+        table = pd.DataFrame({"embedding": [*rows]})
+        bucket.fs.pipe_file(bucket / f"wiki/day={number}/part.parquet", table.to_parquet())
+    cli("fit-transform", bucket / "wiki", "-k", 2, "-o", bucket / "out.parquet", *bucket.flags)
+    found = pd.read_parquet(bucket.fetch("out.parquet"))
+    assert_allclose(np.stack(found.scores), reference.scores[:, :2], atol=1e-4)
+    assert found.day.value_counts(sort=False).tolist() == [*map(len, days)]

@@ -52,6 +52,12 @@ class RemoteFile(io.RawIOBase):
         self._file.close()
         super().close()
 
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position
