@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypedDict, cast, get_type_hints
 
-from streampca import parsers
+from streampca import conflicts, parsers
 from streampca.errors import OptionError
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -291,12 +291,6 @@ VERB_OPTIONS: dict[str, type] = {
 }
 
 
-_NOT_WITH_POISSON = (
-    *("normalize_total", "log1p", "variable_features", "center_by", "regress_out"),
-    *("standardize", "clip", "feature_weights"),
-)
-
-
 @dataclass(frozen=True)
 class Reading:
     """The options of `Choosing`, as a value that a model remembers."""
@@ -336,34 +330,9 @@ def parsed(verb: str, given: Mapping[str, Any]) -> Options:
         except ValueError as wanted:
             found = "" if name == "storage_options" else f", not {value!r}"  # it holds secrets
             raise OptionError(f"{name} must be {wanted}{found}") from None
-    _check_together(options, own)
+    conflicts.check(options, own)
     options["center"] &= not options["poisson"]
     return cast(Options, options)
-
-
-def _check_together(options: Mapping[str, Any], own: Mapping[str, Option]) -> None:
-    scheduler = options["scheduler"]
-    if options["clip"] and "standardize" in own and not options["standardize"]:
-        raise OptionError("clip limits standardised values, so it needs standardize as well")
-    if options["poisson"] and (others := [n for n in _NOT_WITH_POISSON if _is_set(options[n])]):
-        raise OptionError(f"poisson scales raw counts in its own way, so leave out {others[0]}")
-    if options["part"] and options["update"]:
-        raise OptionError("part and update exclude each other: merge the parts, then update")
-    if options["repeats"] != "refuse" and "update" in own and not options["update"]:
-        raise OptionError("repeats needs update; without it every row of the inputs is counted")
-    if scheduler and options["scheduler_file"]:
-        raise OptionError("give scheduler or scheduler_file, not both")
-    if scheduler not in (None, "threads", "processes") and ":" not in scheduler:
-        raise OptionError(
-            "scheduler must be threads, processes or an address such as tcp://host:8786, "
-            f"not {scheduler!r}"
-        )
-    if "://" in (options["checkpoint"] or ""):
-        raise OptionError("checkpoint must be a directory on a file system, not a URL")
-
-
-def _is_set(value: Any) -> bool:
-    return value is not None and value is not False
 
 
 def reject_unknown(names: Iterable[str], known: list[str], owner: str) -> None:

@@ -324,6 +324,7 @@ def test_csv_as_people_save_it(tmp_path, text):
         (CLEAN.replace("b,", "a,").encode(), "two columns named 'a'"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("x", "é").encode("latin-1"), "not UTF-8"),
+        ((CLEAN + "Total,12.5,78,21.25\n").encode(), "last row .* holds the totals"),
         (b"name,kind\nx,y\n", "no column of numbers"),
     ],
 )

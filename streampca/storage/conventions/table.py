@@ -22,7 +22,7 @@ from streampca.types import Array, Span
 
 _DIMS = ("sample",)
 _IDENTIFIER = re.compile(
-    r"(?i)(.*[_ .])?(id|idx|index|key|row|rownum|no)|unnamed: 0|(?-i:.*[a-z]I[dD])"
+    r"(?i)(.*[_ .])?(id|idx|index|key|row|rownum|no|date|timestamp)|unnamed: 0|(?-i:.*[a-z]I[dD])"
 )
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _COUNTING_ROWS = 64

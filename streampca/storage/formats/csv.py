@@ -3,6 +3,7 @@
 import codecs
 import csv
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ _NULLS = "", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan"
 _NUMBER = r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)"
 # What a person would call a number: 1,5 or 1 200 or 12% or (3.10).
 _NUMERAL = r"^[^\pL\d]{0,3}\d[\d.,'’\pZ]*([eE][+-]?\d+)?[^\pL\d]{0,2}$"
+_DATE = r"^\d\d?\.\d\d?\.\d{2,4}$"
 
 
 class _Dialect(NamedTuple):
@@ -55,6 +57,15 @@ class CsvTable(Batches):
                 f"cannot read {location} as a table in UTF-8: {error!s:.300}"
             ) from None
         self.notices = dialect.notices
+        summed = [each for each in self._columns if each.last and self.is_number(each.name)]
+        if (
+            self.n_rows > 3
+            and summed[1:]
+            and all(math.isclose(c.total, 2 * c.last, rel_tol=1e-4) for c in summed)
+        ):
+            raise InputError(
+                f"the last row of {location} holds the totals of the others; remove it"
+            )
         self.doubts = {each.name: doubt for each in self._columns if (doubt := each.doubt())}
 
     @contextmanager
@@ -100,6 +111,7 @@ class _Column:
         self.name, self.types = name, set[Any]()
         self._values = self._numerals = 0
         self._stray = ""
+        self.total = self.last = 0.0
 
     def typed(self, cells: Any, first_row: int) -> Any:
         known = pc.if_else(pc.is_in(cells, pa.array(_NULLS)), None, cells)
@@ -112,10 +124,14 @@ class _Column:
             with suppress(pa.ArrowInvalid):
                 values = known.cast(kind)
                 self.types.add(kind)
-                self._numerals += count * (not pa.types.is_temporal(kind))
+                if not pa.types.is_temporal(kind):
+                    self._numerals += count
+                    self.total += pc.sum(values.cast(pa.float64(), safe=False)).as_py()
+                    self.last = values[-1].as_py() or 0.0
                 return values
         self.types.add(pa.string())
-        self._numerals += pc.sum(pc.match_substring_regex(known, _NUMERAL)).as_py()
+        is_numeral, is_date = (pc.match_substring_regex(known, form) for form in (_NUMERAL, _DATE))
+        self._numerals += pc.sum(pc.and_not(is_numeral, is_date)).as_py()
         is_number = pc.match_substring_regex(known, f"^(?:{_NUMBER})$")
         if not self._stray and (row := pc.index(is_number, False).as_py()) >= 0:
             self._stray = f"{known[row].as_py()!r} in row {first_row + row} (counting from 0)"
