@@ -1,7 +1,7 @@
 """Sketching the rows of files as they are read, beside the scatter pass or in a pass of its own."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from streampca.types import FLOAT32, Array, Floats, Indices, Mask, Matrix, Span,
 _SLAB_ROWS = 2**14
 _HALVED_ROWS, _PROBED_ROWS = 4, 256
 _TABLE_BITS = 18
+_TALLY_FIELDS = [each.name for each in fields(Tally)]
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,12 @@ class Marked(Tally):
 
     sketch: Sketch = field(default_factory=Sketch)
     covered: Indices = field(default_factory=lambda: np.empty((0, 2), np.int64))
-    STORED = (*Tally.STORED, "sketch", "covered")  # type: ignore[assignment]
+    # Names go to fields by position, so those that a tally does not store need one too.
+    STORED = (*Tally.STORED, *_TALLY_FIELDS[len(Tally.STORED) :], "sketch", "covered")  # type: ignore[assignment]
 
     @property
     def tally(self) -> Tally:
-        return Tally(self.columns, self.moments, self.n_rows, self.n_dropped)
+        return Tally(**{name: getattr(self, name) for name in _TALLY_FIELDS})
 
     @property
     def spans(self) -> list[Span]:

@@ -197,6 +197,9 @@ def test_an_update_resumes(launch, tall):
     first = stop(launch(*job, hold="step of", nth=2))
     assert first.lines_done("pass") + launch(*job).ends().lines_done("pass") == N_ROWS
     assert_statistics("stats.h5", read_h5(tall[0], "X"))
+    copy = write_h5("copy.h5", read_h5(tall[0], "X")[:30_000])  # from both sides of the stop
+    with pytest.warns(streampca.StreamPCAWarning, match="0 of its 30,000 rows"):
+        assert streampca.accumulate(copy, "stats.h5", update=True).n_samples == N_ROWS
 
 
 def test_a_stopped_update_counts_nothing_that_another_has_added_since(launch, tall):
