@@ -51,6 +51,12 @@ class Context:
         self.session = stack.enter_context(
             open_session(self.options, caller.progress, caller.whole_process)
         )
+        self._spool = Spool(self.options["scratch"], is_shared=not self.session.executor.is_local)
+
+    def keep_decoded(self, output_bytes: int) -> None:
+        """For a job that is about to read its inputs more than once."""
+        self._spool.decoded.start(self.options["scratch"], output_bytes)
+        self.stack.callback(self._spool.decoded.close)
 
     @property
     def command(self) -> str:
@@ -82,9 +88,8 @@ class Context:
         options, reading = self.options, Reading.of(self.options)
         if not isinstance(data, Samples):
             join = join or options["join"]
-            spool = Spool(options["scratch"], is_shared=not self.session.executor.is_local)
             access = options["storage_options"]
-            data = open_samples(data, reading, None, access, fallback, join, spool)
+            data = open_samples(data, reading, None, access, fallback, join, self._spool)
         elif reading != Reading():
             raise OptionError(
                 "this source is open already; give dataset and sample_axes to open_source"

@@ -199,7 +199,7 @@ class Running(Limits, total=False):
     ]
     scratch: Annotated[
         Path | None,
-        Option(parsers.text, "DIR", "Where to keep an input that can be read only once."),
+        Option(parsers.text, "DIR", "Where to keep what is dear to read again."),
     ]
     checkpoint: Annotated[
         Path | None,

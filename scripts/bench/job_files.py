@@ -35,8 +35,7 @@ def _cells(path: Path, scale: float, random: np.random.Generator) -> None:
     shared = np.random.default_rng(1)
     rates = shared.gamma(0.3, 1, atlas.GENES) * shared.gamma(2, 1, (80, atlas.GENES))
     cells = anndata.AnnData(atlas.counts(rates, round(100_000 * scale), 1850, random))
-    spread = rates.var(axis=0) / rates.mean(axis=0)
-    cells.var["highly_variable"] = spread >= np.sort(spread)[-2000]
+    cells.var["highly_variable"] = shared.permutation(atlas.GENES) < 2000
     cells.write_h5ad(path, compression="gzip")
 
 

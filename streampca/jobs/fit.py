@@ -17,7 +17,7 @@ from streampca.jobs.transform import ScoreFile
 from streampca.model import Model, file
 from streampca.options import Path
 from streampca.passes.rows import without_absent
-from streampca.planning.plan import scan_notices, together
+from streampca.planning.plan import PassPlan, scan_notices, together
 from streampca.prepare.features import asked_for
 from streampca.prepare.preparation import Preparation
 from streampca.schema import Schema
@@ -26,6 +26,8 @@ from streampca.solvers.choice import Choice, choose
 from streampca.solvers.problem import Goal, Problem
 from streampca.storage.matrix.samples import Samples
 from streampca.types import Span
+
+_FEW_DECODES = 2  # writing a chunk to scratch takes about half as long as decoding it
 
 
 def plan(
@@ -74,6 +76,8 @@ def plan(
     context.warn([*scan_notices(stages), *choice.notices(options["device"])])
 
     def run() -> Result[Model]:
+        if sum(s.blocks.decodes for s in stages if isinstance(s, PassPlan)) > _FEW_DECODES:
+            context.keep_decoded(size)
         solution, doubts = fitting.fit(session, problem, choice, options)
         context.warn([*doubts, *modelling.notices_on(solution, wanted.columns, goal)])
         solution, aligned = alignment.applied(solution)

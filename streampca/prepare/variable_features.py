@@ -51,7 +51,7 @@ class VariableFeatures(Step):
 
 
 def _normalised_dispersions(means: Floats, variances: Floats) -> Floats:
-    """z-scores of log(variance / mean) within bins of equal width in log1p(mean) (Satija 2015).
+    """z-scores of log(variance / mean) within bins of equal width in log1p(mean).
 
     NaN for a feature that has none, and 1 for one that is alone in its bin.
     """

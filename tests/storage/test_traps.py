@@ -14,6 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca import InputError
+from streampca.storage.files import decoded as scratch
+from streampca.storage.formats import hdf5_array
 from streampca.types import Span
 from tests.support import planted, read_h5, run, svd, walsh, write_h5
 
@@ -310,3 +312,23 @@ def test_globs_sort_naturally():
     for number in (10, 2, 1):
         np.save(f"part{number}.npy", [[number]])
     assert read_all("part*.npy").ravel().tolist() == [1, 2, 10]
+
+
+@pytest.mark.parametrize("room", [0.5, 1e-30])
+def test_chunks_are_decoded_once_where_scratch_has_room(monkeypatch, room):
+    data, decoded, inflate = planted(64, 4096), [], hdf5_array.Hdf5Array._inflate
+    for number, rows in enumerate(np.split(data, 2)):
+        write_h5(f"{number}.h5", rows, chunks=(5, 4096), compression="gzip")
+    monkeypatch.setattr(scratch, "_SHARE", room)
+    monkeypatch.setattr(scratch, "_is_in_memory", lambda folder: False)
+    monkeypatch.setattr(
+        hdf5_array.Hdf5Array, "_inflate", lambda *a: (decoded.append(a[2]), inflate(*a))
+    )
+    streampca.fit_transform(
+        "?.h5", "s.zarr", n_components=2, solver="gram", scratch="here", n_jobs=1
+    )
+    np.testing.assert_allclose(
+        zarr.open_array("s.zarr/scores")[...], svd(data, 2).scores, atol=1e-9
+    )
+    assert len(decoded) <= 14 + 1 if room > 0.1 else len(decoded) >= 4 * 14
+    assert not os.listdir("here")

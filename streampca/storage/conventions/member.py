@@ -1,5 +1,6 @@
 """Opening one input: finding its array, and parting its axes into samples and features."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -45,7 +46,7 @@ def open_member(
         if not (given and conventions.is_matrix(container, given)):
             given = _chosen(container, place.path, reading.dataset, fallback.dataset)
         data = conventions.followed_by(container, given)
-        return _member(data, reading.sample_axes, fallback.sample_axes, place.path)
+        return _member(data, reading.sample_axes, fallback.sample_axes, place.path, spool)
 
 
 def check_shape(shape: tuple[int, int], is_sparse: bool, label: str) -> None:
@@ -74,7 +75,7 @@ def _chosen(container: Container, group: str, name: str | None, remembered: str 
 
 
 def _member(
-    data: Convention, given: SampleAxes, remembered: SampleAxes, group: str
+    data: Convention, given: SampleAxes, remembered: SampleAxes, group: str, spool: Spool | None
 ) -> tuple[Member, Axes]:
     container, node, form = data.container, data.node, data.sparse_form()
     label = f"{node.name} in {container}" if node.name else str(container)
@@ -89,6 +90,8 @@ def _member(
     check_shape((samples.size, features.size), form is not None, label)
 
     arrays, implied = _arrays(data), packing.implied_fill(node)
+    if spool:
+        arrays = tuple(replace(array, kept=(spool.decoded, uuid.uuid4().int)) for array in arrays)
     source: Source
     if form is None:
         source = packing.decoding(Flattened(arrays[0], sample_axes), node)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from streampca.errors import InputError, OutputError
+from streampca.storage.files.decoded import DecodedChunks
 from streampca.types import Array, DType
 
 _IN_MEMORY_BYTES = 2**22  # a short stream needs no disk
@@ -30,6 +31,7 @@ class Spool:
         self._folder, self._held = os.fspath(folder or tempfile.gettempdir()), 0
         self.is_shared, self.is_for_all = is_shared, is_for_all
         self.file: Any = None
+        self.decoded = DecodedChunks()
 
     def __getstate__(self) -> dict[str, Any]:
         return {

@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse
 
 from streampca.errors import InputError
+from streampca.storage.files.decoded import DecodedChunks
 from streampca.storage.files.location import Location
 from streampca.storage.formats import boxes
 from streampca.storage.formats.boxes import Box, Shape
@@ -42,6 +43,7 @@ class StoredArray(ABC):
     files: tuple[Location, ...] = ()
     stamp: str = ""  # changes when the stored bytes do
     notices: tuple[str, ...] = ()
+    kept: tuple[DecodedChunks, Hashable] | None = None  # for later passes, and its key there
 
     @abstractmethod
     def open(self) -> AbstractContextManager[ReadBox]: ...
@@ -93,10 +95,19 @@ def absent_chunks_notice(where: str, absent: int, total: int, fill: Any) -> tupl
     )
 
 
-def chunk_reader(array: StoredArray, load: Callable[[Shape, Array], None]) -> ReadBox:
-    """Read boxes with `load`, which decodes the chunk at a given corner into a whole chunk."""
+def chunk_reader(array: StoredArray, decode: Callable[[Shape, Array], None]) -> ReadBox:
+    """Read boxes with `decode`, which turns the chunk at a given corner into a whole chunk."""
     spare = np.empty(array.chunks, array.dtype)  # takes no memory until it is written
     spare_corner: Shape | None = None
+
+    def load(corner: Shape, out: Array) -> None:
+        if array.kept is None:
+            return decode(corner, out)
+        kept, key, data = array.kept[0], (array.kept[1], corner), as_bytes(out)
+        if not kept.read(key, data):
+            decode(corner, out)
+            kept.write(key, data)
+        return None
 
     def read(box: Box, out: Array) -> None:
         nonlocal spare_corner
