@@ -49,7 +49,7 @@ class DecodedChunks:
         """Whether it had these bytes."""
         if self._file and (offset := self._offsets.get(key)) is not None:
             with suppress(OSError):
-                return os.preadv(self._file.fileno(), [out], offset) == len(out)
+                return os.preadv(self._file.fileno(), [out.data], offset) == len(out)
         return False
 
     def write(self, key: Hashable, data: Array) -> None:
