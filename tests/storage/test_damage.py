@@ -119,3 +119,10 @@ def test_damage_that_hdf5s_own_checksum_misses(verb, load, array):
     with h5py.File("whole.h5", "r+") as file:
         file.attrs["owner"] = "an attribute of the user's is no damage"
     assert load("whole.h5").n_samples == 20
+
+
+def test_a_class_attribute_that_crashes_the_librarys_test_for_scales():
+    with h5py.File(write_h5("x.h5", planted(20, 4)), "r+") as file:
+        file["X"].make_scale()
+    overwrite("x.h5", Path("x.h5").read_bytes().index(b"DIMENSION_SCALE"), b"SOMETHING_ELSE_")
+    assert python("import streampca; print(streampca.fit('x.h5').n_samples)") == ["20"]

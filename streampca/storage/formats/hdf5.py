@@ -161,7 +161,10 @@ def _describe(item: Any, name: str, lengths: dict[str, int]) -> Node:
     if isinstance(item, h5py.Group):
         return Node(name, attrs)
     node = Node(name, attrs, item.shape or (), item.dtype, None, item.chunks)
-    if not ({"DIMENSION_LIST", "DIMENSION_LABELS"} & {*keys} or item.is_scale):
+    if not (
+        {"DIMENSION_LIST", "DIMENSION_LABELS"} & {*keys}
+        or ("CLASS" in keys and netcdf4.is_scale(item))
+    ):
         return node
     dims, shape = netcdf4.dimensions(item, lengths)
     # The NetCDF library hands its default to HDF5; other programs that name dimensions do not.

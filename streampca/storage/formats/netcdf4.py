@@ -17,6 +17,11 @@ BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 RENAMED = "_nc4_non_coord_"  # before the name of a variable that a dimension has taken
 
 
+def is_scale(dataset: Any) -> bool:
+    """The library's own test crashes on some other values of this attribute."""
+    return str(plain_attribute(dataset.attrs.get("CLASS"))) == "DIMENSION_SCALE"
+
+
 def is_bare_dimension(dataset: Any) -> bool:
     """A dimension without a coordinate is stored as an array of zeros."""
     return str(plain_attribute(dataset.attrs.get("NAME"))).startswith(BARE_DIMENSION)
@@ -29,7 +34,7 @@ def dimensions(dataset: Any, known: dict[str, int]) -> tuple[tuple[str, ...] | N
         dataset.dims[axis].label if scale is None else scale.name.rpartition("/")[2]
         for axis, scale in enumerate(scales)
     ]
-    if dataset.is_scale and dataset.dtype == "S1" and names[1:] == [""]:
+    if is_scale(dataset) and dataset.dtype == "S1" and names[1:] == [""]:
         names[1] = "character"
     shape = list(dataset.shape)
     for axis, (most, scale) in enumerate(zip(dataset.maxshape, scales, strict=True)):
@@ -41,7 +46,7 @@ def dimensions(dataset: Any, known: dict[str, int]) -> tuple[tuple[str, ...] | N
 
 
 def _scales(dataset: Any) -> list[Any]:
-    if not dataset.is_scale:
+    if not is_scale(dataset):
         return [axis[0] if len(axis) else None for axis in dataset.dims]
     if dataset.ndim < 2 or "_Netcdf4Coordinates" not in dataset.attrs:
         return [dataset, *[None] * (dataset.ndim - 1)][: dataset.ndim]
@@ -50,7 +55,7 @@ def _scales(dataset: Any) -> list[Any]:
         int(item.attrs["_Netcdf4Dimid"]): item
         for group in reversed(ancestors(dataset.parent.name.strip("/")))
         for item in dataset.file[f"/{group}"].values()
-        if isinstance(item, h5py.Dataset) and item.is_scale and "_Netcdf4Dimid" in item.attrs
+        if isinstance(item, h5py.Dataset) and is_scale(item) and "_Netcdf4Dimid" in item.attrs
     }
     return [dataset, *map(numbered.get, dataset.attrs["_Netcdf4Coordinates"][1:].tolist())]
 
