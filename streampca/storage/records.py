@@ -16,7 +16,7 @@ from streampca.storage.formats import open_container
 from streampca.storage.formats.arrays import as_bytes
 from streampca.storage.formats.container import plain_text
 from streampca.storage.formats.hdf5 import Hdf5Container
-from streampca.storage.formats.hdf5_array import absent_chunks, check_chunks
+from streampca.storage.formats.hdf5_array import check_chunks, count_absent
 from streampca.storage.formats.hdf5_file import create_file
 from streampca.storage.matrix.axes import Axes, Coordinate, Cut
 from streampca.types import Array
@@ -129,7 +129,7 @@ def _read_group(group: Any, skip: tuple[str, ...] = ()) -> dict[str, Any]:
             tree[name] = _read_group(item)
             continue
         check_chunks(item)
-        if absent_chunks(item, name):
+        if count_absent(item, name)[0]:
             raise OSError(f"part of its {name} is missing")
         values = plain_text(np.asarray(item[()]))
         tree[name] = values.item() if values.dtype == object and not values.ndim else values

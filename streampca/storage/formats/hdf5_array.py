@@ -71,13 +71,17 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
     )
 
 
-def absent_chunks(dataset: Any, where: str) -> tuple[str, ...]:
+def count_absent(dataset: Any, where: str) -> tuple[int, int]:
+    """How many chunks are not stored, and of how many."""
     if dataset.chunks:
         total = arrays.count_chunks(dataset.shape, dataset.chunks, where)
-        stored = dataset.id.get_num_chunks()
-    else:
-        total, stored = min(dataset.size, 1), bool(dataset.id.get_storage_size())
-    return arrays.absent_chunks_notice(where, total - stored, total, dataset.fillvalue)
+        return max(0, total - dataset.id.get_num_chunks()), total
+    total = min(dataset.size, 1)
+    return 0 if dataset.id.get_storage_size() else total, total
+
+
+def absent_chunks(dataset: Any, where: str) -> tuple[str, ...]:
+    return arrays.absent_chunks_notice(where, *count_absent(dataset, where), dataset.fillvalue)
 
 
 @dataclass(frozen=True, kw_only=True)
