@@ -100,6 +100,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         self._fit = fit
         return self
 
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """`fit` and then `transform`. An iterator is read once for both."""
+        data = api.open_source(X) if isinstance(X, Iterator) else X
+        return super().fit_transform(data, y, **fit_params)
+
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of any size. The model is solved when it is next used."""
         is_first, fit = not self.__sklearn_is_fitted__(), self._begin()

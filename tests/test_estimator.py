@@ -273,3 +273,9 @@ def test_in_a_grid_search():
 def test_bad_parameters_are_refused_by_the_first_batch(bad):
     with pytest.raises(InputError, match=next(iter(bad))):
         PCA(**bad).partial_fit(planted(10, 3))
+
+
+def test_fit_transform_takes_an_iterator():
+    values = planted(60, 5)
+    scores = PCA(2).fit_transform(iter(np.array_split(values, 4)))
+    assert_allclose(scores, svd(values, 2).scores, atol=1e-9)
