@@ -1,6 +1,7 @@
 """`inverse-transform`: samples from their scores."""
 
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -60,8 +61,11 @@ def open_scores(context: Context, scores: Any, model: Model) -> Samples:
                         f"{location} holds the scores of another model; give the one that made them"
                     )
             name = next(filter(container.node, ("scores", "obsm/X_pca")), None)
-            ndim = len(conventions.find_data(container, name).shape or (0, 0))
-    reading = Reading(name, tuple(range(max(1, ndim - 1))))
+            if container.is_table and not name:  # CSV has a column for each component
+                name = ",".join(filter(re.compile(r"PC\d+").fullmatch, container.children("")))
+            else:
+                ndim = len(conventions.find_data(container, name).shape or (0, 0))
+    reading = Reading(name or None, tuple(range(max(1, ndim - 1))))
     samples = open_samples(scores, reading, None, context.options["storage_options"])
     scoring.check_count(samples.shape[1], model, samples.label)
     if samples.source.is_sparse:

@@ -41,6 +41,7 @@ def open_for(context: Context, data: Any, model: "Model") -> Samples:
     def read(reading: Reading) -> tuple[Samples, bool]:
         names = schema.features.names
         reading = replace(reading, feature_names=() if names is None else tuple(names))
+        reading = replace(reading, label_names=preparation.label_names)
         samples = context.open(data, reading, preparation.missing.setting, join)
         return samples, matching.lookup(samples.features, schema.features) is not None
 

@@ -64,6 +64,10 @@ class Regression(Step):
         return {**tree, "regressors": json.dumps(self.names), **fit}
 
     @property
+    def label_names(self) -> tuple[str, ...]:
+        return *self.setting[0], *self.setting[1]
+
+    @property
     def n_regressors(self) -> int:
         return len(self.names)
 

@@ -64,6 +64,10 @@ class Preparation:
         vars(self).update(state)
 
     @property
+    def label_names(self) -> tuple[str, ...]:
+        return tuple(name for step in self.steps for name in step.label_names)
+
+    @property
     def format_version(self) -> int:
         """Readers of version 1 would skip a step that they do not know. Later ones refuse it."""
         return 1 if self.to_tree().keys() <= _VERSION_1_KEYS else 2

@@ -83,6 +83,11 @@ class Step:
         return None
 
     @property
+    def label_names(self) -> tuple[str, ...]:
+        """The labels that `bind` reads, which in a table are therefore no features."""
+        return ()
+
+    @property
     def n_regressors(self) -> int:
         """The columns of the design that it gives tiles."""
         return 0

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from streampca.errors import InputError
@@ -48,14 +49,19 @@ def open_samples(
                 f"{ours.label} is among the inputs, but is a {ours.kind} file that streampca "
                 "wrote; move it, or give a pattern that leaves it out"
             )
-        if member.columns and first.columns and join == "exact":
-            _check_labels(first, member)
         # Most inputs have the features of the one before, which are then held once.
         is_new = not owns or own.difference(owns[-1]) or own.coords.keys() != owns[-1].coords.keys()
         owns.append(matching.interned(own) if is_new else owns[-1])
         members.append(member)
     if not members:
         raise InputError("no inputs were given")
+    # A table without rows has no say, as its writer may not have known its types.
+    used = [at for at, each in enumerate(members) if each.samples.size or not each.columns] or [0]
+    members, owns = _typed_alike([members[at] for at in used]), [owns[at] for at in used]
+    first = members[0]
+    for member in members if first.columns and join == "exact" else ():
+        if member.columns:
+            _check_labels(first, member)
     members, features = selecting.joined(members, owns, join)
 
     # Names outlast numbers when another file stores the same axes in another order.
@@ -64,6 +70,17 @@ def open_samples(
     samples = Samples(members, features, remembered, None, storage_options)
     check_shape(samples.shape, samples.source.is_sparse, samples.label)
     return with_weights(samples, sample_weights)
+
+
+def _typed_alike(members: list[Member]) -> list[Member]:
+    """A column of nothing but nulls has no type of its own, and takes that of other tables."""
+    labels = [member.sample_labels() if member.columns else {} for member in members]
+    typed = {n: c for own in labels for n, c in own.items() if str(c.stored_type) != "null"}
+    for at, own in enumerate(labels):
+        untyped = [n for n, c in own.items() if str(c.stored_type) == "null" and n in typed]
+        if blanks := {name: typed[name].blank(own[name].shape[0]) for name in untyped}:
+            members[at] = replace(members[at], find_labels=partial(dict, {**own, **blanks}))
+    return members
 
 
 def _check_labels(first: Member, table: Member) -> None:

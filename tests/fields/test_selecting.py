@@ -176,6 +176,7 @@ def test_a_model_finds_its_grid(how, select):
         ("time=2001:2000", range(12, 36)),
         ("time.season=DJF", [m for m in range(48) if m % 12 in (0, 1, 11)]),
         ("time.month!=2:12", range(0, 48, 12)),
+        ("time.month=11:2", [month for month in range(48) if month % 12 in (10, 11, 0, 1)]),
     ],
 )
 def test_times(text, months):

@@ -187,8 +187,9 @@ def test_labels_keep_their_types_and_everyone_reads_the_output():
 
 
 @pytest.mark.parametrize("as_file", [False, True])
-def test_a_pandas_index_is_a_label(as_file):
-    frame = pd.DataFrame(VALUES, pd.Index(np.arange(300) * 7, name="key")).add_prefix("x")
+@pytest.mark.parametrize("keys", [np.arange(300) * 7, range(5, 2105, 7)])
+def test_a_pandas_index_is_a_label(as_file, keys):
+    frame = pd.DataFrame(VALUES, pd.Index(keys, name="key")).add_prefix("x")
     frame.to_parquet("frame.parquet")
     check("frame.parquet" if as_file else frame, pa.array(frame.index))
 
@@ -219,6 +220,91 @@ def test_the_other_columns_select_group_and_weigh(cli):
     found = pd.read_csv("s.csv")
     assert [*found] == ["age", "site", "w", "name", "PC1", "PC2"]
     assert_allclose(found.loc[rows.obj.index, ["PC1", "PC2"]], expected.scores, atol=1e-9)
+
+
+@pytest.mark.parametrize("as_index", [False, True])
+def test_periods_and_parts_of_a_time_are_in_its_own_zone(as_index):
+    days = pd.date_range("2020-01-01", periods=300, tz="Asia/Tokyo", name="day")
+    frame = pd.DataFrame(VALUES.astype(float), days).add_prefix("x")
+    data = frame if as_index else frame.reset_index()
+    assert_allclose(streampca.fit(data, select="day=2020-02").mean, frame.loc["2020-02"].mean())
+    model = streampca.fit(data, n_components=2, center_by="day.month")
+    anomalies = frame - frame.groupby(days.month).transform("mean")
+    assert_allclose(model.transform(data), svd(anomalies, 2).scores, atol=1e-9)
+
+
+@pytest.mark.parametrize("form", ["pandas", "polars", "file"])
+def test_a_numeric_label_stays_one_for_a_model_and_for_statistics(form):
+    frame = pd.DataFrame(VALUES.astype(float)).add_prefix("x").assign(site=np.arange(300) % 3)
+    frame.to_parquet("a.parquet")
+    data = {"pandas": frame, "polars": pl.from_pandas(frame), "file": "a.parquet"}[form]
+    expected = svd(frame.groupby("site").transform(lambda column: column - column.mean()), 2)
+    model = streampca.fit(data, n_components=2, center_by="site")
+    assert_allclose(model.transform(data), expected.scores, atol=1e-9)
+    statistics = streampca.accumulate(frame[:9] + 1, center_by="site")
+    statistics.update(data)
+    assert (statistics.n_samples, len(statistics.mean)) == (309, 6)
+
+
+@pytest.mark.parametrize("kind", [pl.Categorical, pl.Enum(["en", "de"])])
+def test_categories_from_polars(kind):
+    frame = pl.from_arrow(vectors()).drop("id").cast({"lang": kind})
+    frame.write_ipc("a.arrow")
+    frame.write_parquet("a.parquet")
+    for data in (frame, "a.arrow", "a.parquet"):
+        check(data, vectors()["lang"], select="lang=en,de")
+
+
+def test_a_column_of_mixed_objects_is_named():
+    with pytest.raises(InputError, match="column odd"):
+        streampca.fit(columns().to_pandas().assign(odd=[1, "a"] * 150))
+
+
+def test_hashes_in_csv_keep_their_digits():
+    hashes = pa.array([2**63 - 150 + at for at in range(300)], pa.uint64())
+    TEXT_WRITERS["pandas.csv"](columns().set_column(0, "hash", hashes), "a.csv")
+    check("a.csv", hashes, dataset="x0,x1,x2,x3,x4,x5")
+
+
+def test_categories():
+    frame = columns().to_pandas().astype({"name": "category"})
+    parts = [frame[at : at + 100].astype({"name": str}) for at in (0, 100, 200)]
+    check([part.astype({"name": "category"}) for part in parts], columns()[0])
+    frame.insert(0, "site", pd.Categorical(np.arange(300) % 3))
+    check(frame, pa.array(np.arange(300) % 3), select="site=0:")
+    with pytest.warns(StreamPCAWarning, match="site in .* or a category, but counts as a feature"):
+        streampca.fit(frame)
+
+
+@pytest.mark.parametrize("make", [vectors, columns])
+@pytest.mark.parametrize("value", ["x", 7, ["x"], datetime.date(2020, 2, 29)])
+def test_shards_without_rows_or_with_a_column_of_nulls(make, value):
+    frame, notes = make().to_pandas(), [None] * 100 + [value] * 200
+    frame.insert(0, "note", pd.Series(notes, dtype=object))
+    for number, rows in enumerate([slice(0), slice(100), slice(100, 300), slice(0)]):
+        frame[rows].to_parquet(f"{number}.parquet")
+    features = "embedding" if make is vectors else "x0,x1,x2,x3,x4,x5"
+    check("?.parquet", pa.array(notes), dataset=features)
+
+
+@pytest.mark.parametrize(
+    ("value", "select"), [(2020, "key=2019:"), (datetime.date(2020, 2, 29), "key=2020-02:")]
+)
+def test_hive_folders_give_typed_labels_and_no_features(value, select):
+    keys = pl.Series("key", [value] * 200 + [None] * 100)
+    frame = pl.from_arrow(columns()).insert_column(0, keys)
+    frame.write_parquet("repeated", partition_by="key")  # polars keeps the column in the files
+    pq.write_to_dataset(frame.to_arrow(), "moved", ["key"])
+    for folder in ("repeated", "moved"):
+        check(folder, keys.to_arrow())
+        assert_allclose(streampca.fit(folder, select=select).mean, VALUES[:200].mean(0, float))
+
+
+def test_scores_in_csv_go_back_and_into_a_report():
+    model = streampca.fit_transform(vectors(), "s.csv", diagnostics=True)
+    streampca.inverse_transform("s.csv", "back.h5", model=model)
+    assert_allclose(read_h5("back.h5", "reconstruction"), VALUES, atol=1e-5)
+    streampca.report(model, "r.html", scores="s.csv", color_by="lang")
 
 
 def test_scores_in_parquet_go_back_and_into_a_report():

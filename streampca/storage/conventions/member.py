@@ -36,6 +36,7 @@ def open_member(
     item: Any, reading: Reading, fallback: Reading, spool: Spool | None = None
 ) -> tuple[Member, Axes]:
     """The member and its feature axes. `fallback` fills in for `reading` where it applies."""
+    reading = replace(reading, label_names=reading.label_names + fallback.label_names)
     place = place_of(item, spool, bool(reading.dataset or reading.label_names))
     with place.open() as container:
         if container.is_table:

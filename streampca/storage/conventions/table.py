@@ -2,6 +2,9 @@
 
 import json
 import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -33,7 +36,13 @@ def table_member(
 ) -> tuple[Member, Axes]:
     if reading.sample_axes not in (None, (0,), _DIMS):
         raise InputError(f"the samples of {table} are its rows; leave out --sample-axes")
-    columns, notices = _feature_columns(table, reading, fallback)
+    implied = _folder_labels(table) | _range_labels(table)
+    try:
+        columns, notices = _feature_columns(table, reading, fallback, implied)
+    except InputError:
+        if table.n_rows or not table.schema.names:
+            raise
+        columns, notices = table.schema.names[:1], []  # without rows, its types mean nothing
     if is_vector := table.is_vector(columns[0]):
         array = table.array(columns[0])
         features = Axes(array.shape[1:], ("feature",))
@@ -46,7 +55,7 @@ def table_member(
         for name in table.schema.names
         if name not in chosen
     }
-    labels = _folder_labels(table) | labels
+    labels = implied | labels
     member = Member(
         Flattened(array, (0,)),
         (array,),
@@ -64,7 +73,7 @@ def table_member(
 
 
 def _feature_columns(
-    table: Table, reading: Reading, fallback: Reading
+    table: Table, reading: Reading, fallback: Reading, implied: Iterable[str]
 ) -> tuple[list[str], list[str]]:
     """With warnings, if they were not asked for by name."""
     names = dict.fromkeys(table.schema.names)
@@ -81,11 +90,8 @@ def _feature_columns(
                 raise InputError(f"column {name} of {table} {problem}; PCA needs numbers")
         return [*dict.fromkeys(columns)], []
 
-    pandas = json.loads((table.schema.metadata or {}).get(b"pandas", b"{}"))
-    labels = {
-        *reading.label_names,
-        *(c for c in pandas.get("index_columns", ()) if isinstance(c, str)),
-    }
+    index = (name for name in _pandas(table, "index_columns") if isinstance(name, str))
+    labels = {*reading.label_names, *index, *implied}
     free = [name for name in names if name not in labels]
     if len(vectors := [*filter(table.is_vector, free)]) > 1:
         listed = ", ".join(vectors)
@@ -100,18 +106,23 @@ def _feature_columns(
     if not (columns := [*filter(table.is_number, free)]):
         raise InputError(f"{table} has no column of numbers, among {', '.join([*names][:12])}")
     return columns, [
-        f"{name} in {table} looks like an identifier, but counts as a feature; to leave it out, "
-        "name the features with --dataset a,b,c"
+        f"{name} in {table} looks like an identifier or a category, but counts as a feature; to "
+        "leave it out, name the features with --dataset a,b,c"
         for name in _identifiers(table, columns)[:3]
     ]
 
 
 def _identifiers(table: Table, columns: list[str]) -> list[str]:
-    """By their name, or for counting the rows."""
+    """By their name, by their type, or for counting the rows."""
     whole = [name for name in columns if pa.types.is_integer(table.type_of(name))][:16]
     rows = Span(0, min(table.n_rows, _COUNTING_ROWS) * (table.n_rows > 4))
     counting = [n for n in whole if rows.size and (np.diff(table.values(n, (rows,))) == 1).all()]
-    return [name for name in columns if name in counting or _IDENTIFIER.fullmatch(name)]
+    marked = {c["name"] for c in _pandas(table, "columns") if c["pandas_type"] == "categorical"}
+    return [n for n in columns if n in counting or n in marked or _IDENTIFIER.fullmatch(n)]
+
+
+def _pandas(table: Table, key: str) -> list[Any]:
+    return [*json.loads((table.schema.metadata or {}).get(b"pandas", b"{}")).get(key, ())]
 
 
 def _label(table: Table, name: str) -> Label:
@@ -119,15 +130,14 @@ def _label(table: Table, name: str) -> Label:
     dtype: Any = object
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         unit = "days" if kind == pa.date32() else _UNITS[getattr(kind, "unit", "ms")]
-        dtype, attrs = (
-            f"i{kind.byte_width}",
-            {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"},
-        )
+        dtype, attrs = f"i{kind.byte_width}", _since_1970(unit)
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         dtype = kind.to_pandas_dtype()
     piece = int(np.clip(2 * BATCH_BYTES / max(1.0, table.row_bytes([name])), 1, PIECE))
     read = partial(_read, table, name, np.dtype(dtype))
     stored = table.schema.field(name).type
+    if pa.types.is_dictionary(stored):  # all the inputs' values may outnumber one's codes
+        stored = pa.dictionary(pa.int32(), pa.string()) if _is_string(kind) else kind
     return Label(
         _DIMS,
         (table.n_rows,),
@@ -140,16 +150,26 @@ def _label(table: Table, name: str) -> Label:
     )
 
 
+def _since_1970(unit: str) -> dict[str, str]:
+    return {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
+
+
+def _is_string(kind: Any) -> bool:
+    return "string" in str(kind) and not kind.num_fields
+
+
 def _read(table: Table, name: str, dtype: np.dtype[Any], box: Box) -> Array:
     pieces = [batch.column(0) for _, batch in table.read([name], box[0])]
     column, kind = pa.chunked_array(pieces, table.schema.field(name).type), table.type_of(name)
-    column = column.cast(kind) if pa.types.is_dictionary(column.type) else column
+    if pa.types.is_dictionary(column.type):  # pyarrow cannot look up polars' views of strings
+        plain = pa.large_string() if _is_string(kind) else kind
+        column = column.cast(pa.dictionary(pa.int32(), plain)).cast(plain)
     if dtype.kind != "O":
         own = column.cast(pa.from_numpy_dtype(dtype))
         values = (
             own.fill_null(pa.scalar(dtype.type(0))).to_numpy() if own.null_count else own.to_numpy()
         )
-    elif "string" in str(column.type) and not column.type.num_fields:
+    elif _is_string(column.type):
         values = column.cast(pa.large_string()).fill_null("").to_numpy()
     else:
         values = np.array([*map(Shown, column.to_pylist())], object)
@@ -160,13 +180,40 @@ def _read(table: Table, name: str, dtype: np.dtype[Any], box: Box) -> Array:
     )
 
 
+def _range_labels(table: Table) -> dict[str, Label]:
+    """pandas stores an index of equal steps as its ends. Without a name, it only counts rows."""
+    found = {}
+    for index in _pandas(table, "index_columns"):
+        if isinstance(index, dict) and index["name"]:
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == table.n_rows:  # or the rows were changed by another library
+                read = partial(_stepped, values)
+                found[str(index["name"])] = Label(_DIMS, (len(values),), np.dtype(int), read)
+    return found
+
+
+def _stepped(values: range, box: Box) -> Array:
+    return values.start + values.step * np.arange(*box[0])
+
+
 def _folder_labels(table: Table) -> dict[str, Label]:
     """Hive's folders, such as lang=en, each give all the rows one value."""
-    found = {}
-    for name, text in re.findall(r"(?<=/)([^/=]+)=([^/]*)(?=/)", str(table.location or "")):
-        text = unquote(text).replace("__HIVE_DEFAULT_PARTITION__", "")
-        value = (
-            np.array(int(text)) if re.fullmatch(r"-?[0-9]{1,18}", text) else np.array(text, object)
-        )
-        found[unquote(name)] = Label.of(Coordinate(_DIMS, np.broadcast_to(value, table.n_rows)))
-    return found
+    folders = re.findall(r"(?<=/)([^/=]+)=([^/]*)(?=/)", str(table.location or ""))
+    return {unquote(name): _folder_label(unquote(text), table.n_rows) for name, text in folders}
+
+
+def _folder_label(text: str, length: int) -> Label:
+    value, attrs, kind = np.array(text, object), dict[str, str](), None
+    if re.fullmatch(r"-?[0-9]{1,18}", text):
+        value = np.array(int(text))
+    elif re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+        with suppress(ValueError):
+            value, attrs, kind = (
+                np.array(text, "M8[D]").astype("i4"),
+                _since_1970("days"),
+                pa.date32(),
+            )
+    label = Label.of(Coordinate(_DIMS, np.broadcast_to(value, length), attrs))
+    if text == "__HIVE_DEFAULT_PARTITION__":
+        label, kind = label.blank(length), pa.null()
+    return replace(label, stored_type=kind)

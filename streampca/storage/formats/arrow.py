@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.errors import InputError
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
 from streampca.storage.formats.table import BATCH_BYTES, Table, pa
@@ -78,7 +79,10 @@ class Batches(Table):
 
 def table_of(item: Any, spool: Spool) -> Batches:
     """A table that is in memory stays there. A query's result, or a reader's, may not fit."""
-    reader = pa.RecordBatchReader.from_stream(item)
+    try:
+        reader = pa.RecordBatchReader.from_stream(item)
+    except pa.ArrowException as error:
+        raise InputError(f"cannot read the table: {'. '.join(map(str, error.args))}") from None
     is_held = hasattr(item, "estimated_size") or hasattr(item, "nbytes") or hasattr(item, "iloc")
     return Batches(reader, reader.schema, None if is_held and not spool.is_for_all else spool)
 

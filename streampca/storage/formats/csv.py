@@ -110,7 +110,7 @@ class _Column:
     def __init__(self, name: str) -> None:
         self.name, self.types = name, set[Any]()
         self._values = self._numerals = 0
-        self._stray = ""
+        self._stray, self._has_negatives = "", False
         self.total = self.last = 0.0
 
     def typed(self, cells: Any, first_row: int) -> Any:
@@ -126,6 +126,7 @@ class _Column:
                 self.types.add(kind)
                 if not pa.types.is_temporal(kind):
                     self._numerals += count
+                    self._has_negatives |= kind == pa.int64() and pc.min(values).as_py() < 0
                     self.total += pc.sum(values.cast(pa.float64(), safe=False)).as_py()
                     self.last = values[-1].as_py() or 0.0
                 return values
@@ -138,7 +139,9 @@ class _Column:
         return pc.if_else(pc.equal(cells, ""), None, cells)
 
     def type(self) -> Any:
-        if self.types <= {pa.int64(), pa.float64()}:
+        if self.types - {pa.int64()} == {pa.uint64()} and not self._has_negatives:
+            return pa.uint64()  # such as hashes, which would not survive as floats
+        if self.types <= {pa.int64(), pa.uint64(), pa.float64()}:
             return pa.int64() if self.types == {pa.int64()} else pa.float64()
         return next(iter(self.types)) if len(self.types) == 1 else pa.string()
 
@@ -151,7 +154,10 @@ class _Column:
         return f"looks like numbers, but has {self._stray}{comma}"
 
 
-_TYPES = pa.int64(), pa.float64(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")
+_TYPES = (
+    *(pa.int64(), pa.uint64(), pa.float64()),
+    *(pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")),
+)
 
 
 def _dialect(text: str, label: str) -> _Dialect:

@@ -196,7 +196,7 @@ def _labelled_table(table: Any) -> Part:
         return Part(values)
     members: dict[str, Any] = {dims[-1]: Part(np.array(list(names), object), {}, dims[-1:])}
     index: Any = getattr(table, "index", None) if is_frame else None
-    if index is None or type(index).__name__ == "RangeIndex":
+    if index is None or (type(index).__name__ == "RangeIndex" and not index.name):
         return Part(values, {}, dims, members)
     labels = {
         str(name or "index"): _index(index.get_level_values(at))

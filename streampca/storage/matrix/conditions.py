@@ -21,7 +21,7 @@ _FORM = re.compile(r"([^=<>]*[^=<>!\s])\s*(?:(!=|==?)\s*(.+))?", re.DOTALL)
 _PERIODS = re.compile(rf"({dates.PERIOD})?\s*:\s*({dates.PERIOD})?")
 _TRUTH = {"true": 1, "false": 0, "1": 1, "0": 0}
 _MOST_COMMAS = 4  # within one value
-_LISTED = 8
+_CYCLES = ".month", ".dayofyear", ".hour"
 
 
 class _Test(NamedTuple):
@@ -58,7 +58,7 @@ class Condition:
         for part in parts:
             tests, bits = self.tests(part, values), Picked.blank(part.shape[0])
             asked |= {test.text for test in tests if test.must_occur}
-            label = dates.in_seconds(part) if naming.is_time(part) else part
+            label = dates.on_the_clock(part) if naming.is_time(part) else part
             for rows, own, gaps in naming.in_pieces(label):
                 passed = [test.passes(own) & ~gaps for test in tests]
                 seen |= {test.text for test, mask in zip(tests, passed, strict=True) if mask.any()}
@@ -92,7 +92,8 @@ class Condition:
                 wanted = "a date of its calendar, such as 2001-06, or a range such as 1981:2010"
                 return _time_test(text, label)
             wanted = "a number, or a range such as 10:20 or 10:"
-            return _number_test(text, kind_of(self.name, label.attrs) == "longitude")
+            is_longitude = kind_of(self.name, label.attrs) == "longitude"
+            return _number_test(text, is_longitude, self.name.endswith(_CYCLES))
         raise OptionError(f"in --select {self.text}, {text!r} must be {wanted}")
 
     def _regrouped(self, parts: Sequence[Label]) -> tuple[str, ...]:
@@ -136,7 +137,7 @@ def _time_test(text: str, label: Label) -> _Test:
     return _Test(text, lambda seconds: (seconds >= start) & (seconds < stop), is_one)
 
 
-def _number_test(text: str, is_longitude: bool) -> _Test:
+def _number_test(text: str, is_longitude: bool, is_cycle: bool) -> _Test:
     first, colon, last = text.replace("−", "-").partition(":")
     low = _number(first) if first.strip() or not colon else -math.inf
     high = (_number(last) if last.strip() else math.inf) if colon else low
@@ -150,6 +151,8 @@ def _number_test(text: str, is_longitude: bool) -> _Test:
             return np.asarray(
                 (values.astype(float) - low + 360 * grain) % 360 <= width + 720 * grain
             )
+        if is_cycle and low > high:  # over the new year, or midnight
+            return np.asarray((values >= low) | (values <= high))
         least, most = sorted([low, high])
         if grain:
             values, least, most = (

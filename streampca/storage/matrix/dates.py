@@ -33,9 +33,15 @@ def in_seconds(label: Label) -> Label:
     return replace(label, dtype=FLOAT64, read=partial(_seconds, label, attrs), attrs=attrs)
 
 
+def on_the_clock(label: Label) -> Label:
+    """As `in_seconds`, but as read in its own time zone, which is how periods are named."""
+    is_zoned = getattr(label.stored_type, "tz", None)
+    return in_seconds(replace(label, read=partial(_local, label)) if is_zoned else label)
+
+
 def part_of(label: Label, part: str) -> Label:
     dtype, read = np.dtype(object if part == "season" else int), partial(_part, label, part)
-    return replace(label, dtype=dtype, read=read, attrs={}, may_have_gaps=True)
+    return replace(label, dtype=dtype, read=read, attrs={}, may_have_gaps=True, stored_type=None)
 
 
 def period(text: str, label: Label) -> tuple[float, float]:
@@ -58,8 +64,15 @@ def _seconds(label: Label, attrs: Mapping[str, Any], box: Box) -> Array:
     return seconds
 
 
+def _local(label: Label, box: Box) -> Array:
+    pa, pc = (require(name, "reading tables") for name in ("pyarrow", "pyarrow.compute"))
+    read = label.read(box)
+    local = pc.local_timestamp(pa.array(np.ma.getdata(read), label.stored_type))
+    return np.ma.masked_array(local.cast(pa.int64()).to_numpy(), np.ma.getmask(read))
+
+
 def _part(label: Label, part: str, box: Box) -> Array:
-    seconds = in_seconds(label).read(box)
+    seconds = on_the_clock(label).read(box)
     distinct, places = np.unique(np.nan_to_num(seconds), return_inverse=True)
     field = {"dayofyear": "dayofyr", "season": "month"}.get(part, part)
     dates = (

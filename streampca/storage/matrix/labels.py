@@ -113,6 +113,11 @@ class Label:
         held = replace(self, shape=values.shape, dtype=values.dtype, read=read, chunks=None)
         return replace(held, may_have_gaps=has_gaps or self.may_have_gaps)
 
+    def blank(self, length: int) -> "Label":
+        """Of its type, with nothing but gaps."""
+        read = partial(_gaps, self.dtype)
+        return replace(self, shape=(length,), read=read, chunks=None, may_have_gaps=True)
+
     def with_gaps(self, mask: "Label") -> "Label":
         return replace(self, read=partial(_masked, self, mask), may_have_gaps=True)
 
@@ -173,6 +178,8 @@ def _joined(parts: Sequence[Label], dim: str) -> Label | None:
     axis = finest.dims.index(dim)
     starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
     dtype = np.result_type(*{part.dtype for part in converted})
+    # Times are in the type of the finest now. Text stands for values of any type.
+    kinds = {part.stored_type if part.is_text else part.dtype for part in parts}
     return Label(
         finest.dims,
         (*finest.shape[:axis], starts[-1], *finest.shape[axis + 1 :]),
@@ -182,7 +189,7 @@ def _joined(parts: Sequence[Label], dim: str) -> Label | None:
         max((part.chunks for part in parts if part.chunks), key=math.prod, default=None),
         any(part.may_have_gaps for part in parts),
         piece=min(part.piece for part in parts),
-        stored_type=finest.stored_type if all(part.dtype == dtype for part in parts) else None,
+        stored_type=finest.stored_type if len(kinds) == 1 and finest.dtype == dtype else None,
     )
 
 
@@ -205,6 +212,10 @@ def _is_same(label: Label, other: Label) -> bool:
 
 def _from_memory(values: Array, box: Box) -> Array:
     return values[boxes.slices(box)]
+
+
+def _gaps(dtype: DType, box: Box) -> Array:
+    return np.ma.masked_array(np.full(box[0].size, "" if dtype.kind == "O" else 0, dtype), True)
 
 
 def _repeated(label: Label, box: Box) -> Array:

@@ -74,7 +74,7 @@ def survey(parts: Iterable[Label]) -> dict[str, Any]:
     """A label's `range`, or its `values` with their counts, commonest first."""
     counts, ends = Counter[str](), list[tuple[Any, str]]()
     for part in parts:
-        label = dates.in_seconds(part) if is_time(part) else part
+        label = dates.on_the_clock(part) if is_time(part) else part
         for _, values, gaps in in_pieces(label):
             if label.dtype.kind not in "iuf":
                 counts.update(as_text(values[~gaps]) if len(counts) < _MOST_COUNTED else ())

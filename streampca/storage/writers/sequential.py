@@ -103,8 +103,8 @@ class _Tabular(_Sequential):
             return self._dates(label, values, gaps)
         if not label.is_text:
             return pa.array(values, mask=gaps).cast(kind or pa.from_numpy_dtype(values.dtype))
-        if kind is not None and len(values) and isinstance(values[0], Shown):
-            return pa.array([shown.value for shown in values], kind)
+        if kind is not None and (gaps.all() or isinstance(values[np.argmin(gaps)], Shown)):
+            return pa.array([getattr(shown, "value", None) for shown in values], kind)
         return pa.array(values, pa.string(), mask=gaps).cast(kind or pa.string())
 
     def _dates(self, label: Label, values: Array, gaps: Array) -> Any:
