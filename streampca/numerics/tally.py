@@ -19,6 +19,7 @@ class Tally:
     n_rows: int  # rows in the moments
     n_dropped: int = 0  # rows left out for their gaps
     cancelled: Floats | None = None  # each feature's squares that were taken off the moments
+    n_terms: int = 0  # that a regression fitted, each at the cost of a row's worth of noise
     STORED = "columns", "moments", "n_rows", "n_dropped"
 
     @classmethod

@@ -137,7 +137,7 @@ class Regression(Step):
         if (crossed := moments.crossed) is None:  # the rows were residuals already
             if self.rounding is not None:
                 _silence(moments.scatter, moments.squares <= self._of(self.rounding, tally.columns))
-            return self, tally
+            return self, replace(tally, n_terms=self._n_terms)
         if self.coefficients is None:
             step = self._fitted(moments, crossed, tally.columns)
         assert step.coefficients is not None
@@ -149,7 +149,7 @@ class Regression(Step):
         left = Moments(moments.count, Mean(mean, 0 * mean), scatter)
         cancelled = np.maximum(moments.squares - left.squares, 0)
         _silence(scatter, left.squares <= _ROUNDING_IN_MOMENTS * moments.squares)
-        return step, replace(tally, moments=left, cancelled=cancelled)
+        return step, replace(tally, moments=left, cancelled=cancelled, n_terms=step._n_terms)
 
     def _fitted(self, moments: Moments, crossed: Crossed, columns: Indices) -> "Regression":
         """Groups whose samples all went, or weigh nothing, were not seen."""
@@ -165,6 +165,11 @@ class Regression(Step):
         )
         rounding = _ROUNDING_IN_VALUES * (moments.squares + moments.count * moments.mean.value**2)
         return replace(step, origin=origin, coefficients=coefficients, rounding=rounding)
+
+    @property
+    def _n_terms(self) -> int:
+        """A label's groups add up to the intercept."""
+        return len(self.names) - len(self.setting[0])
 
     @cached_property
     def _is_number(self) -> Mask:

@@ -58,10 +58,13 @@ class Goal:
         """If that is to say it."""
         if self.options["n_components"] != "auto":
             return None
-        n_rows = min(tally.n_rows, tally.moments.count) - self.options["center"]
+        distinct = min(tally.n_rows, tally.moments.count)
+        n_rows = distinct - max(tally.n_terms, self.options["center"])
         is_varied = (tally.moments.squares > 0) | (tally.moments.mean.value != frame.origin.value)
         shape = max(1, n_rows), max(1, int(np.sum(is_varied & (frame.multiplier > 0))))
-        return Noise.of(variances, frame.total_variance, frame.divisor, shape)
+        # A sample's weight repeats its noise, and does not make that larger.
+        divisor = frame.divisor * distinct / tally.moments.count
+        return Noise.of(variances, frame.total_variance, divisor, shape)
 
     def count(self, n_rows: int, width: int) -> int:
         """How many eigenpairs to compute: all, unless their number was given."""

@@ -1,6 +1,7 @@
 """-k auto, on planted signals in white noise."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -80,3 +81,13 @@ def test_statistics_and_the_estimator_take_it():
     data = noisy((500, 40), 5)
     assert streampca.solve(streampca.accumulate(data), n_components="auto").n_components == 5
     assert streampca.PCA("auto").fit(data).n_components_ == 5
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("options", [{"center_by": "group"}, {"sample_weights": "weight"}])
+def test_groups_and_weights_leave_the_level_as_it_is(cli, solver, options):
+    frame = pd.DataFrame(noisy((300, 200), 1, 8.0)).add_prefix("x")
+    frame.assign(group=np.arange(300) % 100, weight=10).to_parquet("x.parquet")
+    asked = {"n_components": "auto", "solver": solver, "dataset": ",".join(frame), **options}
+    assert streampca.fit("x.parquet", "m.h5", **asked).n_components == 1
+    assert streampca.inspect("m.h5")["noise_level"] == pytest.approx(0.3, rel=0.02)
