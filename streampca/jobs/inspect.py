@@ -16,7 +16,7 @@ from streampca.storage import conventions
 from streampca.storage.files.location import Location
 from streampca.storage.formats import open_container
 from streampca.storage.formats.container import Container, Node
-from streampca.storage.inputs import open_samples
+from streampca.storage.inputs import files_in, open_samples
 from streampca.storage.matrix import naming
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.selecting import feature_labels
@@ -30,7 +30,7 @@ def plan(context: Context, path: Path) -> Plan[None]:
 
 
 def _inspect(location: Location, storage_options: Mapping[str, Any] | None) -> Result[None]:
-    with open_container(location) as container:
+    with open_container(files_in(location)[0]) as container:
         attrs = container.attrs
         kind = attrs.get("streampca_kind", "data")
         found: dict[str, Any] = {"path": str(location), "format": container.format, "kind": kind}
@@ -52,13 +52,14 @@ def _inspect(location: Location, storage_options: Mapping[str, Any] | None) -> R
 
 
 def _labels(samples: Samples) -> list[dict[str, Any]]:
-    sides = {"samples": samples.members[0].labels_by_name, "features": feature_labels(samples)}
+    of_samples = [member.labels_by_name for member in samples.members]
+    sides = {"samples": of_samples, "features": [feature_labels(samples)]}
     found: list[dict[str, Any]] = []
-    for along, labels in sides.items():
-        for name, label in labels.items():
-            if name.rpartition(".")[0] in labels:  # a part of a time
+    for along, parts in sides.items():
+        for name in parts[0]:
+            if name.rpartition(".")[0] in parts[0]:  # a part of a time
                 continue
-            seen = naming.survey([label])
+            seen = naming.survey(labels[name] for labels in parts)
             commonest = [*seen.get("values", {}).items()][:_COMMONEST]
             counts = [{"value": value, "count": count} for value, count in commonest]
             found.append(

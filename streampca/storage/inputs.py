@@ -119,7 +119,7 @@ def _items(data: Any, options: Mapping[str, Any] | None) -> Iterator[tuple[Any, 
             yield item, False
             continue
         given = Location.of(item, options)
-        matches = [file for match in given.matches() for file in _files(match)]
+        matches = [file for match in given.matches() for file in files_in(match)]
         _check_count(len(seen) + len(matches))
         for each in matches:
             if (name := each.canonical) in seen:
@@ -128,7 +128,7 @@ def _items(data: Any, options: Mapping[str, Any] | None) -> Iterator[tuple[Any, 
             yield each, each != given
 
 
-def _files(location: Location) -> list[Location]:
+def files_in(location: Location) -> list[Location]:
     """A folder of Parquet files stands for them all, at any depth."""
     with location.reading():
         is_folder = location.suffix != ".zarr" and location.is_directory()
@@ -136,7 +136,9 @@ def _files(location: Location) -> list[Location]:
             with suppress(InputError):
                 found = (location / "**/*.parquet").matches()
                 # As for Spark, a name that begins with an underscore is not data.
-                return [f for f in found if "/_" not in f.url.removeprefix(location.url)]
+                return [f for f in found if "/_" not in f.url.removeprefix(location.url)] or [
+                    location
+                ]
     return [location]
 
 

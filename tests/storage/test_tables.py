@@ -300,6 +300,13 @@ def test_hive_folders_give_typed_labels_and_no_features(value, select):
         assert_allclose(streampca.fit(folder, select=select).mean, VALUES[:200].mean(0, float))
 
 
+def test_inspect_gives_the_labels_of_a_whole_folder():
+    pq.write_to_dataset(vectors(), "wiki", ["lang"])
+    lang, ids = streampca.inspect("wiki")["labels"]
+    assert lang["commonest"] == [{"value": "en", "count": 200}, {"value": "de", "count": 100}]
+    assert ids["range"] == ["0", "299"]
+
+
 def test_scores_in_csv_go_back_and_into_a_report():
     model = streampca.fit_transform(vectors(), "s.csv", diagnostics=True)
     streampca.inverse_transform("s.csv", "back.h5", model=model)
