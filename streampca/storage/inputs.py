@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from streampca.errors import InputError
@@ -57,10 +56,14 @@ def open_samples(
         raise InputError("no inputs were given")
     # A table without rows has no say, as its writer may not have known its types.
     used = [at for at, each in enumerate(members) if each.samples.size or not each.columns] or [0]
-    members, owns = _typed_alike([members[at] for at in used]), [owns[at] for at in used]
+    members, owns = [members[at] for at in used], [owns[at] for at in used]
+    if all(member.columns for member in members):
+        from streampca.storage.conventions.table import typed_alike  # it needs pyarrow
+
+        members = typed_alike(members)
     first = members[0]
-    for member in members if first.columns and join == "exact" else ():
-        if member.columns:
+    for member in members:
+        if member.columns and first.columns and join == "exact":
             _check_labels(first, member)
     members, features = selecting.joined(members, owns, join)
 
@@ -70,17 +73,6 @@ def open_samples(
     samples = Samples(members, features, remembered, None, storage_options)
     check_shape(samples.shape, samples.source.is_sparse, samples.label)
     return with_weights(samples, sample_weights)
-
-
-def _typed_alike(members: list[Member]) -> list[Member]:
-    """A column of nothing but nulls has no type of its own, and takes that of other tables."""
-    labels = [member.sample_labels() if member.columns else {} for member in members]
-    typed = {n: c for own in labels for n, c in own.items() if str(c.stored_type) != "null"}
-    for at, own in enumerate(labels):
-        untyped = [n for n, c in own.items() if str(c.stored_type) == "null" and n in typed]
-        if blanks := {name: typed[name].blank(own[name].shape[0]) for name in untyped}:
-            members[at] = replace(members[at], find_labels=partial(dict, {**own, **blanks}))
-    return members
 
 
 def _check_labels(first: Member, table: Member) -> None:
@@ -133,10 +125,17 @@ def files_in(location: Location) -> list[Location]:
     with location.reading():
         is_folder = location.suffix != ".zarr" and location.is_directory()
         if is_folder and not location.is_zarr_store():
+            if (location / "_delta_log").exists():
+                raise InputError(
+                    f"{location} is a Delta table, whose files may hold deleted rows; give a "
+                    "reader of it in Python, or its files as a glob"
+                )
             with suppress(InputError):
                 found = (location / "**/*.parquet").matches()
-                # As for Spark, a name that begins with an underscore is not data.
-                return [f for f in found if "/_" not in f.url.removeprefix(location.url)] or [
+                # Spark names folders like files, and what begins with an underscore is not data.
+                folders = {f.url.rpartition(".parquet/")[0] + ".parquet" for f in found}
+                files = [f for f in found if f.url not in folders]
+                return [f for f in files if "/_" not in f.url.removeprefix(location.url)] or [
                     location
                 ]
     return [location]

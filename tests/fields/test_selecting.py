@@ -409,3 +409,12 @@ def test_inspect_lists_the_labels(cli):
     }
     assert labels["obs/age"]["range"] == ["0", "8"] and labels["var/kind"]["along"] == "features"
     assert "time   samples   1999-01-01 to 2002-12-01" in cli("inspect", "sst.nc").stdout
+
+
+def test_rows_without_labels_are_counted_over_all_the_inputs():
+    values = planted(30, 4)
+    streampca.fit_transform(
+        np.split(values, 3), "s.h5", select=f"samples.total={np.median(values.sum(1))}:"
+    )
+    kept = np.flatnonzero(values.sum(1) >= np.median(values.sum(1)))
+    assert_array_equal(read_h5("s.h5", "input_row"), kept)

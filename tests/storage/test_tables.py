@@ -300,6 +300,17 @@ def test_hive_folders_give_typed_labels_and_no_features(value, select):
         assert_allclose(streampca.fit(folder, select=select).mean, VALUES[:200].mean(0, float))
 
 
+@pytest.mark.parametrize("keys", [("01", "2", "X"), (0.5, 1, 2), ("1.1", "1.10", "1.11")])
+def test_hive_keys_of_several_forms_make_one_label(tmp_path, keys):
+    for at, key in enumerate(keys):
+        (folder := tmp_path / f"all/{at}.parquet/key={key}").mkdir(parents=True)
+        pq.write_table(columns().slice(100 * at, 100), folder / "a.parquet")
+    check("all", pa.array(np.repeat(keys, 100)))
+    (tmp_path / "all/_delta_log").mkdir()
+    with pytest.raises(InputError, match="is a Delta table"):
+        streampca.fit("all")
+
+
 def test_inspect_gives_the_labels_of_a_whole_folder():
     pq.write_to_dataset(vectors(), "wiki", ["lang"])
     lang, ids = streampca.inspect("wiki")["labels"]

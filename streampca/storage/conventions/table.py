@@ -13,6 +13,7 @@ import numpy as np
 
 from streampca.errors import InputError
 from streampca.options import Reading
+from streampca.storage.files.location import Location
 from streampca.storage.formats.boxes import Box
 from streampca.storage.formats.places import Place
 from streampca.storage.formats.table import BATCH_BYTES, Table, pa, pc
@@ -36,7 +37,8 @@ def table_member(
 ) -> tuple[Member, Axes]:
     if reading.sample_axes not in (None, (0,), _DIMS):
         raise InputError(f"the samples of {table} are its rows; leave out --sample-axes")
-    implied = _folder_labels(table) | _range_labels(table)
+    implied = {n: _folder_label(t, table.n_rows) for n, t in _folders(table.location).items()}
+    implied |= _range_labels(table)
     try:
         columns, notices = _feature_columns(table, reading, fallback, implied)
     except InputError:
@@ -70,6 +72,22 @@ def table_member(
         columns=tuple(columns),
     )
     return member, features
+
+
+def typed_alike(members: list[Member]) -> list[Member]:
+    """A column of nulls, or a folder such as chr=1 beside chr=X, takes its type from the others."""
+    labels = [dict(member.sample_labels()) for member in members]
+    typed = [(n, c) for own in labels for n, c in own.items() if c.stored_type != pa.null()]
+    models = dict(typed) | {name: label for name, label in typed if label.is_text}
+    for member, own in zip(members, labels, strict=True):
+        folders = _folders(member.location)
+        for name in own.keys() & models.keys():
+            if own[name].stored_type == pa.null():
+                own[name] = models[name].blank(member.samples.size)
+            elif name in folders and models[name].is_text and not own[name].is_text:
+                own[name] = _constant(np.array(folders[name], object), member.samples.size)
+    pairs = zip(members, labels, strict=True)
+    return [replace(member, find_labels=partial(dict, own)) for member, own in pairs]
 
 
 def _feature_columns(
@@ -196,24 +214,26 @@ def _stepped(values: range, box: Box) -> Array:
     return values.start + values.step * np.arange(*box[0])
 
 
-def _folder_labels(table: Table) -> dict[str, Label]:
-    """Hive's folders, such as lang=en, each give all the rows one value."""
-    folders = re.findall(r"(?<=/)([^/=]+)=([^/]*)(?=/)", str(table.location or ""))
-    return {unquote(name): _folder_label(unquote(text), table.n_rows) for name, text in folders}
+def _folders(location: Location | None) -> dict[str, str]:
+    """Hive's, such as lang=en, each give all the rows one value."""
+    found = re.findall(r"(?<=/)([^/=]+)=([^/]*)(?=/)", str(location or ""))
+    return {unquote(name): unquote(text) for name, text in found}
 
 
 def _folder_label(text: str, length: int) -> Label:
-    value, attrs, kind = np.array(text, object), dict[str, str](), None
-    if re.fullmatch(r"-?[0-9]{1,18}", text):
-        value = np.array(int(text))
-    elif re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-        with suppress(ValueError):
-            value, attrs, kind = (
-                np.array(text, "M8[D]").astype("i4"),
-                _since_1970("days"),
-                pa.date32(),
-            )
-    label = Label.of(Coordinate(_DIMS, np.broadcast_to(value, length), attrs))
+    label = _constant(np.array(text, object), length)
     if text == "__HIVE_DEFAULT_PARTITION__":
-        label, kind = label.blank(length), pa.null()
-    return replace(label, stored_type=kind)
+        return replace(label.blank(length), stored_type=pa.null())
+    if re.fullmatch(r"-?[0-9]{1,18}", text):
+        return _constant(np.array(int(text)), length)
+    with suppress(ValueError):
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+            days = _constant(np.array(text, "M8[D]").astype("i4"), length)
+            return replace(days, attrs=_since_1970("days"), stored_type=pa.date32())
+        if "." in text and str(float(text)) == text:  # and not a version, such as 1.10
+            return _constant(np.array(float(text)), length)
+    return label
+
+
+def _constant(value: Array, length: int) -> Label:
+    return Label.of(Coordinate(_DIMS, np.broadcast_to(value, length)))

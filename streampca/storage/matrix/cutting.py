@@ -37,16 +37,13 @@ def with_features(samples: Samples, columns: Indices, features: Axes) -> Samples
 
 def with_rows(samples: Samples, picks: Sequence[Picked]) -> Samples:
     """An input with none goes. The samples keep their axes if what is left is a rectangle."""
-    kept = [
-        (member, picked)
-        for member, picked in zip(samples.members, picks, strict=True)
-        if picked.size
-    ]
-    sides = [picked.along_axes(member.samples.shape) for member, picked in kept]
+    inputs = zip(samples.members, picks, samples.source.starts, strict=False)
+    kept = [(member, picked, start) for member, picked, start in inputs if picked.size]
+    sides = [picked.along_axes(member.samples.shape) for member, picked, _ in kept]
     is_grid = all(sides) and len({tuple(s.size for s in own[1:]) for own in sides if own}) == 1
     members = [
-        _with_rows(member, picked, own if is_grid else None)
-        for (member, picked), own in zip(kept, sides, strict=True)
+        _with_rows(member, picked, own if is_grid else None, start)
+        for (member, picked, start), own in zip(kept, sides, strict=True)
     ]
     weights = samples.weights
     if weights:
@@ -56,7 +53,7 @@ def with_rows(samples: Samples, picks: Sequence[Picked]) -> Samples:
     return replace(samples, members=members, weights=weights)
 
 
-def _with_rows(member: Member, picked: Picked, sides: list[Picked] | None) -> Member:
+def _with_rows(member: Member, picked: Picked, sides: list[Picked] | None, start: int) -> Member:
     axes = Axes((picked.size,), _FLAT)
     if sides:
         axes = Axes(tuple(side.size for side in sides), member.samples.dims_or("sample"))
@@ -68,7 +65,7 @@ def _with_rows(member: Member, picked: Picked, sides: list[Picked] | None) -> Me
             :16
         ],
         describe_stored=partial(_describe, member, picked),
-        find_labels=partial(_labels, member, picked, axes, sides),
+        find_labels=partial(_labels, member, picked, axes, sides, start),
         find_frame=member.find_frame and partial(_sample_frame, member, picked),
     )
 
@@ -78,12 +75,14 @@ def _describe(member: Member, picked: Picked, row: int) -> str:
 
 
 def _labels(
-    member: Member, picked: Picked, axes: Axes, sides: list[Picked] | None
+    member: Member, picked: Picked, axes: Axes, sides: list[Picked] | None, start: int
 ) -> dict[str, Label]:
-    """Samples that have no label get their row in the input, to tell which of them are left."""
+    """Samples that have no label get their row in the stacked inputs, to tell which are left."""
     whole = Axes(member.samples.shape, member.samples.dims_or("sample"))
     labels: Mapping[str, Label] = member.sample_labels() or {
-        "input_row": Label(whole.dims or (), whole.shape, np.dtype(int), partial(_rows, whole))
+        "input_row": Label(
+            whole.dims or (), whole.shape, np.dtype(int), partial(_rows, whole, start)
+        )
     }
     if sides is None:
         flat = {name: replace(each.flattened(whole), dims=_FLAT) for name, each in labels.items()}
@@ -92,8 +91,9 @@ def _labels(
     return {name: label.picked(by_dim) for name, label in labels.items()}
 
 
-def _rows(axes: Axes, box: Box) -> Array:
-    return np.asarray(np.ravel_multi_index(np.ix_(*(np.arange(*s) for s in box)), axes.shape))
+def _rows(axes: Axes, start: int, box: Box) -> Array:
+    rows = np.ravel_multi_index(np.ix_(*(np.arange(*span) for span in box)), axes.shape)
+    return np.asarray(start + rows)
 
 
 def _sample_frame(member: Member, picked: Picked, dim: str) -> Frame | None:
