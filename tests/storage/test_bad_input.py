@@ -70,7 +70,10 @@ def broken_store(path):
 FILES = {
     "missing": (lambda path: None, "does not exist"),
     "empty": (Path.touch, "is empty"),
-    "csv": (lambda path: path.write_text("a,b\n1,2\n"), "is not HDF5, NetCDF, Zarr or .npy"),
+    "csv": (
+        lambda path: path.write_text("a,b\n1,2\n"),
+        "is not HDF5, NetCDF, Zarr, Parquet, Arrow or .npy",
+    ),
     "gzipped": (lambda path: path.write_bytes(gzip.compress(b"x")), "unpack it"),
     "old matlab": (lambda path: scipy.io.savemat(path, {"X": DATA}, appendmat=False), "-v7.3"),
     "npz": (npz, "no Zarr store in it"),
