@@ -148,6 +148,8 @@ class Preparation:
         return [notice for step in self.steps for notice in step.notices(samples)]
 
     def apply(self, tile: Tile) -> None:
+        if not self.needs_whole_rows:  # then gaps in other features, such as land, need no closing
+            tile.keep_columns(self.columns)
         for step in self.steps:
             step.screen(tile, self.columns)
         tile.keep_columns(self.columns)

@@ -131,7 +131,8 @@ def _stages(extent: Extent, dtype: DType, count: int, rows: int, capacity: Capac
     size, block = extent.width, krylov.block_size(count, extent.width)
     cost = _pass_cost(extent, dtype, block, rows)
     seconds = size * rows * (rows + 6 * block) / 3e10 + rows**3 / 5e9
-    peak = cost.kept_bytes + 8 * size * (2 * rows + 5 * block) + 40 * rows**2
+    # The basis and its products are copied as they grow, and a restart copies one of them again.
+    peak = cost.kept_bytes + 8 * size * (3 * rows + 5 * block) + 40 * rows**2
     return together(
         lambda: plan_pass(f"{dtype} Krylov pass", extent.layout(ROWS), cost, capacity),
         lambda: plan_stage("Krylov step", peak, seconds, capacity),
