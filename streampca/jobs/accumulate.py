@@ -18,7 +18,7 @@ from streampca.planning.grid import Grid
 from streampca.planning.plan import PassPlan
 from streampca.prepare.features import asked_for
 from streampca.statistics import Statistics, record
-from streampca.statistics.counting import Count, blank_record, counted, matched
+from streampca.statistics.counting import Count, blank_record, counted, matched, selection_notices
 from streampca.statistics.ledger import Part, split_identity
 from streampca.statistics.update import Update
 from streampca.storage.files.output import Output
@@ -100,6 +100,7 @@ def _plan_missing_rows(
         samples = matched(samples, name, old, context.options["join"])
     blank, samples = blank_record(context, samples)
     old = old or blank
+    context.warn(selection_notices(old, blank))
     record.check_alike(name, old, "the new input", blank)
     merge.check_complete(old, name)
     update = Update(context, samples, blank, old)

@@ -13,6 +13,7 @@ Task: TypeAlias = list[Span]
 WORKER_OVERHEAD = 4 * 2**20  # a thread's stack and BLAS buffers
 ALLOCATOR_SLACK = 1.1
 _MERGE_RATE = 1e9  # bytes of partial result a second, to allocate and add
+_FRESH_MEMORY_RATE = 1e9  # bytes a second; it tells only for a huge block
 _SHORTEST_TASK = 0.05
 _SHORTEST_REMOTE_TASK = 1.0  # it also takes the scheduler's time, and its result travels
 _MOST_WAVES = 6
@@ -141,7 +142,7 @@ def plan_pass(name: str, layout: Layout, cost: Cost, capacity: Capacity) -> Pass
     blocks = Grid(layout.segments, block)
     cuts = Grid(cost.output, memory.cut_lines) if cost.output else blocks
     line_seconds = max(1e-12, cost.line_seconds + layout.line_seconds * blocks.decodes)
-    seconds = line_seconds * layout.length
+    seconds = line_seconds * layout.length + block * layout.line_bytes / _FRESH_MEMORY_RATE
     workers = max(1, min(capacity.slots, len(cuts)))
     while not memory.fits(workers, workers):
         workers -= 1

@@ -48,7 +48,15 @@ def blank_record(
         "float32" if is_rough and Extent.of(samples, preparation).allows_float32 else "float64"
     )
     empty, notices = Tally.empty(diagonal=False), tuple(samples.notices)
-    return Record(empty, preparation, Schema.of(samples), Ledger(), precision, notices), samples
+    selection = " ".join(f"--select {text}" for text in sorted(context.options["select"] or ()))
+    blank = Record(empty, preparation, Schema.of(samples), Ledger(), precision, notices)
+    return replace(blank, selections=(selection,)), samples
+
+
+def selection_notices(old: Record, new: Record) -> list[str]:
+    before, now = (each.selections[-1] or "no --select" for each in (old, new))
+    notice = f"the statistics were counted with {before}, and the new rows are taken with {now}"
+    return [notice] * (new.selections[0] not in old.selections)
 
 
 def matched(samples: Samples, name: str, old: Record, join: str) -> Samples:
@@ -162,6 +170,7 @@ def extended(old: Record | None, data: Any, sample_weights: Any) -> Record:
             join = "inner" if old.schema.features.cut else "exact"
             samples = matched(samples, "the earlier samples", old, join)
         blank, samples = blank_record(context, samples, old.preparation if old else None)
+        context.warn(selection_notices(old or blank, blank))
         rows = Span(0, samples.shape[0])
         new = counted(Count(context, samples, blank, union([rows])), samples, rows)
         context.warn(new.notices)

@@ -44,6 +44,7 @@ class Record:
     notices: tuple[str, ...] = ()
     unread: Location | None = None  # the file that has the moments and the tape, if this does not
     tape: Tape = _NO_TAPE
+    selections: tuple[str, ...] = ("",)  # each --select that some of its rows were taken with
     order: Indices | None = None  # of the moments' features, if they are yet to be put in it
 
     @property
@@ -81,6 +82,7 @@ def merged(parts: Sequence[Named], consume: bool = False, repeats: str = "refuse
         min(held.precision for held in every),
         tuple(dict.fromkeys([*(notice for held in every for notice in held.notices), *notices])),
         tape=tape,
+        selections=tuple(sorted({text for held in every for text in held.selections})),
     )
 
 
@@ -202,6 +204,7 @@ def to_tree(held: Record) -> dict[str, Any]:
         "ledger": np.array(held.ledger.to_json(), object),
         "tape": held.tape.to_tree() if held.tape.runs else None,
         "precision": held.precision,
+        "selections": json.dumps(held.selections) if any(held.selections) else None,
         "warnings": json.dumps(held.notices),
         "preparation": held.preparation.to_tree(),
         "input": held.schema.to_tree(),
@@ -221,4 +224,5 @@ def from_tree(tree: dict[str, Any]) -> Record:
         tree["precision"],
         tuple(json.loads(tree["warnings"])),
         tape=Tape.from_tree(tree["tape"]) if tree.get("tape") else _NO_TAPE,
+        selections=tuple(json.loads(tree.get("selections", '[""]'))),
     )

@@ -25,6 +25,7 @@ def copies(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_regression_on_selected_features():
     design = np.column_stack([pd.get_dummies(ROWS % 3), ROWS]).astype(float)
     expected = svd(COUNTS[:, 1:5] - design @ np.linalg.lstsq(design, COUNTS[:, 1:5])[0], 2)

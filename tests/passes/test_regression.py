@@ -244,7 +244,13 @@ def test_an_update_counts_what_is_selected_and_notices_another_selection():
         night.write_h5ad(f"{number}.h5ad")
         held = streampca.accumulate("?.h5ad", "all.h5", update=True, select="half=0")
     assert_allclose(held.mean, anndata.concat(nights)[::2].to_df().mean())
-    with pytest.raises(InputError, match="cannot be taken out again"):
+    cells(seed=2).write_h5ad("more.h5ad")
+    with pytest.warns(StreamPCAWarning, match="counted with --select half=0, and .* no --select"):
+        streampca.accumulate("more.h5ad", "all.h5", update=True)
+    with (
+        pytest.raises(InputError, match="cannot be taken out again"),
+        pytest.warns(StreamPCAWarning),
+    ):
         streampca.accumulate("?.h5ad", "all.h5", update=True, select="half=1")
 
 
