@@ -26,6 +26,7 @@ USUAL_SECTIONS = {
 }
 SECTIONS = USUAL_SECTIONS | {
     "larger-than-ram": large.larger_than_ram,
+    "stream": large.stream,
     "large-d": large.large_d,
     "large-sparse": large.large_sparse,
     "jobs": jobs.jobs,

@@ -5,10 +5,13 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from time import perf_counter
+
+import numpy as np
 
 from bench import floors, formats, generate
 from bench.fits import Settings, run_command
-from bench.measure import run_function
+from bench.measure import Result, run_function
 from bench.tables import MEMORY, print_outcomes
 from bench.workloads import LARGE_SPARSE, TALL, WORKLOADS, Dataset, Workload
 
@@ -38,6 +41,22 @@ def larger_than_ram(settings: Settings) -> None:
             "one bare read": run_function(floors.read_floor, data, 1),
         }
     print_outcomes(f"{workload}, {size / 1e9:.1f} GB", outcomes, generate.exact_variances(workload))
+
+
+def stream(settings: Settings) -> None:
+    """A generator of 10 GB, fitted with a limit of 300 MB."""
+    with settings.store.scratch() as scratch:
+        outcome = run_function(_fit_stream, round(610 * settings.store.scale), scratch)
+    print_outcomes("A generator of 8,192 × 512 batches", {"fit": outcome})
+
+
+def _fit_stream(count: int, scratch: str) -> Result:
+    import streampca
+
+    batch, start = np.random.default_rng(0).random((8192, 512), np.float32), perf_counter()
+    batches = (np.roll(batch, number, axis=1) for number in range(count))
+    streampca.fit(batches, n_components=32, memory_limit="300MB", scratch=scratch)
+    return Result(perf_counter() - start)
 
 
 def large_d(settings: Settings) -> None:

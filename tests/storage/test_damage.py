@@ -24,13 +24,16 @@ RELEASED = Path(__file__).parents[1] / "compatibility" / "version-1"
 # One process meets the limit at every stage of writing. A crash would end it.
 _FILLING = """
 import os, resource, signal, streampca
+from functools import partial
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 model = streampca.fit("cells.h5ad", n_components=2)
 statistics = streampca.accumulate("cells.h5ad")
 scores = lambda name: streampca.transform("cells.h5ad", name, model=model)
-jobs = dict.fromkeys(["s.h5ad", "s.nc", "s.h5", "s.zarr"], scores)
+jobs = dict.fromkeys(["s.h5ad", "s.nc", "s.h5", "s.zarr", "s.parquet", "s.csv", "s.npy"], scores)
+jobs |= dict.fromkeys(["maps.nc", "table.csv", "table.parquet"], partial(streampca.export, model))
+jobs["clean.h5"] = partial(streampca.denoise, "cells.h5ad", model=model)
 for name, write in (jobs | {"model.h5": model.save, "statistics.h5": statistics.save}).items():
-    before, limit = sorted(os.listdir()), 1500
+    before, limit = sorted(os.listdir()), 150
     while not os.path.exists(name):
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit := limit * 7 // 4, resource.RLIM_INFINITY))
         try:
@@ -56,7 +59,7 @@ def test_a_disk_that_fills_at_any_stage():
     data.obs_names = [name + "-ACGT" * 20 for name in data.obs_names]
     data.write_h5ad("cells.h5ad")
     refused = python(_FILLING)
-    assert {*refused} == {"s.h5ad", "s.nc", "s.h5", "s.zarr", "model.h5", "statistics.h5"}
+    assert {*refused} == {*os.listdir()} - {"cells.h5ad"} and len({*refused}) == 13
 
 
 def test_a_signal_is_kept_from_the_library_until_that_is_safe():
