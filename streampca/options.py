@@ -151,9 +151,6 @@ class Multiplying(TypedDict, total=False):
     precision: Annotated[
         str, choice("auto", "float32", "float64", help="The precision of products.")
     ]
-    device: Annotated[
-        str, choice("cpu", "cuda", help="Where the scatter or Gram matrix is multiplied.")
-    ]
 
 
 class Access(TypedDict, total=False):

@@ -31,7 +31,6 @@ SECTIONS = USUAL_SECTIONS | {
     "large-sparse": large.large_sparse,
     "jobs": jobs.jobs,
     "atlas": atlas.atlas,
-    "gpu": extras.gpu,
 }
 
 

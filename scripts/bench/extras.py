@@ -20,7 +20,7 @@ from bench.measure import (
     time_work,
 )
 from bench.tables import cells, print_outcomes, print_ratio, print_table
-from bench.workloads import BROAD, ROW_CHUNKS, SHORT, SMALL_FILES, TALL, WORKLOADS
+from bench.workloads import ROW_CHUNKS, SHORT, SMALL_FILES, TALL
 
 
 def transform(settings: Settings) -> None:
@@ -134,19 +134,3 @@ def scaling(settings: Settings) -> None:
     ]
     print_table("Ten times the rows", ["Rows", "Time", "Peak memory", "Variance error"], rows)
     print_ratio("Ratio of the times", outcomes[TALL.name], outcomes[SHORT.name])
-
-
-def gpu(settings: Settings) -> None:
-    """--device cuda beside the CPU, with two cores and with all."""
-    for workload in (TALL, BROAD, WORKLOADS["sparse"], WORKLOADS["wide"]):
-        case = settings.store.case(workload)
-        trials = {
-            f"{device}, {cores} cores": partial(
-                run_work, partial(fit_streampca, device=device, n_jobs=cores), case
-            )
-            for cores in sorted({2, CORES})
-            for device in ("cpu", "cuda")
-        }
-        print_outcomes(
-            str(case.data.workload), interleave(trials, settings.repeats), case.reference
-        )

@@ -100,7 +100,6 @@ WORKLOADS = {
 }
 TALL = WORKLOADS["tall"]
 SHORT = replace(TALL, name="short", n=TALL.n // 10)
-BROAD = Workload("broad", 250_000, 4096, k=50)
 SMALL_FILES = Workload("small-files", 200_000, 128, k=16, layout="files", chunk_rows=100)
 ROW_CHUNKS = Workload("row-chunks", 200_000, 128, k=16, layout="row-chunks")
 LARGE_SPARSE = Workload(

@@ -69,11 +69,11 @@ def plan(
 
     stages = together(
         lambda: counting,
-        lambda: fitting.plan_fit(problem, chosen(), options, capacity),
+        lambda: fitting.plan_fit(problem, chosen(), capacity),
         lambda: [scores.plan(preparation.expected(), count)] if scores else [],
     )
     choice = session.checkpoint.put("choice", chosen())
-    context.warn([*scan_notices(stages), *choice.notices(options["device"])])
+    context.warn(scan_notices(stages))
 
     def run() -> Result[Model]:
         if sum(s.blocks.decodes for s in stages if isinstance(s, PassPlan)) > _FEW_DECODES:

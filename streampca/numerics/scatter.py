@@ -29,8 +29,6 @@ class Scatter:
     """The plain kernel. Faster ones are subclasses, and are tested against it."""
 
     densify_above = 0.04  # the density from which a dense syrk beats the sparse scatter
-    speed = 1  # of its dense products, in cores
-    tile_copies = 0  # that it makes in this machine's memory
 
     def __init__(self, size: int, threads: int = 1) -> None:
         self._matrix: Floats = np.zeros((size, size))

@@ -103,11 +103,11 @@ def plan_row_facts(extent: Extent, capacity: Capacity) -> PassPlan:
 def plan_gram(extent: Extent, dtype: DType, kernel: type[Scatter], capacity: Capacity) -> PassPlan:
     n_rows, kept_share = extent.n_rows, extent.width / extent.n_features
     scratch = scatter.scratch_bytes(n_rows, dtype)
-    copies = 3 + kernel.tile_copies + bool(extent.regression_bytes)
+    copies = 3 + bool(extent.regression_bytes)
     cost = Cost(
         tile_lines=int(np.clip(2**19 // n_rows, *TILE_COLUMNS)),
         tile_line_bytes=128 + n_rows * (copies * dtype.itemsize + 2),
-        line_seconds=n_rows * 1e-9 + kept_share * n_rows**2 / flops(dtype) / kernel.speed,
+        line_seconds=n_rows * 1e-9 + kept_share * n_rows**2 / flops(dtype),
         partial_bytes=8 * n_rows**2,
         worker_bytes=scratch,
         shared_bytes=80 * extent.n_features + kernel.loading_bytes() + 2 * extent.regression_bytes,

@@ -7,7 +7,6 @@ from functools import partial
 
 from streampca.errors import MemoryLimitError
 from streampca.numerics import scatter, tally
-from streampca.numerics.cuda import CudaScatter
 from streampca.numerics.moments import FOLD_TILES, MomentsAccumulator
 from streampca.numerics.scatter import CompiledScatter, Scatter
 from streampca.numerics.tally import Tally
@@ -18,7 +17,6 @@ from streampca.planning.plan import Capacity, Cost, PassPlan, plan_pass
 from streampca.prepare.preparation import Preparation
 from streampca.types import FLOAT32, FLOAT64, ROWS, DType, Span
 
-KERNELS: dict[str, type[Scatter]] = {"cpu": Scatter, "cuda": CudaScatter}
 _NUMBA_SECONDS = 1.0
 
 
@@ -109,22 +107,21 @@ def scatter_cost(extent: Extent, dtype: DType, kernel: type[Scatter], capacity: 
     cost = _centring_cost(extent, dtype, rows, matrix + 32 * width, working)
     return replace(
         cost,
-        tile_line_bytes=cost.tile_line_bytes + int(kernel.tile_copies * 8 * extent.entries),
         line_seconds=cost.line_seconds + _product_seconds(extent, dtype, kernel),
         shared_bytes=kernel.loading_bytes(),
         thread_bytes=scratch + 2**23 if width > scatter.PANEL else 0,
     )
 
 
-def fastest_kernel(extent: Extent, device: str, capacity: Capacity) -> type[Scatter]:
-    """On the CPU, the compiled one where it is installed, fits, and repays its import."""
-    if device == "cpu" and extent.is_sparse and CompiledScatter.is_installed():
+def fastest_kernel(extent: Extent, capacity: Capacity) -> type[Scatter]:
+    """The compiled one where it is installed, fits, and repays its import."""
+    if extent.is_sparse and CompiledScatter.is_installed():
         plain, compiled = (_product_seconds(extent, FLOAT64, k) for k in (Scatter, CompiledScatter))
         if (plain - compiled) * extent.n_rows > _NUMBA_SECONDS:
             with suppress(MemoryLimitError):
                 plan_scatter("", extent, FLOAT64, CompiledScatter, capacity)
                 return CompiledScatter
-    return KERNELS[device]
+    return Scatter
 
 
 def _centring_cost(extent: Extent, dtype: DType, rows: int, result: int, working: int) -> Cost:
@@ -136,8 +133,8 @@ def _centring_cost(extent: Extent, dtype: DType, rows: int, result: int, working
 
 
 def _product_seconds(extent: Extent, dtype: DType, kernel: type[Scatter]) -> float:
-    if extent.density >= kernel.densify_above:
-        return extent.width**2 / flops(dtype) / kernel.speed
+    if extent.density > kernel.densify_above:
+        return extent.width**2 / flops(dtype)
     # Each tile also walks the matrix, which at large d costs more than its products do.
     cells = extent.width**2 / extent.tile_rows(dtype, 1)
     return kernel.sparse_seconds((extent.density * extent.width) ** 2, cells)

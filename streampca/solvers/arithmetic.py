@@ -1,4 +1,4 @@
-"""The precision and the device of a solver's products, and the checks that float32 must pass."""
+"""The precision that a solver works in, and the checks that float32 must pass on the way."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from streampca.numerics import precision
 from streampca.numerics.tally import Tally
-from streampca.options import Multiplying
 from streampca.types import FLOAT32, DType
 
 FLOAT32_DOUBT = "float32 products may not give these variances to 1e-5; leave --precision on auto"
@@ -21,13 +20,8 @@ class Arithmetic:
     """A check that fails raises `Imprecise`, or if float32 was insisted on, leaves a doubt."""
 
     dtype: DType
-    device: str
-    is_insisted: bool
+    is_insisted: bool = False
     doubt: str = ""
-
-    @classmethod
-    def of(cls, precision: str, options: Multiplying) -> "Arithmetic":
-        return cls(np.dtype(precision), options["device"], options["precision"] == "float32")
 
     def vouch(self, accurate: bool) -> None:
         if self.dtype == FLOAT32 and not accurate:

@@ -11,6 +11,7 @@ from streampca.planning.plan import Capacity, format_size
 from streampca.solvers import covariance, gram, krylov
 from streampca.solvers.arithmetic import Arithmetic
 from streampca.solvers.problem import Goal
+from streampca.types import FLOAT32, FLOAT64
 
 SOLVERS = {"covariance": covariance.SOLVER, "gram": gram.SOLVER, "krylov": krylov.SOLVER}
 _MUCH_SLOWER = 3.0
@@ -27,10 +28,6 @@ class Choice:
     precision: str  # to try first
     STORED = "solver", "reason", "precision"
 
-    def notices(self, device: str) -> list[str]:
-        is_idle = device != "cpu" and not SOLVERS[self.solver].uses_device
-        return [f"the {self.solver} solver was chosen, as {self.reason}; it uses no GPU"] * is_idle
-
 
 def choose(extent: Extent, goal: Goal, options: FitOptions, capacity: Capacity) -> Choice:
     """By the work on one core, so that the number of workers does not matter."""
@@ -41,7 +38,7 @@ def choose(extent: Extent, goal: Goal, options: FitOptions, capacity: Capacity) 
         if is_free and not SOLVERS[name].could_win(extent):
             continue
         try:
-            stages = SOLVERS[name].plan(extent, goal, Arithmetic.of("float64", options), capacity)
+            stages = SOLVERS[name].plan(extent, goal, Arithmetic(FLOAT64), capacity)
             seconds[name] = sum(stage.seconds for stage in stages)
         except MemoryLimitError as refusal:
             refusals[name] = refusal
@@ -65,13 +62,12 @@ def choose(extent: Extent, goal: Goal, options: FitOptions, capacity: Capacity) 
     pays = (
         seconds[name] > _FLOAT32_FROM_SECONDS
         and options["n_components"] != "auto"  # the noise is a small difference
-        and (options["device"] == "cpu" or not solver.uses_device)
         and solver.suits_float32(extent, goal.count(extent.n_rows, extent.width))
     )
     is_rough = extent.allows_float32 and (asked == "float32" or (asked == "auto" and pays))
     try:
         if is_rough:
-            solver.plan(extent, goal, Arithmetic.of("float32", options), capacity)
+            solver.plan(extent, goal, Arithmetic(FLOAT32), capacity)
     except MemoryLimitError:
         is_rough = False
     return Choice(name, reason, "float32" if is_rough else "float64")

@@ -19,7 +19,7 @@ _PILOT_PLACES = 3
 
 
 def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity) -> list[Stage]:
-    dtype, kernel = arithmetic.dtype, fastest_kernel(extent, arithmetic.device, capacity)
+    dtype, kernel = arithmetic.dtype, fastest_kernel(extent, capacity)
     count, kept = goal.count(extent.n_rows, extent.width), extent.preparation
     return together(
         lambda: plan_scatter(f"{dtype} scatter pass", extent, dtype, kernel, capacity),
@@ -42,8 +42,8 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
         if (expected := session.checkpoint.get("pilot variance", float)) is None:
             expected = session.checkpoint.put("pilot variance", _pilot(session, problem))
         arithmetic.vouch(expected > 0)
-    kernel = fastest_kernel(extent, arithmetic.device, session.capacity)
-    job = TallyPass(f"{dtype} scatter pass", problem.samples, dtype, problem.preparation, kernel)
+    key, kernel = f"{dtype} scatter pass", fastest_kernel(extent, session.capacity)
+    job = TallyPass(key, problem.samples, dtype, problem.preparation, kernel)
     stage = plan_scatter(f"{dtype} scatter pass", extent, dtype, kernel, session.capacity)
     preparation, tally = tallied(session, job, stage)
     arithmetic.vouch_for_range(tally)

@@ -23,11 +23,9 @@ from streampca.types import FLOAT64
 log = logging.getLogger("streampca")
 
 
-def plan_fit(
-    problem: Problem, choice: Choice, options: FitOptions, capacity: Capacity
-) -> list[Stage]:
+def plan_fit(problem: Problem, choice: Choice, capacity: Capacity) -> list[Stage]:
     extent, goal = problem.extent, problem.goal
-    arithmetic = Arithmetic.of(choice.precision, options)
+    arithmetic = Arithmetic(np.dtype(choice.precision))
     return together(
         lambda: [_plan_look(problem, at, capacity) for at in problem.preparation.looks],
         lambda: SOLVERS[choice.solver].plan(extent, goal, arithmetic, capacity),
@@ -44,7 +42,7 @@ def fit(
         count = len(problem.preparation.steps)
         for position in looks:  # an earlier step may be gone once it has had its look
             problem = _learned(session, problem, position - count + len(problem.preparation.steps))
-        arithmetic = Arithmetic.of(choice.precision, options)
+        arithmetic = Arithmetic(np.dtype(choice.precision), options["precision"] == "float32")
         while solution is None:
             try:
                 solution = replace(

@@ -207,5 +207,4 @@ def _keep_patience(search: _Search, shortfall: float, arithmetic: Arithmetic) ->
     return search
 
 
-# Its products are so thin that sending a tile to a GPU would take about as long.
-SOLVER = Solver(plan, solve, uses_device=False)
+SOLVER = Solver(plan, solve)

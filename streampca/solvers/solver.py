@@ -28,7 +28,6 @@ class Solver(NamedTuple):
     solve: Callable[[Session, Problem, Arithmetic], Solution]
     could_win: Callable[[Extent], bool] = lambda extent: True  # whether `auto` should plan it
     suits_float32: Callable[[Extent, int], bool] = lambda _, count: count <= _FLOAT32_COMPONENTS
-    uses_device: bool = True
 
 
 def survey_stage(extent: Extent, goal: Goal, dtype: DType, capacity: Capacity) -> PassPlan:

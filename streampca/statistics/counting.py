@@ -99,7 +99,7 @@ class Count:
         capacity, dtype = context.session.capacity, np.dtype(blank.precision)
         preparation = without_absent(samples, blank.preparation, todo, capacity.memory)
         extent = Extent.of(samples, preparation)
-        kernel = fastest_kernel(extent, context.options["device"], capacity)
+        kernel = fastest_kernel(extent, capacity)
         self._marking = marking or Marking.of(samples, todo, level_for(sum(s.size for s in todo)))
         tallying = TallyPass(key, samples, dtype, preparation, kernel)
         self._job = MarkingPass(key, samples, dtype, self._marking, tallying)
