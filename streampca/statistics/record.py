@@ -224,5 +224,5 @@ def from_tree(tree: dict[str, Any]) -> Record:
         tree["precision"],
         tuple(json.loads(tree["warnings"])),
         tape=Tape.from_tree(tree["tape"]) if tree.get("tape") else _NO_TAPE,
-        selections=tuple(json.loads(tree.get("selections", '[""]'))),
+        selections=tuple(json.loads(tree.get("selections") or '[""]')),
     )

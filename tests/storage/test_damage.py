@@ -62,7 +62,9 @@ def test_a_disk_that_fills_at_any_stage():
     assert {*refused} == {*os.listdir()} - {"cells.h5ad"} and len({*refused}) == 13
 
 
-def test_a_signal_is_kept_from_the_library_until_that_is_safe():
+def test_a_signal_is_kept_from_the_library_until_that_is_safe(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # `&` ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     reached = []
     with pytest.raises(KeyboardInterrupt), create_file("x.h5") as file:
         signal.raise_signal(signal.SIGINT)

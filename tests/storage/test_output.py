@@ -106,7 +106,7 @@ def test_a_special_file_is_never_replaced(cli):
 
 
 def test_a_name_that_says_no_format_is_a_usage_error(cli):
-    assert ".zarr" in refused(cli, "fit-transform", "data.h5", "-o", "scores.csv", status=2)
+    assert ".zarr" in refused(cli, "fit-transform", "data.h5", "-o", "scores.xlsx", status=2)
     both = "-o", "out.h5", "--save-model", "out.h5"
     assert "different files" in refused(cli, "fit-transform", "data.h5", *both, status=2)
 

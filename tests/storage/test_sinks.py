@@ -20,6 +20,7 @@ from streampca.types import Span
 from tests.support import planted, read_h5, svd, write_h5
 
 pytestmark = pytest.mark.usefixtures("cli")  # for its working directory
+ONE_ROW_A_SAMPLE = ".h5ad", ".parquet", ".csv", ".npy"  # as they stand before `finish`
 
 
 def read(path, name):
@@ -78,7 +79,7 @@ def test_contract(path, shape, chunk_rows, dtype):
     for name, expected in values.items():
         found = writer.arrays[name] if path == "memory" else read(path, name)
         assert found.dtype == dtype
-        assert path.endswith("h5ad") or found.shape == table.shape(name)
+        assert path.endswith(ONE_ROW_A_SAMPLE) or found.shape == table.shape(name)
         assert_array_equal(found.reshape(expected.shape), expected)
     if path.endswith(".zarr"):
         assert streampca.open_source(path, dataset="q").notices == []
