@@ -5,8 +5,8 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -44,6 +44,12 @@ class StoredArray(ABC):
     stamp: str = ""  # changes when the stored bytes do
     notices: tuple[str, ...] = ()
     kept: tuple[DecodedChunks, Hashable] | None = None  # for later passes, and its key there
+
+    @classmethod
+    def like(cls, other: "StoredArray", **changes: Any) -> Self:
+        """An array that is read through `other`, and so has its layout, files and costs."""
+        same = {field.name: getattr(other, field.name) for field in fields(StoredArray)}
+        return cls(**same | changes)
 
     @abstractmethod
     def open(self) -> AbstractContextManager[ReadBox]: ...

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import h5py
@@ -74,9 +74,7 @@ def padded(written: StoredArray, node: Node, dataset: Any) -> StoredArray:
     """A variable that stops short of an unlimited dimension goes on with its fill value."""
     if node.shape == written.shape:
         return written
-    same = {field.name: getattr(written, field.name) for field in fields(StoredArray)}
-    same["shape"] = node.shape
-    return _Padded(**same, written=written, fill=dataset.fillvalue)
+    return _Padded.like(written, shape=node.shape, written=written, fill=dataset.fillvalue)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,9 +65,7 @@ class SafetensorsContainer(Container):
         raw = raw_array(self.location, node, offset=self._start + start)
         if tensor["dtype"] != "BF16":
             return raw
-        own = {field.name: getattr(raw, field.name) for field in fields(StoredArray)}
-        own["dtype"] = FLOAT32
-        return _Widened(**own, halves=raw)
+        return _Widened.like(raw, dtype=FLOAT32, halves=raw)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -62,9 +62,7 @@ def sliced(
     shape = tuple(sum(run.size for run in axis) for axis in runs)
     if shape == array.shape:
         return array, moved
-    own = {field.name: getattr(array, field.name) for field in fields(StoredArray)}
-    own["shape"] = shape
-    return _Sliced(**own, whole=array, runs=tuple(runs)), moved
+    return _Sliced.like(array, shape=shape, whole=array, runs=tuple(runs)), moved
 
 
 def _parts(span: Span, runs: tuple[Span, ...]) -> Iterator[tuple[Span, Span]]:
