@@ -7,9 +7,10 @@ if [ ! -x "$root/.venv/bin/pip" ]; then
 fi
 export PATH="$root/.venv/bin:$PATH"
 
-installed="$root/.venv/installed-${1:-plain}.toml"
-if ! cmp -s "$root/pyproject.toml" "$installed"; then
+installed="$root/.venv/installed-${1:-plain}"
+recipe=("$root/pyproject.toml" "$root/streampca/loops/loops.c")
+if ! cat "${recipe[@]}" | cmp -s - "$installed"; then
   echo "Installing streampca${1:+[$1]} into .venv" >&2
   pip install --quiet --disable-pip-version-check --editable "$root${1:+[$1]}"
-  cp "$root/pyproject.toml" "$installed"
+  cat "${recipe[@]}" >"$installed"
 fi

@@ -113,7 +113,7 @@ def scoring_pass(
 def dtype_for(model: "Model", samples: Samples, table: Table) -> DType:
     """q is a small difference, and always gets float64."""
     is_exacting = "q" in table.arrays or samples.source.is_sparse
-    return FLOAT64 if is_exacting else _dtype(model, samples.dtype)
+    return FLOAT64 if is_exacting else _dtype(model, samples.score_dtype)
 
 
 def scores_in_memory(model: "Model", data: Any) -> Floats:
@@ -161,7 +161,7 @@ def _as_one_tile(model: "Model", data: Any) -> Floats | None:
     needs_more = schema.reading.sample_axes or model._solution.preparation.n_regressors
     if data.shape[1:] != schema.features.shape or needs_more:
         return None
-    tile = _tile(data.astype(_dtype(model, data.dtype), "C").reshape(len(data), -1))
+    tile = _tile(data.reshape(len(data), -1).copy(), _dtype(model, data.dtype))
     try:
         with np.errstate(all="ignore"):
             scores = model._scorer.score(tile).arrays["scores"]
@@ -170,12 +170,11 @@ def _as_one_tile(model: "Model", data: Any) -> Floats | None:
     return scores.astype(np.promote_types(data.dtype, FLOAT32), copy=False)
 
 
-def _tile(values: Array) -> Tile:
-    return Tile.of(values, values.dtype, np.arange(len(values)), np.arange(values.shape[1]))
+def _tile(values: Array, precision: DType = FLOAT64) -> Tile:
+    return Tile.of(values, precision, np.arange(len(values)), np.arange(values.shape[1]))
 
 
 def _dtype(model: "Model", stored: DType) -> DType:
     """float32 serves where it served the fit."""
-    solution = model._solution
-    is_rough = solution.precision == "float32" and solution.preparation.is_exact_in_float32(stored)
+    is_rough = model._solution.precision == "float32" and np.can_cast(stored, FLOAT32)
     return FLOAT32 if is_rough else FLOAT64

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from streampca.numerics.precision import LONGEST_SUM
-from streampca.types import FLOAT64, Array, Floats, Span, ceil_div
+from streampca.loops import loops
+from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats
 
 Check: TypeAlias = Callable[[], object]
+"""Raises an error if a tile has a gap."""
 
 _SAMPLE_ROWS = 64
-_PIECE_BYTES = 2**21
-_LONG_ROW = 8192  # NumPy copies shorter rows through a buffer, at twice the cost
 
 
 @dataclass(frozen=True)
@@ -43,44 +42,59 @@ class Mean:
         return Mean(self.value, (self.shift - self.value) + self.residual)
 
 
-def subtract_row(tile: Floats, row: Floats) -> None:
-    """tile -= row. Rows are joined into long ones, as NumPy's inner loop is one row."""
-    group = ceil_div(_LONG_ROW, max(1, tile.shape[1]))
-    if 1 < group <= len(tile) and tile.flags.c_contiguous:
-        joined = tile[: len(tile) // group * group].reshape(len(tile) // group, -1)
-        joined -= np.tile(row, group)
-        tile = tile[len(joined) * group :]
-    tile -= row
+class Shifted(NamedTuple):
+    """What was subtracted from each column of a tile, and the sums of what is left."""
+
+    shift: Floats
+    sums: Floats
+    squares: Floats
 
 
-def centre(tile: Floats, weights: Floats | None, check: Check | None, coarse: bool) -> Mean:
-    """Subtract a shift near the tile's own mean, and return that mean.
-
-    A constant column becomes exactly zero. If the tile may have gaps, `check` is called at a
-    moment when they are its only values that are not finite. For `coarse`, see `_coarsened`.
-    """
-    shift, spread = _sample_moments(tile)
-    if coarse:
-        shift = _coarsened(shift, spread)
-    # Below half the widest spacing of floats, a shift overflows nothing, and the sums show any gap.
-    limits = np.finfo(tile.dtype)
-    keeps_finite = (np.abs(shift) < limits.max * limits.eps / 4).all()
-    if check and not keeps_finite:
+def subtract(values: Array, shift: Floats, out: Floats, check: Check | None) -> Shifted:
+    """out = values − shift. Only sums that are not finite cost a `check` of the values."""
+    # Below half the widest spacing of floats, a shift overflows nothing that `check` looks at.
+    limits = np.finfo(out.dtype)
+    if check and not np.abs(shift).max(initial=0) < limits.max * limits.eps / 4:
         check()
-    residual = _subtract_and_average(tile, shift, weights)
-    if check and keeps_finite and not np.isfinite(residual).all():
+        check = None
+    sums, squares = loops.subtract(values, shift, out)
+    if check and not np.isfinite(sums).all():
         check()
-    if weights is None and (np.abs(residual) <= 0.7 * spread).all():
-        return Mean(shift.astype(FLOAT64), residual)
+    return Shifted(shift, sums, squares)
+
+
+def centre(
+    values: Array, weights: Floats | None, out: Floats, check: Check | None, for_products: bool
+) -> Shifted:
+    """Subtract a shift near the tile's own mean. A constant column becomes exactly zero."""
+    total = len(values) if weights is None else weights.sum()
+    is_coarse = for_products and out.dtype == FLOAT32
+
+    def subtracted(values: Array, shift: Floats, check: Check | None) -> Shifted:
+        found = subtract(values, shift, out, check)
+        if weights is None:
+            return found
+        return Shifted(shift, weights @ out, np.einsum("i,ij,ij->j", weights, out, out))
+
+    if is_short := len(values) < 4 * _SAMPLE_ROWS:
+        found = subtracted(values, values[0].astype(FLOAT64), check)
+    else:
+        shift, spread = _sample_moments(values, out.dtype)
+        found = subtracted(values, _coarsened(shift, spread) if is_coarse else shift, check)
+    # About one of its own rows, a column's squares grow at most by the number of rows.
+    if is_short and weights is None and not for_products and out.dtype == FLOAT64:
+        return found
+    residual = found.sums / total
+    variance = found.squares / total - residual**2
+    if (residual**2 <= variance / 2).all():
+        return found
 
     # The sample was unlike the tile, so move on to the true mean.
-    target: Floats = shift + residual
-    if coarse:
-        variance = np.einsum("ij,ij->j", tile, tile) / len(tile) - residual**2
+    target = found.shift + residual
+    if is_coarse:
         target = _coarsened(target, np.sqrt(np.maximum(variance, 0)))
-    if (step := target.astype(tile.dtype) - shift).any():
-        residual = _subtract_and_average(tile, step, weights)
-    return Mean(shift.astype(FLOAT64) + step, residual)
+    step = target - found.shift
+    return subtracted(out, step, None)._replace(shift=found.shift + step)
 
 
 def _coarsened(shift: Floats, spread: Floats) -> Floats:
@@ -93,25 +107,8 @@ def _coarsened(shift: Floats, spread: Floats) -> Floats:
     return np.where(spread > 0, np.ldexp(np.round(np.ldexp(shift, -exponent)), exponent), shift)
 
 
-def _subtract_and_average(tile: Floats, shift: Floats, weights: Floats | None) -> Floats:
-    """tile -= shift, and then its mean.
-
-    Each piece is summed while it is in cache. The last is first, as it was the last to be read.
-    """
-    shares = np.ones(len(tile), tile.dtype) if weights is None else weights
-    sums = np.zeros(tile.shape[1])
-    piece = min(LONGEST_SUM, max(_SAMPLE_ROWS, _PIECE_BYTES // max(1, shift.nbytes)))
-    for rows in reversed([*Span(0, len(tile)).split_evenly(piece)]):
-        subtract_row(tile[rows.slice], shift)
-        sums += shares[rows.slice] @ tile[rows.slice]
-    return sums / (len(tile) if weights is None else weights.sum())
-
-
-def _sample_moments(tile: Floats) -> tuple[Floats, Floats]:
+def _sample_moments(values: Array, dtype: DType) -> tuple[Floats, Floats]:
     """The mean and standard deviation of a few rows; an odd stride avoids most periodic data."""
-    if len(tile) < 4 * _SAMPLE_ROWS:  # it would cost more than the second step that it spares
-        return tile[0].copy(), np.zeros(1)
-    sample = tile[:: len(tile) // _SAMPLE_ROWS | 1] - tile[0]
-    offset = sample.mean(axis=0)
-    sample -= offset
-    return tile[0] + offset, np.sqrt(np.einsum("ij,ij->j", sample, sample) / len(sample))
+    sample, first = values[:: len(values) // _SAMPLE_ROWS | 1], values[0].astype(FLOAT64)
+    offset, square = loops.subtract(sample, first, np.empty(sample.shape, dtype)) / len(sample)
+    return first + offset, np.sqrt(np.maximum(square - offset**2, 0))

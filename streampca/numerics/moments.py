@@ -1,15 +1,15 @@
 """Step one of PCA: the count, the mean and the centred scatter Σ (x − x̄)(x − x̄)ᵀ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streampca.numerics import blas, regression
-from streampca.numerics.centring import Check, Mean
+from streampca.numerics.centring import Mean
 from streampca.numerics.regression import Crossed, CrossedAccumulator
-from streampca.numerics.scatter import Scatter, symmetrize
+from streampca.numerics.scatter import Scatter
 from streampca.numerics.tiles import Tile
-from streampca.types import FLOAT32, FLOAT64, Floats, Indices
+from streampca.types import FLOAT64, Floats, Indices
 
 FOLD_TILES = 32
 
@@ -22,7 +22,8 @@ class Moments:
     mean: Mean
     scatter: Floats
     crossed: Crossed | None = None  # if the rows have regressors that are still to be removed
-    STORED = "count", "mean", "scatter", "crossed"
+    errors: Floats | None = None  # of `scatter`, times some rows of probes, if they were measured
+    STORED = "count", "mean", "scatter", "crossed", "errors"
 
     @classmethod
     def empty(cls, size: int, diagonal: bool) -> "Moments":
@@ -43,7 +44,8 @@ class Moments:
             return self
         scatter = self.scatter[np.ix_(*[features] * self.scatter.ndim)]
         crossed = self.crossed and self.crossed.take(features)
-        return Moments(self.count, self.mean[features], scatter, crossed)
+        errors = None if self.errors is None else self.errors[:, features]
+        return Moments(self.count, self.mean[features], scatter, crossed, errors)
 
 
 def merge(a: Moments, b: Moments) -> Moments:
@@ -53,7 +55,7 @@ def merge(a: Moments, b: Moments) -> Moments:
     scatter = a.scatter
     scatter += b.scatter
     if not a.count:
-        return Moments(b.count, b.mean, scatter, b.crossed)
+        return replace(b, scatter=scatter)
     count = a.count + b.count
     gap = b.mean - a.mean
     add_outer(scatter, gap * np.sqrt(a.count * b.count / count))
@@ -61,7 +63,8 @@ def merge(a: Moments, b: Moments) -> Moments:
     mean = Mean(heavier.shift, heavier.residual + step * gap).rounded()
     counts = a.count, b.count
     crossed = a.crossed and b.crossed and regression.merge(a.crossed, b.crossed, counts, gap)
-    return Moments(count, mean, scatter, crossed)
+    errors = None if a.errors is None or b.errors is None else a.errors + b.errors
+    return Moments(count, mean, scatter, crossed, errors)
 
 
 def add_outer(scatter: Floats, vector: Floats) -> None:
@@ -87,29 +90,32 @@ class MomentsAccumulator:
         self._tiles: list[tuple[int | float, Mean]] = []
         self._crossed: CrossedAccumulator | None = None
 
-    def add(self, tile: Tile, check: Check | None = None) -> None:
-        """Add the rows of `tile`, which is overwritten. For `check`, see `centring.centre`."""
+    def add(self, tile: Tile) -> None:
+        """Add the rows of `tile`, which is overwritten."""
         if not (count := len(tile.rows)):
             return
         if tile.design is not None:
             self._crossed = self._crossed or CrossedAccumulator(tile)
             self._crossed.add(tile)
-        mean = tile.centre(bool(self._scatter) and tile.values.dtype == FLOAT32, check)
-        self._tiles.append((count if tile.weights is None else float(tile.weights.sum()), mean))
-        if tile.weights is not None:
-            tile.scale_rows(np.sqrt(tile.weights))
+        shift, sums, squares = tile.centre(for_products=bool(self._scatter))
+        weight = count if tile.weights is None else float(tile.weights.sum())
+        self._tiles.append((weight, Mean(shift, sums / weight)))
         if self._scatter:
+            if tile.weights is not None:
+                tile.scale_rows(np.sqrt(tile.weights))
             tile.add_scatter(self._scatter)
         else:
-            self._squares += tile.squares(axis=0)
+            self._squares += squares
         if len(self._tiles) >= (FOLD_TILES if self._scatter else 1):
             self._fold()
 
     def result(self) -> Moments:
         self._fold()
-        scatter = symmetrize(self._scatter.result()) if self._scatter else self._squares
         crossed = self._crossed.result() if self._crossed else None
-        return Moments(self._count, self._mean, scatter, crossed)
+        if not self._scatter:
+            return Moments(self._count, self._mean, self._squares, crossed)
+        scatter = self._scatter.result()
+        return Moments(self._count, self._mean, scatter, crossed, self._scatter.errors())
 
     def _add_products(self, rows: Floats, sign: float) -> None:
         if self._scatter:

@@ -58,8 +58,10 @@ class ProductAccumulator:
         return self._total
 
     def _centre(self, tile: Tile) -> None:
+        remainder: Floats
         if (coefficients := tile.coefficients) is None:
-            remainder = tile.centre_on(self._origin)
+            shift = tile.centre_on(self._origin.shift).shift
+            remainder = (self._origin.shift - shift) + self._origin.residual
         else:
             remainder = self._origin.value
             if self._fitted is None:

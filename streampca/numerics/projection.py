@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streampca.numerics.centring import Mean, subtract_row
+from streampca.numerics.centring import Mean
 from streampca.numerics.spectrum import RESOLVED
 from streampca.numerics.tiles import Sparse, Tile
 from streampca.types import FLOAT32, FLOAT64, Floats, Span
@@ -42,6 +42,10 @@ class Projection:
         return self._matrix.astype(FLOAT32)
 
     @cached_property
+    def _offsets(self) -> Floats:
+        return self.origin.residual @ self._matrix
+
+    @cached_property
     def _is_scaled(self) -> bool:
         return bool((self.multiplier != 1).any())
 
@@ -50,11 +54,17 @@ class Projection:
         origin: one for each row, or their sum."""
         if isinstance(tile, Sparse) and tile.coefficients is not None:
             return self._project_residuals(tile)
-        remainder = tile.centre_on(self.origin)
+        shift, sums, squares = tile.centre_on(self.origin.shift)
+        remainder = (self.origin.shift - shift) + self.origin.residual
         matrix = self._matrix32 if tile.values.dtype == FLOAT32 else self._matrix
         scores: Floats = tile.values @ matrix
-        subtract_row(scores, (remainder @ self._matrix).astype(scores.dtype))
-        return scores, self._squared_distance(tile, remainder, by_row)
+        # It is the same for all dense tiles, and as dear as the product if they have few rows.
+        is_whole = shift is self.origin.shift
+        scores -= (self._offsets if is_whole else remainder @ self._matrix).astype(scores.dtype)
+        if by_row:
+            return scores, self._squared_distances(tile, remainder)
+        squares += remainder * (len(scores) * remainder - 2 * sums)
+        return scores, np.asarray(squares * self.multiplier @ self.multiplier)
 
     def explained(self, scores: Floats) -> Floats:
         """Each row's squared length within the span of the components."""
@@ -106,11 +116,10 @@ class Projection:
             distance[rows] = np.square(tile.values[rows].toarray() - design[rows] @ scaled).sum(1)
         return scores, distance
 
-    def _squared_distance(self, tile: Tile, remainder: Floats, by_row: bool) -> Floats:
+    def _squared_distances(self, tile: Tile, remainder: Floats) -> Floats:
         """Σⱼ (tileⱼ − remainderⱼ)² multiplierⱼ², expanded so that a sparse tile stays sparse."""
         if self._is_scaled:
             remainder = remainder * self.multiplier
-            tile.scale_columns(self.multiplier.astype(tile.values.dtype))
-        squares = tile.squares(axis=1) if by_row else np.vdot(tile.stored, tile.stored)
-        cross = remainder @ remainder - 2 * (tile.values @ remainder.astype(tile.values.dtype))
-        return np.asarray(squares + (cross if by_row else cross.sum()), FLOAT64)
+            tile.scale_columns(self.multiplier)
+        cross = remainder @ remainder - 2 * (tile.values @ remainder)
+        return np.asarray(tile.row_squares() + cross)

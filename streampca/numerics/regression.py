@@ -96,7 +96,7 @@ class CrossedAccumulator:
     def __init__(self, first: Tile) -> None:
         assert first.design is not None
         design, size = first.design, len(first.design.names)
-        self._names, self._origin = design.names, _copy(first).centre(False, None).shift
+        self._names, self._origin = design.names, _copy(first).centre(False).shift
         self._offsets, self._shift = design.values[0] * design.is_number, np.zeros(size)
         self._shift[design.places[0]] = self._offsets
         self._squares, self._products = np.zeros((size, size)), np.zeros((size, len(first.columns)))
@@ -127,7 +127,7 @@ class CrossedAccumulator:
 
 
 def _copy(tile: Tile) -> Tile:
-    return replace(tile, values=tile.values.copy(), design=None, coefficients=None)
+    return replace(tile, values=tile.values.copy(), design=None, coefficients=None, room=None)
 
 
 def _dense(matrix: Any) -> Floats:

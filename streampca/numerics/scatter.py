@@ -1,12 +1,13 @@
 """The sum of outer products, Σ tᵀt over tiles t, kept in float64."""
 
-import importlib.util
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from queue import Empty, SimpleQueue
 
 import numpy as np
+import scipy.sparse
 
+from streampca.loops import IS_COMPILED, loops
+from streampca.loops.plain import SPARSE_PANEL
 from streampca.numerics import blas
 from streampca.numerics.precision import LONGEST_SUM
 from streampca.types import FLOAT64, Csr, DType, Floats, Span
@@ -15,46 +16,58 @@ from streampca.types import FLOAT64, Csr, DType, Floats, Span
 # size at which threaded OpenBLAS crashes.
 PANEL = 2048
 DENSIFIED_ROWS = 256
-_SPARSE_PANEL = 128
+DENSIFY_ABOVE = 0.15 if IS_COMPILED else 0.04  # the density from which a dense syrk is faster
+BATCH_ENTRIES = 2**17  # each batch of sparse rows walks the whole matrix, so small tiles wait
+_PROBED_VALUES = 2**17  # at a time, so that the second product finds them in the cache
 _PADDING = 16  # with a stride that is a power of two, a column's cells evict each other from cache
 
 
 def scratch_bytes(size: int, dtype: DType) -> int:
     """What each thread needs beside the matrix itself."""
     product = 0 if dtype == FLOAT64 else 4 * min(size, PANEL) * (size + _PADDING)
-    return 8 * 3 * _SPARSE_PANEL * size + product
+    return 8 * 3 * SPARSE_PANEL * size + product
+
+
+def sparse_seconds(pairs: float, cells: float) -> float:
+    """For so many products of sparse values, and so many cells of the matrix walked."""
+    if IS_COMPILED:  # it visits only the cache lines that it changes
+        return 0.6e-9 * pairs + 5e-9 * min(pairs, cells / 8)
+    return 5e-9 * pairs + 1.5e-9 * cells
 
 
 class Scatter:
-    """The plain kernel. Faster ones are subclasses, and are tested against it."""
+    """Adds tiles, dense or sparse.
 
-    densify_above = 0.04  # the density from which a dense syrk beats the sparse scatter
+    Given rows P of `probes`, it also sums (P tᵀ) t over dense tiles, to compare with P Σ tᵀt.
+    """
 
-    def __init__(self, size: int, threads: int = 1) -> None:
+    def __init__(self, size: int, threads: int = 1, probes: Floats | None = None) -> None:
         self._matrix: Floats = np.zeros((size, size))
         self._panels = list(Span(0, size).split_evenly(PANEL))
         self._threads = min(threads, len(self._panels))
         # float32 products land here. A dask worker would fault fresh memory in for each tile.
         self._spare: SimpleQueue[Floats] = SimpleQueue()
-
-    @staticmethod
-    def loading_bytes() -> int:
-        """What using this kernel would add to the memory of the process."""
-        return 0
-
-    @staticmethod
-    def sparse_seconds(pairs: float, cells: float) -> float:
-        """For so many products of sparse values, and so many cells of the matrix walked."""
-        return 5e-9 * pairs + 1.5e-9 * cells
+        self._waiting: list[Csr] = []
+        self._probes = np.empty((0, size)) if probes is None else probes
+        self._probed = np.zeros(self._probes.shape)
 
     def result(self) -> Floats:
-        """The sum, in the lower triangle only; see `symmetrize`."""
-        return self._matrix
+        self._add_waiting()
+        return symmetrize(self._matrix)
+
+    def errors(self) -> Floats | None:
+        """Once there is a `result`: the probes times its rounding errors."""
+        return self._probes @ self._matrix - self._probed if self._probes.size else None
 
     def add(self, tile: Floats, sign: float = 1.0) -> None:
         """Add tileᵀtile, in the tile's own precision; a float64 one may be subtracted."""
         if not tile.size:
             return
+        if self._probes.size:
+            probes = self._probes.astype(tile.dtype)
+            for rows in Span(0, len(tile)).split(max(64, _PROBED_VALUES // tile.shape[1])):
+                some = tile[rows.slice]
+                self._probed += sign * ((some @ probes.T).T @ some)
         if self._threads > 1:
             with ThreadPoolExecutor(self._threads) as pool:
                 list(pool.map(lambda panel: self._add_panel(tile, panel, sign), self._panels[::-1]))
@@ -64,16 +77,18 @@ class Scatter:
 
     def add_sparse(self, tile: Csr) -> None:
         """Add tileᵀtile by the method that is fastest at its density."""
-        if tile.nnz <= self.densify_above * tile.shape[0] * tile.shape[1]:
-            self._add_pairs(tile)
+        if tile.nnz > DENSIFY_ABOVE * tile.shape[0] * tile.shape[1]:
+            for rows in Span(0, tile.shape[0]).split(DENSIFIED_ROWS):
+                self.add(tile[rows.slice].toarray())
             return
-        for rows in Span(0, tile.shape[0]).split(DENSIFIED_ROWS):
-            self.add(tile[rows.slice].toarray())
+        self._waiting.append(tile)
+        if sum(each.nnz + each.shape[0] + 1024 for each in self._waiting) >= BATCH_ENTRIES:
+            self._add_waiting()
 
-    def _add_pairs(self, tile: Csr) -> None:
-        columns = tile.T.tocsr()
-        for panel in Span(0, len(self._matrix)).split(_SPARSE_PANEL):
-            self._matrix[panel.slice] += (columns[panel.slice] @ tile).toarray()
+    def _add_waiting(self) -> None:
+        if tiles := self._waiting:
+            self._waiting = []
+            loops.add_pairs(scipy.sparse.vstack(tiles) if tiles[1:] else tiles[0], self._matrix)
 
     def _add_panel(self, tile: Floats, panel: Span, sign: float) -> None:
         """Add the rows `panel` of the product, up to the diagonal."""
@@ -97,37 +112,9 @@ class Scatter:
         self._spare.put(scratch)
 
 
-class CompiledScatter(Scatter):
-    """With numba's loop for sparse tiles."""
-
-    densify_above = 0.15
-
-    @staticmethod
-    def is_installed() -> bool:
-        return importlib.util.find_spec("numba") is not None
-
-    @staticmethod
-    def loading_bytes() -> int:
-        """Importing numba and compiling once take about 125 MB."""
-        return 0 if "streampca.numerics.compiled" in sys.modules else 150 * 2**20
-
-    @staticmethod
-    def sparse_seconds(pairs: float, cells: float) -> float:
-        """It visits only the cache lines that it changes."""
-        return 0.6e-9 * pairs + 5e-9 * min(pairs, cells / 8)
-
-    def _add_pairs(self, tile: Csr) -> None:
-        try:
-            from streampca.numerics.compiled import add_scatter
-        except ImportError:  # a worker may lack what the client has
-            super()._add_pairs(tile)
-        else:
-            add_scatter(tile, self._matrix)
-
-
 def symmetrize(matrix: Floats) -> Floats:
     """Copy the lower triangle onto the upper one, in place."""
-    for panel in Span(0, len(matrix)).split(_SPARSE_PANEL):
+    for panel in Span(0, len(matrix)).split(SPARSE_PANEL):
         corner = matrix[panel.slice, panel.slice]
         corner[...] = np.tril(corner) + np.tril(corner, -1).T
         matrix[: panel.start, panel.slice] = matrix[panel.slice, : panel.start].T

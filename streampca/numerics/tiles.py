@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
+from streampca.loops import loops
 from streampca.numerics import blas, centring
-from streampca.numerics.centring import Check, Mean
+from streampca.numerics.centring import Check, Shifted
 from streampca.numerics.design import Design
 from streampca.numerics.scatter import Scatter
-from streampca.types import FLOAT64, Array, Csr, DType, Floats, Indices, Mask, Matrix, Span
+from streampca.types import FLOAT64, Array, DType, Floats, Indices, Mask, Matrix, Span
 
 _DENSIFIED_VALUES = 2**17
 
@@ -38,12 +39,15 @@ class Tile(ABC):
     # values − design · coefficients, which would fill a sparse one in; each kernel allows for it.
     design: Design | None = None
     coefficients: Floats | None = None
+    precision: DType = FLOAT64  # of its products: centring rounds to it
+    check: Check | None = None  # for gaps, left to centring, whose sums show whether there are any
+    room: Floats | None = None  # memory that tiles take turns to be converted into
 
     @staticmethod
-    def of(values: Matrix, dtype: DType, rows: Indices, columns: Indices) -> "Tile":
-        """Dense values are converted to `dtype`. Sparse ones are always float64."""
+    def of(values: Matrix, precision: DType, rows: Indices, columns: Indices) -> "Tile":
+        """Sparse values are always float64."""
         if isinstance(values, np.ndarray):
-            return Dense(values.astype(dtype, copy=False), rows, columns)
+            return Dense(values, rows, columns, precision=precision)
         return Sparse(values, rows, columns)
 
     def keep_rows(self, keep: Mask | Indices) -> None:
@@ -54,11 +58,13 @@ class Tile(ABC):
     def keep_columns(self, columns: Indices) -> None:
         """These input features, all of which it has."""
         if len(columns) < len(self.columns):
-            self.values = self._take(np.searchsorted(self.columns, columns))
+            is_whole = self.columns[-1] == len(self.columns) - 1
+            self.values = self._take(columns if is_whole else self.columns.searchsorted(columns))
             self.columns = columns
 
     def gaps(self) -> Self | None:
         """A tile that is true where this one is NaN or infinite, or None if nowhere."""
+        self.widen(self.precision)
         # One pass through BLAS clears most tiles; an overflow only costs the slower look.
         if np.isfinite(np.vdot(self.stored, self.stored)):
             return None
@@ -89,6 +95,10 @@ class Tile(ABC):
         """A tile with other values in the same places."""
 
     @abstractmethod
+    def widen(self, least: DType) -> None:
+        """Make the values floats that hold them exactly, of at least this type."""
+
+    @abstractmethod
     def dense(self) -> Floats: ...
 
     @abstractmethod
@@ -111,16 +121,15 @@ class Tile(ABC):
         self.map(np.clip, lower, upper)
 
     @abstractmethod
-    def centre(self, coarse: bool, check: Check | None) -> Mean:
-        """Subtract a shift near its own mean, and return that mean. See `centring.centre`."""
+    def centre(self, for_products: bool) -> Shifted:
+        """Subtract a shift near its own mean. The sums are weighted."""
 
     @abstractmethod
-    def centre_on(self, mean: Mean) -> Floats:
-        """Subtract as much of `mean` as this kind of tile can, and return the remainder."""
+    def centre_on(self, mean: Floats) -> Shifted:
+        """Subtract as much of `mean` as this kind of tile can."""
 
     @abstractmethod
-    def squares(self, axis: int) -> Floats:
-        """The sums of squares along an axis."""
+    def row_squares(self) -> Floats: ...
 
     @abstractmethod
     def add_scatter(self, total: Scatter) -> None:
@@ -141,7 +150,7 @@ class Tile(ABC):
 
 
 class Dense(Tile):
-    """Its values are a float32 or float64 array."""
+    """Its values keep the stored type until it is widened or centred."""
 
     @property
     def stored(self) -> Array:
@@ -151,7 +160,14 @@ class Dense(Tile):
     def holding(self, stored: Array) -> Self:
         return replace(self, values=stored)
 
+    def widen(self, least: DType) -> None:
+        dtype = least if np.can_cast(self.values.dtype, least) else FLOAT64
+        if (out := self._room_for(dtype)) is not self.values:
+            loops.unpack(self.values, out, np.nan, 1, 0)
+            self.values = out
+
     def dense(self) -> Floats:
+        self.widen(self.precision)
         return self.stored
 
     def by_row(self, vector: Array) -> Array:
@@ -166,17 +182,20 @@ class Dense(Tile):
     def subtract(self, design: Design, coefficients: Floats) -> None:
         self.values -= design.matrix() @ coefficients
 
-    def centre(self, coarse: bool, check: Check | None) -> Mean:
-        return centring.centre(self.values, self.weights, check, coarse)
+    def centre(self, for_products: bool) -> Shifted:
+        out = self._room_for(self.precision)
+        found = centring.centre(self.values, self.weights, out, self.check, for_products)
+        self.values, self.check = out, None
+        return found
 
-    def centre_on(self, mean: Mean) -> Floats:
-        shift = mean.shift.astype(self.values.dtype, copy=False)
-        centring.subtract_row(self.values, shift)
-        remainder: Floats = (mean.shift - shift) + mean.residual
-        return remainder
+    def centre_on(self, mean: Floats) -> Shifted:
+        out = self._room_for(self.precision)
+        found = centring.subtract(self.values, mean, out, self.check)
+        self.values, self.check = out, None
+        return found
 
-    def squares(self, axis: int) -> Floats:
-        return np.asarray(np.einsum(f"ij,ij->{'ji'[axis]}", self.values, self.values))
+    def row_squares(self) -> Floats:
+        return np.asarray(np.einsum("ij,ij->i", self.values, self.values))
 
     def add_scatter(self, total: Scatter) -> None:
         total.add(self.values)
@@ -185,7 +204,16 @@ class Dense(Tile):
         blas.gemm(factors.T, self.values, total, keep=1.0)
 
     def _take(self, positions: Indices) -> Matrix:
-        return self.values.take(positions, axis=1)
+        return loops.take(self.values, positions)
+
+    def _room_for(self, dtype: DType) -> Floats:
+        """Where the values go in this type: where they are, if that will do."""
+        values, room = self.stored, self.room
+        if values.dtype == dtype and values.flags.c_contiguous:
+            return values
+        if room is None or room.dtype != dtype or np.may_share_memory(room, values):
+            return np.empty(values.shape, dtype)
+        return room[: values.size].reshape(values.shape)
 
 
 class Sparse(Tile):
@@ -204,6 +232,9 @@ class Sparse(Tile):
         parts = stored, self.values.indices, self.values.indptr
         return replace(self, values=scipy.sparse.csr_array(parts, shape=self.values.shape))
 
+    def widen(self, least: DType) -> None:
+        pass
+
     def dense(self) -> Floats:
         return np.asarray(self.values.toarray())
 
@@ -211,7 +242,7 @@ class Sparse(Tile):
         return np.repeat(vector, np.diff(self.values.indptr))
 
     def by_column(self, vector: Array) -> Array:
-        return np.asarray(vector[self.values.indices])
+        return np.asarray(vector.take(self.values.indices))
 
     def map(self, function: Callable[..., Floats], *per_column: Floats) -> None:
         assert self.coefficients is None
@@ -220,7 +251,7 @@ class Sparse(Tile):
         function(self.stored, *map(self.by_column, per_column), out=self.stored)
         if zeros_become.any():
             self.values.data -= self.by_column(zeros_become)
-            self.values = _plus_row(self.values, zeros_become)
+            self.values = loops.add_row(self.values, zeros_become)
 
     def subtract(self, design: Design, coefficients: Floats) -> None:
         self.design, self.coefficients = design, coefficients
@@ -251,25 +282,21 @@ class Sparse(Tile):
         self.values = sum((change for change in changes if change.nnz), self.values)
         return None
 
-    def centre(self, coarse: bool, check: Check | None) -> Mean:
-        if check:
-            check()
+    def centre(self, for_products: bool) -> Shifted:
         shares = np.ones(len(self.rows)) if self.weights is None else self.weights
-        total, shift = shares.sum(), np.zeros(len(self.columns))
-        if (full := np.flatnonzero(2 * self._column_sums(self.by_row(shares)) > total)).size:
-            first = self.values[:1, full].toarray()[0]
-            shift[full] = first + shares @ _plus_row(self.values[:, full], -first) / total
-            self.values = _plus_row(self.values, -shift)
-        return Mean(shift, shares @ self.values / total)
 
-    def centre_on(self, mean: Mean) -> Floats:
-        shift = np.where(2 * self._column_sums(None) > len(self.rows), mean.shift, 0.0)
-        self.values = _plus_row(self.values, -shift)
-        remainder: Floats = (mean.shift - shift) + mean.residual
-        return remainder
+        def means(full: Indices) -> Floats:
+            some = loops.take_sparse(self.values, full)
+            first = some[:1].toarray()[0]
+            return np.asarray(first + shares @ loops.add_row(some, -first) / shares.sum())
 
-    def squares(self, axis: int) -> Floats:
-        return np.asarray(self.holding(self.stored**2).values.sum(axis=axis), FLOAT64)
+        return self._shift_full_columns(shares, means)
+
+    def centre_on(self, mean: Floats) -> Shifted:
+        return self._shift_full_columns(np.ones(len(self.rows)), mean.take)
+
+    def row_squares(self) -> Floats:
+        return np.asarray(self.holding(self.stored**2).values.sum(axis=1), FLOAT64)
 
     def add_scatter(self, total: Scatter) -> None:
         total.add_sparse(self.values)
@@ -278,17 +305,15 @@ class Sparse(Tile):
         total += (self.values.T @ factors).T
 
     def _take(self, positions: Indices) -> Matrix:
-        return self.values[:, positions]
+        return loops.take_sparse(self.values, positions)
 
-    def _column_sums(self, stored: Floats | None) -> Array:
-        return np.bincount(self.values.indices, stored, len(self.columns))
-
-
-def _plus_row(matrix: Csr, row: Floats) -> Csr:
-    """Add `row` to every row of a CSR matrix. Only its non-zero columns fill in."""
-    columns, n_rows = np.flatnonzero(row).astype(matrix.indices.dtype), matrix.shape[0]
-    if not columns.size:
-        return matrix
-    starts = np.arange(n_rows + 1, dtype=matrix.indptr.dtype) * len(columns)
-    parts = np.tile(row[columns], n_rows), np.tile(columns, n_rows), starts
-    return matrix + scipy.sparse.csr_array(parts, shape=matrix.shape)
+    def _shift_full_columns(self, shares: Floats, shift_of: Callable[[Indices], Floats]) -> Shifted:
+        filled, sums, squares = loops.column_sums(self.values, shares)
+        if self.check and not np.isfinite(sums).all():
+            self.check()
+        shift, self.check = np.zeros(len(self.columns)), None
+        if (full := np.flatnonzero(2 * filled > shares.sum())).size:
+            shift[full] = shift_of(full)
+            self.values = loops.add_row(self.values, -shift)
+            _, sums, squares = loops.column_sums(self.values, shares)
+        return Shifted(shift, sums, squares)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from streampca.prepare.preparation import Preparation
 from streampca.storage.matrix.samples import Samples
-from streampca.types import ROWS, DType, Layout
+from streampca.types import FLOAT32, FLOAT64, ROWS, DType, Layout
 
 TILE_BYTES = 8 * 2**20
 _SPARSE_TILE_ENTRIES = 2**18  # more fall out of the cache
@@ -26,13 +26,14 @@ class Extent:
     dtype: DType
     is_sparse: bool
     is_weighted: bool
+    is_stored_narrow: bool  # in a type that float32 holds, though it may be packed
     preparation: Preparation
 
     @classmethod
     def of(cls, samples: Samples, preparation: Preparation) -> "Extent":
         source, is_weighted = samples.source, samples.weights is not None
         stored = source.shape[0], source.layout, source.dtype, source.is_sparse
-        return cls(*stored, is_weighted, preparation)
+        return cls(*stored, is_weighted, samples.score_dtype == FLOAT32, preparation)
 
     @property
     def n_features(self) -> int:
@@ -62,9 +63,9 @@ class Extent:
 
     @property
     def allows_float32(self) -> bool:
-        """Whether every value that reaches the products is exact in float32."""
-        is_plain = not (self.is_sparse or self.is_weighted)
-        return is_plain and self.preparation.is_exact_in_float32(self.dtype)
+        """Values that are stored more finely are promised more than float32 products can give."""
+        is_plain = not (self.is_sparse or self.is_weighted or self.preparation.n_regressors)
+        return is_plain and self.is_stored_narrow
 
     def product_rate(self, dtype: DType) -> float:
         """Operations a second, in products with a thin matrix."""
@@ -85,7 +86,9 @@ class Extent:
             copies = _SPARSE_COPIES + regressed
             return 64 + 128 * regressed + copies * max(self.layout(ROWS).line_bytes // 2, filled)
         converted = whole * (self.dtype != dtype)
+        working = dtype if self.preparation.keeps_values and self.dtype != FLOAT64 else FLOAT64
+        widened = whole * (working not in (dtype, self.dtype))
         selected = self.width * (self.width < whole or rule.drops)
         dropped = whole * (rule.needs_whole_rows or self.is_weighted)
-        copied = converted + selected + dropped + regressed * (self.width + 16)
-        return 64 + copied * dtype.itemsize + 2 * whole
+        copied = widened + selected + dropped + regressed * (self.width + 16)
+        return 64 + converted * dtype.itemsize + copied * working.itemsize + 2 * whole

@@ -7,10 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from streampca.numerics import scatter
-from streampca.numerics.centring import subtract_row
 from streampca.numerics.scatter import Scatter
 from streampca.numerics.spectrum import Frame
-from streampca.numerics.tiles import Dense, Tile
+from streampca.numerics.tiles import Dense
 from streampca.passes import Pass
 from streampca.passes.extent import Extent, flops
 from streampca.passes.rows import RowPass, blocks_of, locating
@@ -51,7 +50,7 @@ class RowFactsPass(RowPass[RowFacts]):
 
 @dataclass(frozen=True)
 class GramPass(Pass[Floats]):
-    """The lower triangle of ZZᵀ, with unit trace."""
+    """ZZᵀ, with unit trace."""
 
     key: str
     samples: Samples
@@ -59,11 +58,10 @@ class GramPass(Pass[Floats]):
     preparation: Preparation
     frame: Frame
     rows: RowFacts
-    kernel: type[Scatter]
     result_type = np.ndarray
 
     def run(self, spans: Iterator[Span], plan: PassPlan) -> Floats:
-        gram = self.kernel(len(self.rows["indices"]), plan.threads)
+        gram = Scatter(len(self.rows["indices"]), plan.threads)
         with locating(self.samples):
             for columns, block in blocks_of(self.samples.source, spans, plan, COLUMNS):
                 for some in columns.split_evenly(plan.tile_lines):
@@ -77,12 +75,13 @@ class GramPass(Pass[Floats]):
     def _standardized(self, values: Matrix, features: Span) -> Floats:
         indices, weights, columns = self.rows["indices"], self.rows["weights"], np.arange(*features)
         values = values if len(indices) == values.shape[0] else values[indices]
-        values = np.ascontiguousarray(Tile.of(values, self.dtype, indices, columns).dense())
-        tile = Dense(values, indices, columns, per_row=self.rows)
+        values = values if isinstance(values, np.ndarray) else values.toarray()
+        tile = Dense(values, indices, columns, per_row=self.rows, precision=self.dtype)
         kept = slice(*np.searchsorted(self.preparation.columns, features))
         replace(self.preparation, columns=self.preparation.columns[kept]).apply(tile)
 
-        subtract_row(tile.values, tile.centre_on(self.frame.origin[kept]).astype(self.dtype))
+        tile.centre_on(self.frame.origin.shift[kept])
+        tile.values -= self.frame.origin.residual[kept].astype(self.dtype)
         if ((multiplier := self.frame.multiplier[kept]) != 1).any():
             tile.scale_columns(multiplier)
         if (weights != 1).any():
@@ -100,7 +99,7 @@ def plan_row_facts(extent: Extent, capacity: Capacity) -> PassPlan:
     return plan_pass("row pass", extent.layout(ROWS), cost, capacity)
 
 
-def plan_gram(extent: Extent, dtype: DType, kernel: type[Scatter], capacity: Capacity) -> PassPlan:
+def plan_gram(extent: Extent, dtype: DType, capacity: Capacity) -> PassPlan:
     n_rows, kept_share = extent.n_rows, extent.width / extent.n_features
     scratch = scatter.scratch_bytes(n_rows, dtype)
     copies = 3 + bool(extent.regression_bytes)
@@ -110,7 +109,7 @@ def plan_gram(extent: Extent, dtype: DType, kernel: type[Scatter], capacity: Cap
         line_seconds=n_rows * 1e-9 + kept_share * n_rows**2 / flops(dtype),
         partial_bytes=8 * n_rows**2,
         worker_bytes=scratch,
-        shared_bytes=80 * extent.n_features + kernel.loading_bytes() + 2 * extent.regression_bytes,
+        shared_bytes=80 * extent.n_features + 2 * extent.regression_bytes,
         thread_bytes=scratch + 2**23 if n_rows > scatter.PANEL else 0,
     )
     return plan_pass(f"{dtype} Gram pass", extent.layout(COLUMNS), cost, capacity)

@@ -90,7 +90,7 @@ class MarkingPass(RowPass[Marked]):
 
     def run(self, spans: Iterator[Span], plan: PassPlan) -> Marked:
         marker, job = _Marker(self.samples, self.marking), self.tallying
-        total = job and TallyAccumulator(job.preparation, job.kernel, plan.threads)
+        total = job and TallyAccumulator(job.preparation, job.is_survey, plan.threads)
         with self.tiles(spans, plan, marker.add) as tiles:
             for tile in tiles:
                 if total:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from streampca.numerics import tally
-from streampca.numerics.scatter import Scatter
 from streampca.numerics.tally import Tally
 from streampca.passes.extent import Extent
 from streampca.passes.rows import RowPass
@@ -33,10 +32,10 @@ class PilotPass(RowPass[Both]):
     result_type = Both
 
     def run(self, spans: Iterator[Span], plan: PassPlan) -> Both:
-        rough, exact = (TallyAccumulator(self.preparation, Scatter, plan.threads) for _ in range(2))
+        rough, exact = (TallyAccumulator(self.preparation, False, plan.threads) for _ in range(2))
         with self.tiles(spans, plan) as tiles:
             for tile in tiles:
-                exact.add(tile.holding(tile.stored.astype(FLOAT64)))
+                exact.add(replace(tile, values=tile.values.copy(), precision=FLOAT64, room=None))
                 rough.add(tile)
         return Both(rough.result(), exact.result())
 
@@ -46,7 +45,7 @@ class PilotPass(RowPass[Both]):
 
 
 def plan_pilot(extent: Extent, capacity: Capacity) -> PassPlan:
-    one = scatter_cost(extent, FLOAT32, Scatter, capacity)
+    one = scatter_cost(extent, FLOAT32, capacity)
     cost = replace(
         one,
         tile_lines=min(one.tile_lines, PILOT_ROWS),

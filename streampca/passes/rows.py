@@ -29,20 +29,20 @@ class RowPass(Pass[T]):
 
     key: str
     samples: Samples
-    dtype: DType
+    dtype: DType  # of the products
 
     @contextmanager
     def tiles(
         self, spans: Iterable[Span], plan: PassPlan, watch: Watch | None = None
     ) -> Iterator[Iterator[Tile]]:
-        """Raw, and without rows of weight zero. Dense ones are in `dtype`, in reused memory."""
+        """Raw, and without rows of weight zero. Dense ones are in reused memory."""
         with locating(self.samples):
             yield self._read(spans, plan, watch)
 
     def _read(self, spans: Iterable[Span], plan: PassPlan, watch: Watch | None) -> Iterator[Tile]:
         samples, columns = self.samples, np.arange(self.samples.shape[1])
         converts = not samples.source.is_sparse and samples.dtype != self.dtype
-        converted = np.empty((plan.tile_lines * converts, len(columns)), self.dtype)
+        room = _aligned(plan.tile_lines * len(columns), self.dtype) if converts else None
         with ExitStack() as stack:
             read_weights = samples.weights and stack.enter_context(samples.weights.open())
             covariates = (samples.covariates or {}).items()
@@ -57,11 +57,9 @@ class RowPass(Pass[T]):
                     values = block if rows == lines else block[own]
                     if watch:
                         watch(rows, values, None if weights is None else weights[own])
-                    if converts:
-                        converted[: rows.size] = values
-                        values = converted[: rows.size]
                     tile = Tile.of(values, self.dtype, np.arange(*rows), columns)
                     del values
+                    tile.room = room
                     tile.per_row = {name: column[own, 0] for name, column in beside.items()}
                     if weights is not None:
                         tile.weights = weights[own]
@@ -111,7 +109,7 @@ def without_absent(
     if layout.read_bytes + layout.line_bytes > memory:
         return preparation  # no pass fits either, and its refusal has the full figure
     values, columns = samples.source.read_rows(Span(row, row + 1)), preparation.columns
-    first = Tile.of(values, values.dtype, np.array([row]), np.arange(samples.shape[1]))
+    first = Tile.of(values, FLOAT64, np.array([row]), np.arange(samples.shape[1]))
     present = np.isfinite(first.dense()[0, columns])
     with locating(samples):
         rule = preparation.missing.given_first_row(row, columns, present)

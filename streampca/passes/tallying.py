@@ -1,35 +1,31 @@
 """Pass one: the moments of the prepared rows, as a whole scatter matrix or only its diagonal."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
-from streampca.errors import MemoryLimitError
 from streampca.numerics import scatter, tally
 from streampca.numerics.moments import FOLD_TILES, MomentsAccumulator
-from streampca.numerics.scatter import CompiledScatter, Scatter
+from streampca.numerics.scatter import Scatter
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
 from streampca.passes.extent import TILE_BYTES, Extent, flops
 from streampca.passes.rows import RowPass
 from streampca.planning.plan import Capacity, Cost, PassPlan, plan_pass
 from streampca.prepare.preparation import Preparation
-from streampca.types import FLOAT32, FLOAT64, ROWS, DType, Span
-
-_NUMBA_SECONDS = 1.0
+from streampca.types import ROWS, DType, Floats, Span
 
 
 @dataclass(frozen=True)
 class TallyPass(RowPass[Tally]):
-    """Without a kernel, it keeps only each feature's mean and variance: a survey."""
+    """A survey keeps only each feature's mean and variance."""
 
     preparation: Preparation
-    kernel: type[Scatter] | None = None
+    is_survey: bool = True
+    probes: Floats | None = None  # for `Scatter`, over all the input features
     result_type = Tally
 
     def run(self, spans: Iterator[Span], plan: PassPlan) -> Tally:
-        total = TallyAccumulator(self.preparation, self.kernel, plan.threads)
+        total = TallyAccumulator(self.preparation, self.is_survey, plan.threads, self.probes)
         with self.tiles(spans, plan) as tiles:
             for tile in tiles:
                 total.add(tile)
@@ -42,33 +38,36 @@ class TallyPass(RowPass[Tally]):
 class TallyAccumulator:
     """Prepares raw tiles and adds them up, settling on the features to keep as it goes."""
 
-    def __init__(self, wanted: Preparation, kernel: type[Scatter] | None, threads: int = 1) -> None:
+    def __init__(
+        self, wanted: Preparation, is_survey: bool, threads: int = 1, probes: Floats | None = None
+    ) -> None:
         self._wanted = self._current = wanted
-        self._kernel, self._threads = kernel, threads
-        self._closed = Tally.empty(diagonal=kernel is None)
+        self._is_survey, self._threads, self._probes = is_survey, threads, probes
+        self._closed = Tally.empty(diagonal=is_survey)
         self._open: MomentsAccumulator | None = None
         self._n_rows = self._n_dropped = 0
 
     def add(self, tile: Tile) -> None:
         """The tile is overwritten."""
-        rule, n_rows = self._wanted.missing, len(tile.rows)
-        # Where any gap ends the job, centring can watch for one, which spares reading the tile.
-        check = partial(self._wanted.apply, tile) if self._wanted.only_refuses_gaps else None
-        gaps = None if check else tile.gaps()
+        wanted, rule, n_rows = self._wanted, self._wanted.missing, len(tile.rows)
+        gaps = None
+        if not wanted.only_refuses_gaps or len(wanted.columns) < wanted.n_features:
+            wanted.widen(tile)
+            gaps = tile.gaps()
         so_far = None if self._open is None else self._current.columns
         kept = rule.features_to_keep(gaps, self._wanted.columns, so_far)
         if self._open is None or len(kept) != len(self._current.columns):
             self.result()
             self._current = replace(self._wanted, columns=kept)
-            matrix = None if self._kernel is None else self._kernel(len(kept), self._threads)
+            probes = None if self._probes is None else self._probes[:, kept]
+            matrix = None if self._is_survey else Scatter(len(kept), self._threads, probes)
             self._open = MomentsAccumulator(len(kept), matrix)
         if gaps is not None:
             rule.close(tile, gaps, kept)
-        if not check:
-            self._current.apply(tile)
+        self._current.apply(tile)
         self._n_rows += len(tile.rows)
         self._n_dropped += n_rows - len(tile.rows)
-        self._open.add(tile, check)
+        self._open.add(tile)
 
     def result(self) -> Tally:
         if self._open is not None:
@@ -79,20 +78,16 @@ class TallyAccumulator:
 
 
 def plan_survey(name: str, extent: Extent, dtype: DType, capacity: Capacity) -> PassPlan:
-    # float32 sums of squares stay accurate over this few rows.
-    rows = extent.tile_rows(dtype, 16, most=128 if dtype == FLOAT32 else 2**14)
+    rows = extent.tile_rows(dtype, 16)
     cost = _centring_cost(extent, dtype, rows, 40 * extent.width, 120 * extent.width)
     return plan_pass(name, extent.layout(ROWS), cost, capacity)
 
 
-def plan_scatter(
-    name: str, extent: Extent, dtype: DType, kernel: type[Scatter], capacity: Capacity
-) -> PassPlan:
-    cost = scatter_cost(extent, dtype, kernel, capacity)
-    return plan_pass(name, extent.layout(ROWS), cost, capacity)
+def plan_scatter(name: str, extent: Extent, dtype: DType, capacity: Capacity) -> PassPlan:
+    return plan_pass(name, extent.layout(ROWS), scatter_cost(extent, dtype, capacity), capacity)
 
 
-def scatter_cost(extent: Extent, dtype: DType, kernel: type[Scatter], capacity: Capacity) -> Cost:
+def scatter_cost(extent: Extent, dtype: DType, capacity: Capacity) -> Cost:
     width = extent.width
     matrix, scratch = 8 * width**2, scatter.scratch_bytes(width, dtype)
     # Adding up a wide product costs as much as many rows do. Under a tight limit, though, the
@@ -102,26 +97,14 @@ def scatter_cost(extent: Extent, dtype: DType, kernel: type[Scatter], capacity: 
     if extent.preparation.missing.drops:
         working += 2 * matrix
     if extent.is_sparse:
-        working += 8 * width * scatter.DENSIFIED_ROWS
+        working += 8 * width * scatter.DENSIFIED_ROWS + 40 * scatter.BATCH_ENTRIES
     rows = extent.tile_rows(dtype, 1024, size, most=2**17)
     cost = _centring_cost(extent, dtype, rows, matrix + 32 * width, working)
     return replace(
         cost,
-        line_seconds=cost.line_seconds + _product_seconds(extent, dtype, kernel),
-        shared_bytes=kernel.loading_bytes(),
+        line_seconds=cost.line_seconds + _product_seconds(extent, dtype),
         thread_bytes=scratch + 2**23 if width > scatter.PANEL else 0,
     )
-
-
-def fastest_kernel(extent: Extent, capacity: Capacity) -> type[Scatter]:
-    """The compiled one where it is installed, fits, and repays its import."""
-    if extent.is_sparse and CompiledScatter.is_installed():
-        plain, compiled = (_product_seconds(extent, FLOAT64, k) for k in (Scatter, CompiledScatter))
-        if (plain - compiled) * extent.n_rows > _NUMBA_SECONDS:
-            with suppress(MemoryLimitError):
-                plan_scatter("", extent, FLOAT64, CompiledScatter, capacity)
-                return CompiledScatter
-    return Scatter
 
 
 def _centring_cost(extent: Extent, dtype: DType, rows: int, result: int, working: int) -> Cost:
@@ -132,9 +115,9 @@ def _centring_cost(extent: Extent, dtype: DType, rows: int, result: int, working
     return Cost(rows, line_bytes, seconds, result + crossed, working + 2 * crossed, 0, 4 * crossed)
 
 
-def _product_seconds(extent: Extent, dtype: DType, kernel: type[Scatter]) -> float:
-    if extent.density > kernel.densify_above:
+def _product_seconds(extent: Extent, dtype: DType) -> float:
+    if extent.density > scatter.DENSIFY_ABOVE:
         return extent.width**2 / flops(dtype)
     # Each tile also walks the matrix, which at large d costs more than its products do.
     cells = extent.width**2 / extent.tile_rows(dtype, 1)
-    return kernel.sparse_seconds((extent.density * extent.width) ** 2, cells)
+    return scatter.sparse_seconds((extent.density * extent.width) ** 2, cells)

@@ -14,7 +14,7 @@ class NormalizeTotal(Step):
 
     def screen(self, tile: Tile, kept: Indices) -> None:
         if "factors" not in tile.per_row:
-            totals = tile.values @ np.ones(len(tile.columns))
+            totals = tile.values.sum(axis=1)
             factors = np.divide(self.setting, totals, out=np.ones_like(totals), where=totals != 0)
             tile.per_row["factors"] = factors
 

@@ -19,7 +19,7 @@ from streampca.options import Preparing, declared
 from streampca.prepare.missing import Missing
 from streampca.prepare.step import Look, Step
 from streampca.storage.matrix.samples import Samples
-from streampca.types import FLOAT32, DType, Floats, Indices
+from streampca.types import FLOAT64, Floats, Indices
 
 _VERSION_1_KEYS = {
     *("n_features", "columns", "missing", "normalize_total", "log1p"),
@@ -102,9 +102,12 @@ class Preparation:
 
     @property
     def only_refuses_gaps(self) -> bool:
-        """Whether a tile either stays as it is, or has a gap that is an error."""
-        keeps_all = len(self.columns) == self.n_features
-        return self.missing.refuses and len(self.steps) == 1 and keeps_all
+        """Whether the kept features either stay as they are, or have a gap that is an error."""
+        return self.missing.refuses and len(self.steps) == 1
+
+    @property
+    def keeps_values(self) -> bool:
+        return all(step.keeps_values for step in self.steps)
 
     @property
     def keeps_sparsity(self) -> bool:
@@ -141,15 +144,23 @@ class Preparation:
             steps[position], tally = step.settle(tally)
         return replace(self, columns=tally.columns, steps=tuple(steps)), tally
 
-    def is_exact_in_float32(self, stored: DType) -> bool:
-        return all(step.keeps_values for step in self.steps) and bool(np.can_cast(stored, FLOAT32))
-
     def notices(self, samples: Samples) -> list[str]:
         return [notice for step in self.steps for notice in step.notices(samples)]
 
+    def widen(self, tile: Tile) -> None:
+        """Steps work in float64, so that a value is rounded only once it is centred."""
+        tile.widen(tile.precision if self.keeps_values else FLOAT64)
+
     def apply(self, tile: Tile) -> None:
+        """The tile must be centred next, which may find a gap."""
         if not self.needs_whole_rows:  # then gaps in other features, such as land, need no closing
             tile.keep_columns(self.columns)
+        if self.only_refuses_gaps:
+            tile.check = functools.partial(
+                self.missing.screen, replace(tile, room=None), self.columns
+            )
+            return
+        self.widen(tile)
         for step in self.steps:
             step.screen(tile, self.columns)
         tile.keep_columns(self.columns)

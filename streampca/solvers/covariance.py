@@ -1,28 +1,32 @@
 """The covariance solver: one pass for the d × d scatter matrix, then its eigenvectors."""
 
+from dataclasses import dataclass, replace
+
+import numpy as np
+
 from streampca.engine.session import Session
 from streampca.errors import InputError, MemoryLimitError
-from streampca.numerics import eigensolve, precision, spectrum
+from streampca.numerics import eigensolve, krylov, precision, spectrum
 from streampca.numerics.spectrum import Frame, Spectrum
 from streampca.numerics.tally import Tally
 from streampca.passes.extent import Extent, flops
 from streampca.passes.pilot import PILOT_ROWS, PilotPass, plan_pilot
-from streampca.passes.tallying import TallyPass, fastest_kernel, plan_scatter
+from streampca.passes.tallying import TallyPass, plan_scatter
 from streampca.planning.plan import Capacity, Stage, plan_stage, together
 from streampca.prepare.preparation import Preparation
 from streampca.solvers.arithmetic import Arithmetic
 from streampca.solvers.problem import Goal, Problem, Solution
 from streampca.solvers.solver import Solver, tallied
-from streampca.types import FLOAT32, Span, union
+from streampca.types import FLOAT32, Floats, Span, union
 
 _PILOT_PLACES = 3
 
 
 def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity) -> list[Stage]:
-    dtype, kernel = arithmetic.dtype, fastest_kernel(extent, capacity)
+    dtype = arithmetic.dtype
     count, kept = goal.count(extent.n_rows, extent.width), extent.preparation
     return together(
-        lambda: plan_scatter(f"{dtype} scatter pass", extent, dtype, kernel, capacity),
+        lambda: plan_scatter(f"{dtype} scatter pass", extent, dtype, capacity),
         lambda: plan_eigensolve(kept, count, kept.n_regressors, capacity),
     )
 
@@ -36,21 +40,52 @@ def plan_eigensolve(kept: Preparation, count: int, regressors: int, capacity: Ca
     return plan_stage("eigensolve", size, eigensolve.seconds(width, count), capacity)
 
 
+@dataclass(frozen=True)
+class _Probes:
+    """Random rows, with which the pass measures its own rounding errors."""
+
+    scale: Floats  # for each input feature, a guess at the frame's multiplier
+    STORED = ("scale",)
+
+    @property
+    def rows(self) -> Floats:
+        return self.scale * krylov.random_rows(precision.PROBES, len(self.scale))
+
+    def error(self, errors: Floats, tally: Tally, frame: Frame, found: Spectrum) -> float:
+        """A feature that counts for more than was guessed widens the bound by as much."""
+        multiplier, guess = frame.multiplier, self.scale[tally.columns]
+        if (guess[multiplier > 0] == 0).any():
+            return np.inf
+        stretch = np.linalg.norm(found.components * multiplier / np.where(guess, guess, 1), axis=1)
+        stretched = found.components * stretch[:, None]
+        return precision.probed_error(
+            errors * multiplier / frame.divisor, stretched, found.variances
+        )
+
+
 def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solution:
-    dtype, extent, expected = arithmetic.dtype, problem.extent, None
+    dtype, checkpoint, expected = arithmetic.dtype, session.checkpoint, None
+    job = TallyPass(f"{dtype} scatter pass", problem.samples, dtype, problem.preparation, False)
+    stage, probes = plan_scatter(job.key, problem.extent, dtype, session.capacity), None
     if dtype == FLOAT32:
-        if (expected := session.checkpoint.get("pilot variance", float)) is None:
-            expected = session.checkpoint.put("pilot variance", _pilot(session, problem))
-        arithmetic.vouch(expected > 0)
-    key, kernel = f"{dtype} scatter pass", fastest_kernel(extent, session.capacity)
-    job = TallyPass(key, problem.samples, dtype, problem.preparation, kernel)
-    stage = plan_scatter(f"{dtype} scatter pass", extent, dtype, kernel, session.capacity)
+        expected = checkpoint.get("pilot variance", float)
+        probes = checkpoint.get("float32 probes", _Probes)
+        if expected is None:
+            expected, probes = _pilot(session, problem)
+            checkpoint.put("pilot variance", expected)
+        if probes:
+            checkpoint.put("float32 probes", probes)
+            job = replace(job, key=f"{job.key} with probes", probes=probes.rows)
+        arithmetic.vouch(bool(expected or probes))
     preparation, tally = tallied(session, job, stage)
     arithmetic.vouch_for_range(tally)
     frame, found = problem.goal.solve(session, tally)
-    # Where the pilot missed most of the variance, a few rows dominate, and it proved nothing.
-    like_pilot = expected is None or expected / 4 < frame.total_variance < 4 * expected
-    arithmetic.vouch(like_pilot and _bears_rounding(tally, frame, found))
+    if probes and (errors := tally.moments.errors) is not None:
+        arithmetic.vouch(probes.error(errors, tally, frame, found) <= 1)
+    elif expected is not None:
+        # Where the pilot missed most of the variance, a few rows dominate, and it proved nothing.
+        like_pilot = expected / 4 < frame.total_variance < 4 * expected
+        arithmetic.vouch(like_pilot and _bears_rounding(tally, frame, found))
     return Solution.of(preparation, tally, frame, found, dtype.name)
 
 
@@ -60,8 +95,11 @@ def _repays_pilot(extent: Extent, count: int) -> bool:
     return extent.n_rows * row_seconds > 3 * (pilot + 2 * eigensolve.seconds(extent.width, count))
 
 
-def _pilot(session: Session, problem: Problem) -> float:
-    """The total variance of a few rows, or zero if float32 products fail on them."""
+def _pilot(session: Session, problem: Problem) -> tuple[float, _Probes | None]:
+    """The total variance of a few rows if those vouch for float32 products, and otherwise zero.
+
+    Then there are probes, if all the rows may yet prove them accurate.
+    """
     extent, goal = problem.extent, problem.goal
     rows = max(PILOT_ROWS, goal.count(extent.n_rows, extent.width))
     starts = [extent.n_rows * place // _PILOT_PLACES for place in range(_PILOT_PLACES)]
@@ -70,20 +108,28 @@ def _pilot(session: Session, problem: Problem) -> float:
     try:
         both = session.sweep(job, plan_pilot(extent, session.capacity), spans)
     except MemoryLimitError:
-        return 0.0
+        return 0.0, None
     session.checkpoint.drop(job.key)
     try:
         frame, exact = goal.solve(session, both.exact)
         given = exact.components, both.rough.moments, goal.frame(both.rough), goal.options["center"]
         rough = session.compute(len(exact.components), spectrum.variances_within, *given)
     except InputError:  # about these few rows; the whole pass has the last word
-        return 0.0
-    accurate = (
-        precision.squares_in_range(both.exact.moments.squares / both.exact.moments.count)
-        and _bears_rounding(both.exact, frame, exact)
-        and precision.is_negligible(rough - exact.variances, exact.variances)
-    )
-    return frame.total_variance if accurate else 0.0
+        return 0.0, None
+    moments, columns = both.exact.moments, both.exact.columns
+    if not precision.squares_in_range(moments.squares / moments.count):
+        return 0.0, None
+    is_negligible = precision.is_negligible(rough - exact.variances, exact.variances)
+    if is_negligible and _bears_rounding(both.exact, frame, exact):
+        return frame.total_variance, None
+
+    probes = _Probes(np.zeros(extent.n_features))
+    probes.scale[columns] = frame.multiplier
+    errors = probes.rows[:, columns] @ both.rough.moments.scatter
+    errors -= probes.rows[:, columns] @ moments.scatter
+    # Errors that show in the variances may be a bias. The rest average out over more rows.
+    hope = probes.error(errors, both.exact, frame, exact) * (moments.count / extent.n_rows) ** 0.5
+    return 0.0, probes if hope <= 1 and precision.agree(rough, exact.variances) else None
 
 
 def _bears_rounding(tally: Tally, frame: Frame, found: Spectrum) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from streampca.engine.session import Session
 from streampca.numerics import eigensolve, precision, spectrum
-from streampca.numerics.scatter import Scatter, symmetrize
+from streampca.numerics.scatter import symmetrize
 from streampca.numerics.spectrum import Spectrum
 from streampca.passes.extent import Extent
 from streampca.passes.gram import GramPass, RowFacts, RowFactsPass, plan_gram, plan_row_facts
@@ -25,7 +25,7 @@ def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity)
     return together(
         lambda: survey_stage(extent, goal, dtype, capacity),
         lambda: [plan_row_facts(extent, capacity)] if _rows_differ(extent) else [],
-        lambda: plan_gram(extent, dtype, Scatter, capacity),
+        lambda: plan_gram(extent, dtype, capacity),
         lambda: plan_stage("eigensolve", solving, eigensolve.seconds(n_rows, count), capacity),
         lambda: _plan_components(extent, dtype, kept, capacity),
         lambda: _plan_model(extent, kept, capacity),
@@ -40,9 +40,9 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
     inputs = problem.samples, dtype, problem.preparation
 
     if (left := checkpoint.get(f"{dtype} left vectors", Spectrum)) is None:
-        job = GramPass(f"{dtype} Gram pass", *inputs, frame, rows, Scatter)
-        stage = plan_gram(extent, dtype, Scatter, capacity)
-        gram = symmetrize(session.sweep(job, stage).copy())  # the checkpoint keeps its own
+        job = GramPass(f"{dtype} Gram pass", *inputs, frame, rows)
+        stage = plan_gram(extent, dtype, capacity)
+        gram = symmetrize(session.sweep(job, stage).copy())  # version 1 stores one triangle
         count = goal.count(tally.n_rows, extent.width)
         values, vectors = session.compute(len(gram), eigensolve.leading_eigenpairs, gram, count)
         left = goal.keep(Spectrum(values * frame.unit, vectors), frame, tally)

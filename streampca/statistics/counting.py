@@ -13,7 +13,7 @@ from streampca.numerics.tally import Tally
 from streampca.passes.extent import Extent
 from streampca.passes.marking import Marking, MarkingPass
 from streampca.passes.rows import without_absent
-from streampca.passes.tallying import TallyPass, fastest_kernel, scatter_cost
+from streampca.passes.tallying import TallyPass, scatter_cost
 from streampca.planning.plan import Capacity, Stage, plan_pass, plan_stage, scan_notices
 from streampca.prepare.features import asked_for
 from streampca.prepare.preparation import Preparation
@@ -99,11 +99,10 @@ class Count:
         capacity, dtype = context.session.capacity, np.dtype(blank.precision)
         preparation = without_absent(samples, blank.preparation, todo, capacity.memory)
         extent = Extent.of(samples, preparation)
-        kernel = fastest_kernel(extent, capacity)
         self._marking = marking or Marking.of(samples, todo, level_for(sum(s.size for s in todo)))
-        tallying = TallyPass(key, samples, dtype, preparation, kernel)
+        tallying = TallyPass(key, samples, dtype, preparation, is_survey=False)
         self._job = MarkingPass(key, samples, dtype, self._marking, tallying)
-        cost = self._marking.added_to(scatter_cost(extent, dtype, kernel, capacity), samples)
+        cost = self._marking.added_to(scatter_cost(extent, dtype, capacity), samples)
         self._plan = plan_pass("scatter pass", extent.layout(ROWS), cost, capacity)
         merging = plan_merge(extent.width, preparation, self._marking.sketch_bytes, capacity)
         self.stages = [self._plan, merging]

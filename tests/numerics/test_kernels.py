@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca.errors import StreamPCAError
-from streampca.numerics import blas, centring, eigensolve, moments, scatter, spectrum
+from streampca.numerics import blas, eigensolve, moments, scatter, spectrum
 from streampca.numerics.moments import MomentsAccumulator
 from streampca.numerics.spectrum import Frame
 from streampca.numerics.tiles import BadValue, Tile
@@ -30,7 +30,7 @@ def test_dense_scatter(monkeypatch, shape, dtype, order, threads):
     total = scatter.Scatter(shape[1], threads)
     total.add(tile)
     total.add(tile[:1].astype(np.float64), sign=-1.0)
-    assert_array_equal(scatter.symmetrize(total.result()), tile[1:].T @ tile[1:])
+    assert_array_equal(total.result(), tile[1:].T @ tile[1:])
 
 
 def test_a_long_tile_is_summed_in_runs_that_float32_can_hold(monkeypatch):
@@ -38,16 +38,17 @@ def test_a_long_tile_is_summed_in_runs_that_float32_can_hold(monkeypatch):
     tile = np.random.default_rng(0).integers(19, 23, (4 * 2**15 - 5, 5))
     total = scatter.Scatter(5)
     total.add(tile.astype(np.float32))
-    assert_array_equal(scatter.symmetrize(total.result()), tile.T @ tile)
+    assert_array_equal(total.result(), tile.T @ tile)
 
 
-@pytest.mark.parametrize("kernel", [scatter.Scatter, scatter.CompiledScatter])
 @pytest.mark.parametrize("density", [0, 0.01, 0.1, 0.5])
-def test_sparse_scatter(kernel, density):
+def test_sparse_scatter(monkeypatch, density):
+    monkeypatch.setattr(scatter, "BATCH_ENTRIES", 4000)
     tile = scipy.sparse.random_array((600, 300), density=density, format="csr", rng=0)
-    total = kernel(300)
-    total.add_sparse(tile)
-    assert_allclose(scatter.symmetrize(total.result()), (tile.T @ tile).toarray(), rtol=1e-13)
+    total = scatter.Scatter(300)
+    for start in range(0, 600, 60):
+        total.add_sparse(tile[start : start + 60])
+    assert_allclose(total.result(), (tile.T @ tile).toarray(), rtol=1e-13)
 
 
 def test_a_size_at_which_threaded_syrk_crashes_is_never_asked_for(monkeypatch):
@@ -128,7 +129,7 @@ def add_unprepared(values, weights=None):
     tile = tile_of(values)
     tile.weights = weights
     preparation = Preparation.of({"missing": "error"}, len(tile.columns), tile.columns)
-    accumulator = TallyAccumulator(preparation, scatter.Scatter)
+    accumulator = TallyAccumulator(preparation, is_survey=False)
     with np.errstate(all="ignore"):
         accumulator.add(tile)
         return accumulator.result().moments
@@ -150,9 +151,8 @@ def add_unprepared(values, weights=None):
     weighted=st.booleans(),
 )
 def test_centring_finds_the_first_gap_and_mistakes_no_overflow_for_one(
-    monkeypatch, n_rows, dtype, offset, cells, weighted
+    n_rows, dtype, offset, cells, weighted
 ):
-    monkeypatch.setattr(centring, "_PIECE_BYTES", 1)
     largest = np.finfo(dtype).max
     tile = np.random.default_rng(0).random((n_rows, 3), dtype) + dtype(offset) * largest
     for row, column, share in cells:
@@ -166,8 +166,7 @@ def test_centring_finds_the_first_gap_and_mistakes_no_overflow_for_one(
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_a_tile_centred_in_pieces(monkeypatch, weighted):
-    monkeypatch.setattr(centring, "_PIECE_BYTES", 1)
+def test_a_tile_with_large_offsets(weighted):
     tile = np.c_[planted(1001, 4, offset=1e7), np.full(1001, 1e300)]
     weights = np.arange(1001) % 3 + 1 if weighted else None
     found = add_unprepared(tile, weights.astype(float) if weighted else None)

@@ -2,6 +2,7 @@
 
 import re
 
+import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -37,6 +38,52 @@ def fit_and_check(data, k, **options):
 def test_the_kept_spectrum_decides(solver, shape, decay, expected):
     data = planted(*shape, variances=decay ** np.arange(40), offset=100, dtype=np.float32)
     assert fit_and_check(data, 8, solver=solver) == expected
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_long_spectrum_is_proved_on_all_the_rows(dtype, standardize):
+    units = 10.0 ** np.linspace(-2, 2, 200) if standardize else 1
+    data = (planted(3 * N, 200, offset=0.1) * units).astype(dtype)
+    assert fit_and_check(data, 120, standardize=standardize) == "float32"
+
+
+def test_probes_find_errors_in_rows_that_the_pilot_missed():
+    """Equal columns of two values each round the same way in every sum."""
+    data = planted(N, 200, dtype=np.float32)
+    signs = np.random.default_rng(0).choice([-1, 1], (3000, 1))
+    data[-3000:, :100] = signs * 7.3
+    data[-3000:, 100:] = signs * 9.1
+    exact = svd(data, 120).variances
+    with pytest.warns(streampca.StreamPCAWarning, match="float32 products may not"):
+        rough = streampca.fit(data, n_components=120, precision="float32")
+    assert np.abs(rough.explained_variance / exact - 1).max() > 1e-6
+    assert fit_and_check(data, 120) == "float64"
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+@pytest.mark.parametrize(("scale", "expected"), [(0.01, "float32"), (1e-50, "float64")])
+def test_packed_values_are_rounded_only_once_centred(tmp_path, solver, scale, expected):
+    packed = (3000 * planted(900, 300, offset=0)).astype(np.int16)
+    with h5py.File(tmp_path / "packed.h5", "w") as file:
+        file["X"] = packed
+        file["X"].attrs.update(scale_factor=scale, add_offset=1e8 * scale)
+    model = streampca.fit(tmp_path / "packed.h5", n_components=5, solver=solver)
+    reference = svd(packed * scale + 1e8 * scale, 5)
+    assert model._solution.precision == expected
+    assert_allclose(model.explained_variance, reference.variances, rtol=1e-6)
+    if expected == "float32":
+        scores = model.transform(tmp_path / "packed.h5")
+        assert_allclose(scores, reference.scores, atol=2e-4 * np.abs(reference.scores).max())
+
+
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+def test_steps_work_in_float64(solver):
+    data = (1e5 + 30 * planted(900, 300)).astype(np.float32)
+    model = streampca.fit(data, n_components=5, solver=solver, log1p=True)
+    assert model._solution.precision == "float32"
+    expected = svd(np.log1p(data.astype(np.float64)), 5).variances
+    assert_allclose(model.explained_variance, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int32])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streampca.errors import InputError
+from streampca.loops import loops
 from streampca.storage.formats.container import ImpliedFill, Node
 from streampca.storage.matrix.source import ReadBlock, Source
 from streampca.storage.matrix.valid_range import ValidRange
@@ -54,13 +55,10 @@ class Packing:
     def decode(self, raw: Array, out: Array) -> Array:
         """`out` may be `raw` itself."""
         stored = raw.view(self.stored)
-        if out is not raw:
-            out[...] = stored
-        for fill in self.fills:
-            np.copyto(out, np.nan, where=stored == fill)
-        if self.is_scaled:
-            out *= self.scale
-            out += self.offset
+        others = [stored == fill for fill in self.fills[1:]]
+        loops.unpack(stored, out, self.fills[0] if self.fills else np.nan, self.scale, self.offset)
+        for is_fill in others:
+            np.copyto(out, np.nan, where=is_fill)
         return out
 
 

@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 
 from streampca.errors import InputError, require
+from streampca.loops import loops
 from streampca.storage.files.location import Location
 from streampca.storage.formats import arrays, boxes, hdf5_virtual
 from streampca.storage.formats.arrays import ReadBox, StoredArray
@@ -158,12 +159,8 @@ class Hdf5Array(StoredArray):
         if _DEFLATE in applied:
             data = deflate.zlib_decompress(data, out.nbytes)
         planes = np.frombuffer(data, np.uint8).reshape(out.itemsize, out.size)
-        if _SHUFFLE in applied:
-            target = arrays.as_bytes(out)
-            for byte, plane in enumerate(planes):
-                target[byte :: out.itemsize] = plane
-        else:
-            arrays.as_bytes(out)[...] = planes.reshape(-1)
+        shuffled = planes if _SHUFFLE in applied else planes.reshape(1, -1)
+        loops.unshuffle(shuffled, arrays.as_bytes(out))
 
 
 def _read_into(out: Array, dataset: Any, box: Box) -> None:

@@ -1,0 +1,101 @@
+"""The loops of plain.py, by loops.c. An array of a rare type or layout goes the plain way."""
+
+import ctypes
+import importlib.util
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from streampca.loops import plain
+from streampca.types import FLOAT64, Array, Csr, Floats, Indices
+
+if (_found := importlib.util.find_spec("streampca.loops._library")) is None:
+    raise ImportError("streampca was installed without a C compiler")
+_LIBRARY = ctypes.CDLL(_found.origin)
+
+_NAMES = "int8", "uint8", "int16", "uint16", "int32", "float16", "float32", "float64"
+_TYPES = {np.dtype(name): number for number, name in enumerate(_NAMES)}
+
+
+def _call(name: str, *arguments: Array | int | float) -> None:
+    def converted(value: Array | int | float) -> Any:
+        if isinstance(value, np.ndarray):
+            return ctypes.c_void_p(value.ctypes.data)
+        return ctypes.c_double(value) if isinstance(value, float) else ctypes.c_ssize_t(value)
+
+    getattr(_LIBRARY, name)(*map(converted, arguments))
+
+
+def unpack(values: Array, out: Floats, fill: float, scale: float, offset: float) -> None:
+    if not (values.dtype in _TYPES and values.flags.carray and out.flags.carray):
+        return plain.unpack(values, out, fill, scale, offset)
+    assert values.shape == out.shape
+    factors = float(fill), float(scale), float(offset) or -0.0  # adding −0 changes no sign
+    return _call("unpack", _TYPES[values.dtype], _TYPES[out.dtype], values, out.size, *factors, out)
+
+
+def subtract(values: Array, shift: Floats, out: Floats) -> Floats:
+    if not (values.dtype in _TYPES and values[:1].flags.carray and out.flags.carray):
+        return plain.subtract(values, shift, out)
+    assert values.shape == out.shape == (len(out), len(shift))
+    types, sums = (_TYPES[values.dtype], _TYPES[out.dtype]), np.zeros((2, len(shift)))
+    layout = len(values), values.strides[0] // values.itemsize, len(shift)
+    _call("subtract", *types, values, *layout, np.ascontiguousarray(shift, FLOAT64), out, sums)
+    return sums
+
+
+def take(values: Array, columns: Indices) -> Array:
+    if not values.flags.carray:
+        return plain.take(values, columns)
+    assert not len(columns) or 0 <= columns[0] <= columns[-1] < values.shape[1]
+    kept = np.ascontiguousarray(columns, np.int64), len(columns)
+    _call("compact", values.itemsize, values, *values.shape, *kept)
+    return values.reshape(-1)[: len(values) * len(columns)].reshape(len(values), len(columns))
+
+
+def unshuffle(planes: Array, out: Array) -> None:
+    assert planes.flags.c_contiguous and out.flags.carray and planes.nbytes == out.nbytes
+    _call("unshuffle", len(planes), planes, planes.shape[1], out)
+
+
+def take_sparse(matrix: Csr, columns: Indices) -> Csr:
+    places = np.full(matrix.shape[1], -1, np.int32)
+    places[columns] = np.arange(len(columns))
+    return _built("take_sparse", matrix, len(columns), matrix.nnz + 1, places)
+
+
+def add_row(matrix: Csr, row: Floats) -> Csr:
+    columns = np.flatnonzero(row).astype(np.int32)
+    most, terms = matrix.nnz + len(columns) * matrix.shape[0], row[columns].astype(FLOAT64)
+    return _built("add_row", matrix, matrix.shape[1], most, terms, columns, len(columns))
+
+
+def column_sums(matrix: Csr, weights: Floats) -> Floats:
+    assert weights.shape == matrix.shape[:1]
+    sums = np.zeros((matrix.shape[1], 3))
+    _call("column_sums", *_parts(matrix), np.ascontiguousarray(weights, FLOAT64), sums)
+    return sums.T.copy()
+
+
+def add_pairs(matrix: Csr, total: Floats) -> None:
+    assert total.shape == (matrix.shape[1],) * 2 and total.dtype == FLOAT64 and total.flags.carray
+    room = np.zeros(len(total) + 1, np.int32), np.empty((matrix.nnz, 2), np.int32)
+    _call("add_pairs", *_parts(matrix), len(total), total, *room)
+
+
+def _parts(matrix: Csr) -> tuple[Floats, Indices, Indices, int]:
+    """A tile is far too small for more than 32 bits."""
+    assert matrix.nnz < 2**31
+    indices, starts = (np.ascontiguousarray(a, np.int32) for a in (matrix.indices, matrix.indptr))
+    return np.ascontiguousarray(matrix.data, FLOAT64), indices, starts, matrix.shape[0]
+
+
+def _built(name: str, matrix: Csr, width: int, most: int, *arguments: Array | int) -> Csr:
+    """A new matrix of as many rows, with at most so many entries."""
+    assert most < 2**31
+    data, indices = np.empty(most), np.empty(most, np.int32)
+    starts = np.empty(matrix.shape[0] + 1, np.int32)
+    _call(name, *_parts(matrix), *arguments, data, indices, starts)
+    parts = data[: starts[-1]], indices[: starts[-1]], starts  # SciPy copies a small share
+    return scipy.sparse.csr_array(parts, shape=(matrix.shape[0], width))

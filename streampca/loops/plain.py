@@ -1,0 +1,76 @@
+"""The inner loops in NumPy and SciPy. These say what the compiled ones must do."""
+
+import numpy as np
+import scipy.sparse
+
+from streampca.types import FLOAT64, Array, Csr, Floats, Indices, Span
+
+_CACHED_VALUES = 2**15
+SPARSE_PANEL = 128
+
+
+def unpack(values: Array, out: Floats, fill: float, scale: float, offset: float) -> None:
+    """out = values · scale + offset, or NaN at `fill`. Only float64 is scaled. May be in place."""
+    is_fill = None if np.isnan(fill) else values == fill
+    out[...] = values
+    if (scale, offset) != (1, 0):
+        out *= scale
+        out += offset
+    if is_fill is not None:
+        np.copyto(out, np.nan, where=is_fill)
+
+
+def subtract(values: Array, shift: Floats, out: Floats) -> Floats:
+    """out = values − shift, to the precision of the difference. May be in place.
+
+    Returns two rows: the sums of the columns, and of their squares.
+    """
+    sums = np.zeros((2, len(shift)))
+    for rows in Span(0, len(values)).split(max(4, _CACHED_VALUES // max(1, len(shift)))):
+        piece = values[rows.slice].astype(FLOAT64)
+        piece -= shift
+        sums[0] += np.ones(rows.size) @ piece
+        sums[1] += np.einsum("ij,ij->j", piece, piece)
+        out[rows.slice] = piece
+    return sums
+
+
+def take(values: Array, columns: Indices) -> Array:
+    """These columns, which ascend. May overwrite `values`."""
+    return values.take(columns, axis=1)
+
+
+def unshuffle(planes: Array, out: Array) -> None:
+    """From a row for each byte of a value, as HDF5's filter leaves them, to the bytes in order."""
+    for byte, plane in enumerate(planes):
+        out[byte :: len(planes)] = plane
+
+
+def take_sparse(matrix: Csr, columns: Indices) -> Csr:
+    """These columns, which ascend."""
+    return matrix[:, columns]
+
+
+def add_row(matrix: Csr, row: Floats) -> Csr:
+    """With `row` added to every row. Only its non-zero columns fill in."""
+    columns, n_rows = np.flatnonzero(row).astype(matrix.indices.dtype), matrix.shape[0]
+    starts = np.arange(n_rows + 1, dtype=matrix.indptr.dtype) * len(columns)
+    parts = np.tile(row[columns], n_rows), np.tile(columns, n_rows), starts
+    return matrix + scipy.sparse.csr_array(parts, shape=matrix.shape)
+
+
+def column_sums(matrix: Csr, weights: Floats) -> Floats:
+    """Three rows: the weighted sums of 1, x and x² over each column's stored values x."""
+    columns, terms = matrix.indices.astype(np.intp), np.repeat(weights, np.diff(matrix.indptr))
+    sums = np.empty((3, matrix.shape[1]))
+    for row in sums:
+        row[...] = np.bincount(columns, terms, len(row))
+        terms *= matrix.data
+    return sums
+
+
+def add_pairs(matrix: Csr, total: Floats) -> None:
+    """total += matrixᵀ matrix, in the lower triangle at least."""
+    columns = matrix.T.tocsr()
+    for panel in Span(0, len(total)).split(SPARSE_PANEL):
+        total[panel.slice] += (columns[panel.slice] @ matrix).toarray()

@@ -1,0 +1,136 @@
+"""Each compiled loop against the plain one, and whole fits on either against a float64 SVD."""
+
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import streampca
+from streampca.loops import compiled, plain
+from streampca.solvers import choice
+from tests.support import planted, svd
+
+TYPES = ["i1", "u1", "i2", "u2", "i4", "f2", "f4", "f8", "i8", ">f4", "?"]
+shapes = st.tuples(st.integers(0, 40), st.integers(0, 70))
+
+
+def values_of(shape, dtype):
+    return np.random.default_rng(0).uniform(-120 * ("u" not in dtype), 120, shape).astype(dtype)
+
+
+def sparse_of(shape, density):
+    return scipy.sparse.random_array(shape, density=density, format="csr", rng=0)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "u2", "f2"])
+@pytest.mark.parametrize("factors", [(np.nan, 1, 0), (-999, 1, 0), (7, 0.01, 273.15)])
+def test_every_16_bit_value_unpacks_to_the_same_bits(dtype, factors):
+    values = np.arange(2**16, dtype=np.uint16).view(dtype)
+    fast, slow = np.empty((2, 2**16), np.float32 if factors[1] == 1 else np.float64)
+    with np.errstate(invalid="ignore"):
+        compiled.unpack(values, fast, *factors)
+        plain.unpack(values, slow, *factors)
+    assert_array_equal(fast, slow)
+    assert_array_equal(np.signbit(fast[fast == 0]), np.signbit(slow[slow == 0]))
+
+
+@given(shapes, st.sampled_from(TYPES), st.sampled_from(["f4", "f8"]), st.sampled_from(range(4)))
+def test_subtracting(shape, dtype, out_type, layout):
+    whole = values_of(shape, dtype)
+    values = [whole, whole[::-3], whole[:, 1:-1], np.asfortranarray(whole)][layout]
+    shift = np.linspace(-100.1, 100.1, values.shape[1])
+    expected = values.astype(np.float64) - shift
+    fast, slow = np.empty((2, *values.shape), out_type)
+    fast_sums, slow_sums = (
+        compiled.subtract(values, shift, fast),
+        plain.subtract(values, shift, slow),
+    )
+    error = 2 * np.finfo(out_type).eps
+    assert_array_equal(slow, expected.astype(out_type))
+    assert_allclose(fast, expected, rtol=error)
+    assert_allclose(slow_sums, [expected.sum(axis=0), np.square(expected).sum(axis=0)], atol=1e-9)
+    assert_allclose(fast_sums, slow_sums, rtol=8 * error, atol=1e4 * error)
+
+
+@given(shapes, st.sampled_from(TYPES), st.randoms())
+def test_taking_columns(shape, dtype, random):
+    values = values_of(shape, dtype)
+    columns = np.flatnonzero([random.random() < 0.6 for _ in range(shape[1])])
+    assert_array_equal(compiled.take(values.copy(), columns), plain.take(values, columns))
+
+
+@given(st.sampled_from([1, 2, 3, 4, 8, 16]), st.integers(1, 300))
+def test_unshuffling(size, length):
+    planes, (fast, slow) = values_of((size, length), "u1"), np.empty((2, size * length), np.uint8)
+    compiled.unshuffle(planes, fast)
+    plain.unshuffle(planes, slow)
+    assert_array_equal(fast, slow)
+
+
+@given(shapes.filter(all), st.sampled_from([0, 0.05, 0.5, 1]), st.randoms())
+def test_sparse_loops(shape, density, random):
+    matrix, weights = sparse_of(shape, density), np.arange(shape[0]) + 0.5
+    columns = np.flatnonzero([random.random() < 0.3 for _ in range(shape[1])])
+    for name, argument in (("take_sparse", columns), ("add_row", -matrix[:1].toarray()[0])):
+        fast, slow = (getattr(each, name)(matrix, argument) for each in (compiled, plain))
+        assert fast.has_canonical_format and fast.nnz == slow.nnz
+        assert_array_equal(fast.toarray(), slow.toarray())
+    assert_allclose(compiled.column_sums(matrix, weights), plain.column_sums(matrix, weights))
+    fast, slow = np.ones((2, shape[1], shape[1]))
+    compiled.add_pairs(matrix, fast)
+    plain.add_pairs(matrix, slow)
+    assert_allclose(np.tril(fast), np.tril(slow), rtol=1e-14)
+
+
+@pytest.fixture(params=[compiled, plain], ids=["compiled", "plain"])
+def either_loops(request, monkeypatch):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("streampca.") and getattr(module, "loops", None) is compiled:
+            monkeypatch.setattr(module, "loops", request.param)
+    monkeypatch.setattr(choice, "_FLOAT32_FROM_SECONDS", 0)
+    eager = choice.SOLVERS["covariance"]._replace(suits_float32=lambda *_: True)
+    monkeypatch.setitem(choice.SOLVERS, "covariance", eager)
+
+
+def hard_input(kind, n, d):
+    spectra = {
+        "a long spectrum": 0.1 ** np.arange(12),
+        "close eigenvalues": [2, 2 + 1e-7, 2 - 1e-7, 1, 1, 1 + 1e-9, 0.1],
+    }
+    data = planted(n, d, variances=spectra.get(kind), offset=1e4 * (kind == "a large offset"))
+    if kind == "close eigenvalues":  # exactly so, and not just in expectation
+        left, _, right = np.linalg.svd(data - data.mean(axis=0), full_matrices=False)
+        data = left[:, :7] * np.sqrt(spectra[kind]) @ right[:7]
+    if kind == "sorted rows":
+        data[:, 0] += np.linspace(0, 100, n)
+        data = data[np.argsort(data[:, 0])]
+    if kind == "one huge outlier":
+        data[n * 5 // 6] *= 1e4
+    return data
+
+
+HARD = "a large offset", "a long spectrum", "sorted rows", "one huge outlier", "close eigenvalues"
+
+
+@pytest.mark.usefixtures("either_loops")
+@pytest.mark.parametrize("kind", HARD)
+@pytest.mark.parametrize("storage", ["float32", "int16", "sparse"])
+@pytest.mark.parametrize(
+    ("solver", "shape"), [("covariance", (6000, 60)), ("gram", (150, 900)), ("krylov", (900, 150))]
+)
+def test_hard_inputs(kind, storage, solver, shape):
+    data = hard_input(kind, *shape)
+    if storage == "sparse":  # some columns full, and the others nearly empty
+        data[:, 4:] *= np.random.default_rng(0).random((shape[0], shape[1] - 4)) < 0.02
+    else:
+        data = (data * (3e4 / np.abs(data).max() if storage == "int16" else 1)).astype(storage)
+    given = scipy.sparse.csr_array(data) if storage == "sparse" else data
+    model, reference = streampca.fit(given, n_components=6, solver=solver), svd(data, 6)
+    assert_allclose(model.explained_variance, reference.variances, rtol=1e-5)
+    # Tied components may turn among themselves, but a score's variance is still its own.
+    scores = model.transform(given).astype(np.float64)
+    assert_allclose(scores.var(axis=0, ddof=1), reference.variances, rtol=1e-5)
