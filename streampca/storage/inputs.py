@@ -16,6 +16,7 @@ from streampca.storage.conventions.member import check_shape, open_member
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
 from streampca.storage.formats.places import is_table
+from streampca.storage.lookalikes import Template
 from streampca.storage.matrix import matching, naming
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.samples import Member, Samples
@@ -37,9 +38,13 @@ def open_samples(
     spool = spool or Spool()
     spool.is_for_all = isinstance(data, Iterator)
     members, owns = list[Member](), list[Axes]()
-    has_pattern = False
+    has_pattern, template = False, None
     for item, is_match in _items(data, storage_options):
-        member, own = open_member(item, reading, fallback or Reading(), spool)
+        if template and (member := template.matching(item)):
+            own = owns[-1]
+        else:
+            member, own = open_member(item, reading, fallback or Reading(), spool)
+            template = Template(member)
         if not members:
             first = member
         if (has_pattern := has_pattern or is_match) and member.kind != first.kind:
