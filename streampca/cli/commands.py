@@ -1,5 +1,7 @@
 """The click commands, generated from the verbs and their option groups."""
 
+import atexit
+import gc
 import json
 from typing import Any
 
@@ -92,6 +94,7 @@ def _command(name: str) -> click.Command:
 @click.version_option(__version__, prog_name="streampca")
 def main() -> None:
     """Exact principal component analysis for data larger than memory."""
+    atexit.register(gc.freeze)  # a last search of the libraries for garbage takes 0.3 s
 
 
 @main.command(params=_console_options(dry_run=True))

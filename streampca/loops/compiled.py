@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from streampca.loops import plain
-from streampca.types import FLOAT64, Array, Csr, Floats, Indices
+from streampca.types import FLOAT32, FLOAT64, Array, Csr, Floats, Indices
 
 if (_found := importlib.util.find_spec("streampca.loops._library")) is None:
     raise ImportError("streampca was installed without a C compiler")
@@ -57,6 +57,13 @@ def take(values: Array, columns: Indices) -> Array:
 def unshuffle(planes: Array, out: Array) -> None:
     assert planes.flags.c_contiguous and out.flags.carray and planes.nbytes == out.nbytes
     _call("unshuffle", len(planes), planes, planes.shape[1], out)
+
+
+def sum_bits(values: Floats, factors: Array) -> Array:
+    assert factors.dtype == np.uint64 and 2 * len(factors) >= values.shape[1]
+    values, sums = np.require(values, FLOAT32, ["C", "A"]), np.empty(len(values), np.uint64)
+    _call("sum_bits", values, *values.shape, np.ascontiguousarray(factors), sums)
+    return sums
 
 
 def take_sparse(matrix: Csr, columns: Indices) -> Csr:

@@ -140,6 +140,26 @@ void unshuffle(count size, const char *planes, count length, char *out) {
     WITH_SIZE(unshuffle_as, planes, length, out)
 }
 
+GENERIC uint64_t bits_of(float value) {
+    return (word){.value = value == value ? value + 0.0f : NAN}.bits;
+}
+
+GENERIC uint64_t folded(float low, float high) {
+    uint64_t pair = bits_of(low) | bits_of(high) << 32;
+    return pair + (pair >> 41);
+}
+
+FOR_EACH_PROCESSOR
+void sum_bits(const float *values, count rows, count width, const uint64_t *factors,
+              uint64_t *sums) {
+    for (count row = 0; row < rows; row++, values += width) {
+        uint64_t sum = width % 2 ? folded(values[width - 1], 0) * factors[width / 2] : 0;
+        for (count at = 0; at < width / 2; at++)
+            sum += folded(values[2 * at], values[2 * at + 1]) * factors[at];
+        sums[row] = sum;
+    }
+}
+
 /* Sparse matrices are CSR, with sorted and distinct indices. */
 #define CSR(name) double *name##data, int32_t *name##indices, int32_t *name##starts
 

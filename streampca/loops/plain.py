@@ -46,6 +46,27 @@ def unshuffle(planes: Array, out: Array) -> None:
         out[byte :: len(planes)] = plane
 
 
+def sum_bits(values: Floats, factors: Array) -> Array:
+    """For each float32 row, the sum modulo 2⁶⁴ of its `folded` pairs of values times `factors`."""
+    bits = np.zeros((len(values), values.shape[1] + values.shape[1] % 2), "<u4")
+    bits[:, : values.shape[1]] = bits_of(values)
+    pairs = folded(bits.view("<u8"))
+    return np.asarray(np.einsum("ij,j->i", pairs, factors[: pairs.shape[1]]))
+
+
+def bits_of(values: Floats) -> Array:
+    """Of float32 values, with one zero and one NaN."""
+    values = values + 0
+    if np.isnan(values.max(initial=0)):
+        values[np.isnan(values)] = np.nan
+    return values.view(np.uint32)
+
+
+def folded(pairs: Array) -> Array:
+    """A product forgets high bits, and those are where a sign and a small integer differ."""
+    return np.asarray(pairs + (pairs >> 41))
+
+
 def take_sparse(matrix: Csr, columns: Indices) -> Csr:
     """These columns, which ascend."""
     return matrix[:, columns]

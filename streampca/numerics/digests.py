@@ -5,13 +5,13 @@ Statistics store them, so the formulas must not change. They guard against accid
 
 import itertools
 import zlib
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.types import FLOAT32, FLOAT64, Array, Csr, Matrix, Span, ceil_div
+from streampca.loops import loops, plain
+from streampca.types import FLOAT32, FLOAT64, Array, Csr, Matrix, Span
 
 Digests: TypeAlias = NDArray[np.uint64]
 
@@ -60,37 +60,28 @@ class Digester:
     """Digests rows of one width: a weighted sum of their bits, to which zeros add nothing."""
 
     def __init__(self, width: int) -> None:
-        self._width, pairs = width, ceil_div(width, 2)
         self._factors = mixed(np.arange(1, width + 1, dtype=np.uint64) * np.uint64(_ODD)) | 1
-        self._rounded = np.zeros((max(1, _SLAB // width), 2 * pairs), "<f4")
-        self._words = np.empty(self._rounded.size, np.uint64)
-        self._dot = np.vecdot if width < 32 else partial(np.einsum, "ij,j->i")  # as is faster
+        self._slab_rows = max(1, _SLAB // width)
 
     def __call__(self, values: Matrix) -> tuple[Digests, Digests]:
         """For each row: of its values in float32, and of what that loses, or zero if nothing."""
         rough, fine = np.zeros((2, values.shape[0]), np.uint64)
         with np.errstate(all="ignore"):
             if isinstance(values, np.ndarray):
-                for rows in Span(0, len(values)).split(len(self._rounded)):
+                for rows in Span(0, len(values)).split(self._slab_rows):
                     self._dense(values[rows.slice], rough[rows.slice], fine[rows.slice])
             else:
                 self._sparse(values, rough, fine)
         return mixed(rough), fine if np.can_cast(values.dtype, FLOAT32) else mixed(fine)
 
     def _dense(self, values: Array, rough: Digests, fine: Digests) -> None:
-        rounded, is_fine = self._rounded[: len(values)], not np.can_cast(values.dtype, FLOAT32)
-        if is_fine:
+        if not np.can_cast(values.dtype, FLOAT32):
             values = values.astype(FLOAT64, copy=False)
-        has_gaps = _round(values, rounded[:, : self._width])
-        pairs = rounded.view("<u8")
-        words = _folded(pairs, self._words[: pairs.size].reshape(pairs.shape))
-        self._dot(words, self._factors[: pairs.shape[1]], out=rough)
-        if is_fine:
-            words = self._words[: values.size].reshape(values.shape)
-            np.bitwise_and(values.view(np.uint64), _FINE_BITS, out=words)
-            if has_gaps:
+            words = values.view(np.uint64) & _FINE_BITS
+            if np.isnan(values.max(initial=0)):
                 words[np.isnan(values)] = 0
-            self._dot(words, self._factors, out=fine)
+            np.einsum("ij,j->i", words, self._factors, out=fine)
+        rough[...] = loops.sum_bits(values.astype(FLOAT32, copy=False), self._factors)
 
     def _sparse(self, values: Csr, rough: Digests, fine: Digests) -> None:
         edges = np.searchsorted(values.indptr, np.arange(0, values.indptr[-1], _SLAB))
@@ -108,27 +99,8 @@ class Digester:
                 fine[start + filled] = np.add.reduceat(words * self._factors[columns], firsts)
 
 
-def _round(values: Array, out: Array) -> bool:
-    """To float32, with one zero and one NaN. Returns whether there is a NaN."""
-    if values.dtype != FLOAT32:
-        out[...] = values
-        values = out
-    np.add(values, 0, out=out)
-    if has_gaps := bool(np.isnan(out.max(initial=0))):
-        np.copyto(out, np.nan, where=np.isnan(out))
-    return has_gaps
-
-
-def _folded(pairs: Digests, out: Digests | None = None) -> Digests:
-    """A product forgets high bits, and those are where a sign and a small integer differ."""
-    words: Digests = np.right_shift(pairs, 41, out=out)
-    words += pairs
-    return words
-
-
 def _as_pairs(values: Array, columns: Array) -> Digests:
     """What each value adds to the folded pair of columns that it is in."""
-    _round(values, rounded := np.empty(len(values), FLOAT32))
-    words = rounded.view(np.uint32).astype(np.uint64)
+    words = plain.bits_of(values.astype(FLOAT32)).astype(np.uint64)
     words <<= (columns.astype(np.uint8) & 1) << 5
-    return _folded(words)
+    return plain.folded(words)

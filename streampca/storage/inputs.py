@@ -54,7 +54,7 @@ def open_samples(
                 "wrote; move it, or give a pattern that leaves it out"
             )
         # Most inputs have the features of the one before, which are then held once.
-        is_new = not owns or own.difference(owns[-1]) or own.coords.keys() != owns[-1].coords.keys()
+        is_new = not owns or _differ(own, owns[-1])
         owns.append(matching.interned(own) if is_new else owns[-1])
         members.append(member)
     if not members:
@@ -78,6 +78,10 @@ def open_samples(
     samples = Samples(members, features, remembered, None, storage_options)
     check_shape(samples.shape, samples.source.is_sparse, samples.label)
     return with_weights(samples, sample_weights)
+
+
+def _differ(a: Axes, b: Axes) -> bool:
+    return a is not b and bool(a.difference(b) or a.coords.keys() != b.coords.keys())
 
 
 def _check_labels(first: Member, table: Member) -> None:

@@ -71,6 +71,15 @@ def test_unshuffling(size, length):
     assert_array_equal(fast, slow)
 
 
+@given(shapes, st.randoms())
+def test_summing_bits(shape, random):
+    values = values_of(shape, "f4")
+    for odd in (-0.0, np.nan, -np.nan, np.inf, 1e-44) * bool(values.size):
+        values.flat[random.randrange(values.size)] = odd
+    factors = np.random.default_rng(0).integers(0, 2**64, shape[1], np.uint64)
+    assert_array_equal(compiled.sum_bits(values, factors), plain.sum_bits(values, factors))
+
+
 @given(shapes.filter(all), st.sampled_from([0, 0.05, 0.5, 1]), st.randoms())
 def test_sparse_loops(shape, density, random):
     matrix, weights = sparse_of(shape, density), np.arange(shape[0]) + 0.5

@@ -10,7 +10,8 @@ from streampca.storage.formats.table import BATCH_BYTES, Table, pa
 
 pq: Any = require("pyarrow.parquet", "reading and writing tables")
 
-_BUFFER_BYTES = 2**20
+_LOCAL_BUFFER_BYTES = 2**14  # a page that is larger than this is spared a copy
+_REMOTE_BUFFER_BYTES = 2**23
 _PAGE_BYTES = 2**20  # what writers aim for
 
 
@@ -51,7 +52,8 @@ class ParquetTable(Table):
         return sum(pages) + 8 * BATCH_BYTES
 
     def _buffer(self, columns: Sequence[str]) -> int:
-        return max(2**12, _BUFFER_BYTES * (1 if self.location.is_local else 8) // len(columns))
+        size = _LOCAL_BUFFER_BYTES if self.location.is_local else _REMOTE_BUFFER_BYTES
+        return max(2**12, size // len(columns))
 
     def batches(self, group: int, columns: Sequence[str]) -> Iterator[Any]:
         rows = max(1, int(BATCH_BYTES / max(1.0, self.row_bytes(columns))))

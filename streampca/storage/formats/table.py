@@ -237,6 +237,8 @@ def _stored(column: Any) -> Any:
 
 
 def _lengths(lists: Any) -> Array:
+    if pa.types.is_fixed_size_list(lists.type) and not lists.null_count:
+        return np.full(len(lists), lists.type.list_size)
     return np.asarray(pc.list_value_length(lists).fill_null(0))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 
 import numpy as np
 import scipy.sparse
@@ -13,6 +14,7 @@ from streampca.types import FLOAT64, ROWS, Array, Csr, Layout, Matrix, Segment, 
 
 _WINDOW = 256  # lines over which density is measured
 _SCAN = 2**19  # entries held at a time while scanning
+_OFFSETS = 2**13  # read at a time
 _ENTRY_BYTES = 12  # a float64 and an int32
 
 
@@ -71,10 +73,16 @@ class Compressed(Source):
 
     @contextmanager
     def open(self) -> Iterator[ReadBlock]:
+        @lru_cache(1)  # indptr is mostly compressed, in chunks far longer than a block
+        def window(start: int, stop: int) -> Array:
+            return self._offsets(readers[2], Span(start, min(stop, self.shape[self._major])))
+
         def read(rows: Span, columns: Span, out: Array | None) -> Matrix:
             lines, across = (rows, columns) if self._major == ROWS else (columns, rows)
             if across.size == self.shape[1 - self._major]:
-                block = self._lines(readers, self._offsets(readers[2], lines))
+                start = lines.start // _OFFSETS * _OFFSETS
+                offsets = window(start, ceil_div(lines.stop, _OFFSETS) * _OFFSETS)
+                block = self._lines(readers, offsets[lines.start - start :][: lines.size + 1])
             else:
                 pieces = [piece[:, across.slice] for piece in self._scan(readers, lines)]
                 block = scipy.sparse.vstack(pieces, format="csr")
