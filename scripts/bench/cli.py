@@ -18,6 +18,7 @@ USUAL_SECTIONS = {
     "memory": fits.memory,
     "transform": extras.transform,
     "checkpoint": extras.checkpoint,
+    "accumulate": extras.accumulate,
     "processes": extras.processes,
     "cold": extras.cold,
     "small": extras.small,

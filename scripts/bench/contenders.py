@@ -26,6 +26,13 @@ def fit_streampca(data: Dataset, **options: Any) -> Variances:
     return streampca.fit(data.input, n_components=data.workload.k, **options).explained_variance
 
 
+def accumulate_and_solve(data: Dataset, **options: Any) -> Variances:
+    import streampca
+
+    statistics = streampca.accumulate(data.input, **options)
+    return streampca.solve(statistics, n_components=data.workload.k).explained_variance
+
+
 def fit_onedal(data: Dataset) -> Variances:
     from sklearnex.preview.decomposition import IncrementalPCA
 

@@ -57,6 +57,20 @@ def checkpoint(settings: Settings) -> None:
     print_ratio("With over without", outcomes["with"], outcomes["without"])
 
 
+def accumulate(settings: Settings) -> None:
+    """accumulate and solve against fit, in each precision."""
+    case = settings.store.case(TALL)
+    for precision in ("float32", "float64"):
+        verbs = {"accumulate": contenders.accumulate_and_solve, "fit": fit_streampca}
+        trials = {
+            name: partial(run_work, partial(verb, precision=precision), case)
+            for name, verb in verbs.items()
+        }
+        outcomes = interleave(trials, settings.repeats)
+        print_outcomes(f"Statistics in {precision}, on tall", outcomes, case.reference)
+        print_ratio("accumulate over fit", *outcomes.values())
+
+
 def processes(settings: Settings) -> None:
     """Two worker processes against two threads, start-up aside."""
     case = settings.store.case(TALL)

@@ -26,6 +26,21 @@ def scanpy_from_raw(inputs: str, output: str) -> np.ndarray:
     return scanpy(inputs, output, finds_genes=True)
 
 
+def crest(inputs: str, output: str) -> np.ndarray:
+    """It writes the scores alone, without the cells' names."""
+    import crest
+    import h5py
+
+    cells = crest.read_h5ad(inputs)
+    crest.pp.normalize_total(cells, 1e4)
+    crest.pp.log1p(cells)
+    crest.pp.scale(cells, 10)
+    crest.tl.pca(cells, 50, use_highly_variable=True)
+    with h5py.File(output, "w") as file:
+        file["obsm/X_pca"] = cells.obsm["X_pca"]
+    return cells.uns["pca"]["variance"]
+
+
 def xeofs(inputs: str, output: str) -> np.ndarray:
     import xarray
     import xeofs

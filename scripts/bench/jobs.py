@@ -1,6 +1,7 @@
 """Whole jobs, from a field's usual files to scores on disk, beside that field's tool."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +14,9 @@ from bench.measure import Failure, Outcome, Result, interleave, run_function, ru
 from bench.tables import print_outcomes, print_ratio
 
 CELLS = "-k 50 --normalize-total 1e4 --log1p --standardize --clip 10"
-# The inputs, the options, the suffix of the output, and the peer.
+# The inputs, the options, the suffix of the output, and the peers.
 JOBS = {
-    "cells": ("cells.h5ad", f"{CELLS} --features var/highly_variable", ".h5ad", "scanpy"),
+    "cells": ("cells.h5ad", f"{CELLS} --features var/highly_variable", ".h5ad", "scanpy crest"),
     "raw-cells": ("cells.h5ad", f"{CELLS} --variable-features 2000", ".h5ad", "scanpy_from_raw"),
     "sst": ("sst/*.nc", "-k 10 --feature-weights coslat", ".nc", "xeofs"),
     "embeddings": ("embeddings/*.npy", "-k 128 --whiten", ".zarr", "faiss"),
@@ -27,23 +28,30 @@ JOBS = {
 def jobs(settings: Settings) -> None:
     """Each job as whole processes, also in 500 MB, with its floor. Choose with --jobs."""
     for name in settings.jobs or JOBS:
-        pattern, options, suffix, peer = JOBS[name]
+        pattern, options, suffix, peers = JOBS[name]
         folder = job_files.made(settings.store, pattern.partition("/")[0])
         ours = partial(_streampca, settings, folder / pattern, options, suffix)
         trials = {
             "streampca": ours,
             "in 500 MB": partial(ours, "--memory-limit", "500MB"),
-            peer: partial(_peer, settings, peer, folder / pattern, suffix),
+            **{p: partial(_peer, settings, p, folder / pattern, suffix) for p in peers.split()},
             "floor": partial(run_function, job_floors.floor, name, folder / pattern),
         }
-        for path in folder.glob(pattern):
-            job_files.warm(path)
-        outcomes = interleave(trials, settings.repeats)
+        warmed = {label: partial(_warmed, folder, pattern, run) for label, run in trials.items()}
+        outcomes = interleave(warmed, settings.repeats)
         found = outcomes["streampca"]
         print_outcomes(name, outcomes, found.variances if isinstance(found, Result) else None)
-        print_ratio(f"Times as fast as {peer}", outcomes[peer], found)
+        for peer in peers.split():
+            print_ratio(f"Times as fast as {peer}", outcomes[peer], found)
         print_ratio("Over the floor", found, outcomes["floor"])
         sys.stdout.flush()
+
+
+def _warmed(folder: Path, pattern: str, trial: Callable[[], Outcome]) -> Outcome:
+    """A peer that fills the memory may have pushed the inputs out of the page cache."""
+    for path in folder.glob(pattern):
+        job_files.warm(path)
+    return trial()
 
 
 def _streampca(settings: Settings, inputs: Path, options: str, suffix: str, *more: str) -> Outcome:

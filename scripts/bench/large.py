@@ -11,13 +11,13 @@ import numpy as np
 
 from bench import floors, formats, generate
 from bench.fits import Settings, run_command
-from bench.measure import Result, run_function
-from bench.tables import MEMORY, print_outcomes
+from bench.measure import Outcome, Result, run_function
+from bench.tables import MEMORY, print_outcomes, print_ratio
 from bench.workloads import LARGE_SPARSE, TALL, WORKLOADS, Dataset, Workload
 
 
 def larger_than_ram(settings: Settings) -> None:
-    """Both passes in 300 MB over a file of 32 GB or more, which is then deleted."""
+    """Each pass in 300 MB over a file of 32 GB or more, which is then deleted."""
     rows = settings.store.scale * max(32e9, 1.25 * MEMORY) / (4 * TALL.d)
     n = math.ceil(rows / generate.EXACT_BLOCK_ROWS) * generate.EXACT_BLOCK_ROWS
     workload = Workload("larger-than-ram", n, TALL.d, TALL.k)
@@ -34,13 +34,34 @@ def larger_than_ram(settings: Settings) -> None:
         print(f"Generating {data.path}", file=sys.stderr)
         formats.write(workload, data.path, generate.exact_blocks(workload))
         os.sync()
-        outcomes = {
-            "fit-transform --memory-limit 300MB": run_command(
-                settings.store, "fit-transform", data, "--memory-limit", "300MB"
-            ),
-            "one bare read": run_function(floors.read_floor, data, 1),
-        }
+        outcomes = _both_passes(data, scratch)
+        outcomes["one bare read"] = read = run_function(floors.read_floor, data, 1)
     print_outcomes(f"{workload}, {size / 1e9:.1f} GB", outcomes, generate.exact_variances(workload))
+
+    (cached := settings.store.case(TALL).data).warm()
+    with settings.store.scratch() as scratch:
+        for verb, warm in _both_passes(cached, scratch).items():
+            if isinstance(warm, Result) and isinstance(read, Result):
+                bound = Result(max(read.seconds, warm.seconds * n / cached.workload.n))
+                print_ratio(
+                    f"{verb} over the longer of the read and its warm time", outcomes[verb], bound
+                )
+
+
+def _both_passes(data: Dataset, scratch: str) -> dict[str, Outcome]:
+    return {verb: run_function(_time_pass, verb, data, scratch) for verb in ("fit", "transform")}
+
+
+def _time_pass(verb: str, data: Dataset, scratch: str) -> Result:
+    """The command, without its imports."""
+    import streampca.jobs.fit
+    from streampca.cli import main
+
+    model, start = f"{scratch}/model.h5", perf_counter()
+    fitting = "-k", str(data.workload.k), "-o", model
+    own = fitting if verb == "fit" else ("-m", model, "-o", f"{scratch}/scores.h5")
+    main([verb, data.input, *own, "--memory-limit", "300MB", "-q"], standalone_mode=False)
+    return Result(perf_counter() - start, variances=streampca.Model.load(model).explained_variance)
 
 
 def stream(settings: Settings) -> None:

@@ -17,6 +17,7 @@ MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 PACKAGES = (
     *("streampca", "numpy", "scipy", "h5py", "zarr", "dask", "numba", "anndata"),
     *("scikit-learn", "scikit-learn-intelex", "faiss-cpu", "scanpy", "dask-ml"),
+    *("crest-sc", "xeofs", "pyarrow"),
 )
 
 
