@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
+from streampca.numerics import sketch
 from tests.pipelines.watched import Watched
 from tests.support import planted, svd, write_h5
 
@@ -47,3 +48,15 @@ def days(tmp_path, monkeypatch):
     for day, data in enumerate(rows, start=1):
         write_h5(f"runs/day{day}.h5", data, chunks=(25, 8), maxshape=(None, 8))
     return rows
+
+
+@pytest.fixture
+def empty_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+
+
+@pytest.fixture(params=["every row marked", "one row in several"])
+def levels(request, monkeypatch):
+    if request.param != "every row marked":
+        monkeypatch.setattr(sketch, "MOST_CELLS", 128)

@@ -6,79 +6,22 @@ import shutil
 import warnings
 from pathlib import Path
 
-import anndata
 import h5py
 import numpy as np
-import pandas as pd
-import psutil
 import pytest
-import scipy.sparse
-import xarray
-import zarr
 
 import streampca
 from streampca import InputError, StreamPCAWarning
 from streampca.numerics import sketch
 from streampca.storage import records
 from tests.pipelines.checks import assert_statistics
-from tests.support import planted, run_measured, write_h5
+from tests.pipelines.nights import BLANK, A, B, C, put, refused, remove, update
+from tests.support import planted, write_h5
 
-pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
-
-A, B, C = (planted(300, 6, seed=seed) for seed in range(3))
-BLANK = np.zeros((40, 6))
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("runs").mkdir()
-
-
-@pytest.fixture(params=["every row marked", "one row in several"])
-def levels(request, monkeypatch):
-    if request.param != "every row marked":
-        monkeypatch.setattr(sketch, "MOST_CELLS", 128)
-
-
-def put(name, *blocks):
-    remove(name)
-    return write_h5(f"runs/{name}.h5", np.concatenate(blocks))
-
-
-def put_timed(name, rows, days, **encoding):
-    remove(name)
-    time = np.datetime64("2001-01-01", "ns") + np.asarray(days) * np.timedelta64(1, "D")
-    field = xarray.Dataset({"v": (("time", "x"), rows)}, {"time": time})
-    field.to_netcdf(f"runs/{name}.nc", engine="h5netcdf", encoding=encoding)
-
-
-def put_cells(name, rows, names):
-    cells = anndata.AnnData(scipy.sparse.csr_array(rows), pd.DataFrame(index=list(names)))
-    cells.write_h5ad(f"runs/{name}.h5ad")
-
-
-def remove(*names):
-    for path in (path for name in names for path in Path("runs").glob(f"{name}.*")):
-        path.unlink()
-
-
-def update(inputs="runs/*", **options):
-    return streampca.accumulate(inputs, "stats.h5", update=True, **options)
-
-
-def refused(match, **options):
-    before = Path("stats.h5").read_bytes()
-    with pytest.raises(InputError, match=match) as refusal:
-        update(**options)
-    assert "--repeats" in str(refusal.value) and Path("stats.h5").read_bytes() == before
-
-
-def bytes_read():
-    """By an update."""
-    before = psutil.Process().io_counters().read_chars
-    update(n_jobs=1)
-    return psutil.Process().io_counters().read_chars - before
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning"),
+    pytest.mark.usefixtures("empty_runs"),
+]
 
 
 def test_compaction_adds_only_the_rows_that_are_new(levels):
@@ -290,94 +233,6 @@ def test_rows_that_recur_by_chance_count_and_their_copies_do_not(levels, draw):
     assert_statistics(update(), *days)
 
 
-def test_times_say_which_rows_are_counted():
-    put_timed("a", A, range(300))
-    update()
-    put_timed("b", np.vstack([A[-1:], B]), range(299, 600), time={"units": "hours since 1900-1-1"})
-    put_timed("c", A, range(1000, 1300))
-    with pytest.warns(StreamPCAWarning, match="both are counted"):
-        assert_statistics(update(), A, B, A)
-    packed = {"dtype": "i2", "scale_factor": 0.001, "_FillValue": -32768}
-    put_timed("d", B[50:51], [350], v=packed)
-    refused("times in row 0 of .*d.nc repeat those in row 51 of .*b.nc")
-
-
-def test_one_name_may_bring_new_times_but_not_old_values_under_them():
-    put_timed("latest", A, range(300))
-    update()
-    put_timed("latest", np.vstack([A[100:], B]), range(100, 600))
-    update()
-    put_timed("latest", C, range(600, 900))
-    assert_statistics(update(), A, B, C)
-    put_timed("latest", C, range(900, 1200))
-    refused("latest.nc.*rewritten")
-
-
-def test_a_backfill_by_time_is_added():
-    days = np.delete(np.arange(300), [5, 100, 101, 102])
-    rows = np.vstack([A[:90], BLANK, A[130:]])
-    put_timed("a", rows[days], days)
-    update()
-    put_timed("a", rows, range(300))
-    assert_statistics(update(), rows)
-
-
-def test_members_of_an_ensemble_are_joined_on_request(cli):
-    put_timed("a", A, range(300)), put_timed("b", B, range(300))
-    for name in "ab":
-        streampca.accumulate(f"runs/{name}.nc", f"{name}.h5")
-    assert "times in" in cli("merge", "a.h5", "b.h5", "-o", "stats.h5", status=1).stderr
-    cli("merge", "a.h5", "b.h5", "-o", "stats.h5", "--repeats", "count")
-    shutil.copytree("runs", "moved")
-    assert_statistics(update("moved/*"), A, B)
-    with pytest.raises(InputError, match="counted twice"):
-        streampca.merge(["a.h5", "a.h5"], repeats="count")
-
-
-def test_names_tell_a_revised_cell_from_a_barcode_that_collides():
-    barcodes = np.array([f"ACGT{number:05}" for number in range(5000)])
-    first, second = (np.sort(np.random.default_rng(s).permutation(barcodes)[:300]) for s in (0, 1))
-    put_cells("a", A, first), put_cells("b", B, second), put_cells("c", C, map(str, range(300)))
-    put_cells("d", C + 1, map(str, range(300)))
-    assert_statistics(update(), A, B, C, C + 1)
-    put_cells("e", A * 2, first)
-    refused("names in .*e.h5ad")
-    put_cells("e", A, [f"{name}-0" for name in first])
-    refused("values in .*e.h5ad")
-    assert update(repeats="skip").n_samples == 1200
-
-
-def test_a_selection_from_a_store_that_grows_is_followed():
-    def write(rows, **mode):
-        odd = ("sample", np.arange(len(rows)) % 2)
-        field = xarray.Dataset({"X": (("sample", "x"), rows)}, {"odd": odd})
-        chunks = {} if mode else {"encoding": {"X": {"chunks": (20, 6)}}}
-        field.to_zarr("runs/live.zarr", consolidated=False, **mode, **chunks)
-
-    write(A)
-    update(select=["odd=1"])
-    write(B, append_dim="sample")
-    assert_statistics(update(select=["odd=1"]), A[1::2], B[1::2])
-    zarr.open_array("runs/live.zarr/X")[501, 0] = 9
-    refused("live.zarr", select=["odd=1"])
-
-
-def test_rows_with_their_features_in_another_order_are_known_only_by_labels():
-    def counted(name, bands, **labels):
-        field = xarray.Dataset({"X": (("time", "band"), A)}, {"band": list("abcdef"), **labels})
-        field.isel(band=bands).to_netcdf(name, engine="h5netcdf")
-        return streampca.accumulate(name)
-
-    time = np.datetime64("2001-01-01", "ns") + np.arange(300) * np.timedelta64(1, "D")
-    forwards, backwards = slice(None), slice(None, None, -1)
-    with pytest.raises(InputError, match="times in"):
-        streampca.merge(
-            [counted("a.nc", forwards, time=time), counted("b.nc", backwards, time=time)]
-        )
-    with pytest.warns(StreamPCAWarning, match="another order"):
-        streampca.merge([counted("c.nc", forwards), counted("d.nc", backwards)])
-
-
 def test_one_job_counts_a_copy_as_a_fit_does_and_says_so():
     put("a", A), put("b", B, A)
     with pytest.warns(StreamPCAWarning, match="rows 300 to 599 of .*b.h5.*both are counted"):
@@ -385,48 +240,6 @@ def test_one_job_counts_a_copy_as_a_fit_does_and_says_so():
     parts = [streampca.accumulate("runs/*", part=(index, 3)) for index in range(3)]
     with pytest.warns(StreamPCAWarning, match="both are counted"):
         assert streampca.merge(parts).n_samples == 900
-
-
-@pytest.mark.skipif(not hasattr(psutil.Process, "io_counters"), reason="the system counts no reads")
-def test_a_night_reads_its_new_file_once_and_no_other():
-    for day in range(4):
-        size = os.path.getsize(put(f"day{day}", planted(5000, 512, seed=day, variances=[1, 1])))
-        night = bytes_read()
-    assert size < night < 1.5 * size
-    os.rename("runs/day0.h5", "runs/first.h5")
-    assert size < bytes_read() < 1.5 * size
-    assert bytes_read() < 0.5 * size
-
-
-@pytest.mark.skipif(not hasattr(psutil.Process, "io_counters"), reason="the system counts no reads")
-def test_a_store_that_grows_is_not_read_again_and_its_changes_are_noticed():
-    rows = planted(30_333, 256, variances=[1, 1])
-    layout = {"chunks": (100, 256), "compressors": None}
-    store = zarr.create_array("runs/live.zarr", data=rows[:29_950], **layout)
-    streampca.accumulate("runs/*", "stats.h5")
-    for stop in (30_000, 30_222, 30_333):
-        store.append(rows[store.shape[0] : stop])
-        assert bytes_read() < 0.3 * rows.nbytes
-    assert_statistics("stats.h5", rows)
-    for row in (12_345, 30_310):
-        store[row, 7] += 1
-        refused("live.zarr")
-        store[row] = rows[row]
-    shutil.rmtree("runs/live.zarr")
-    put("all", A[:, :1].repeat(256, 1), rows)
-    assert update().n_samples == 30_633
-
-
-def test_memory_and_the_ledger_do_not_grow_with_the_rows():
-    rows = np.random.default_rng(0).standard_normal((12_000_000, 2), "f4")
-    put("a", rows[:5_000_001]), put("b", rows[5_000_001:11_000_000])
-    job = "accumulate", "runs/*", "-o", "stats.h5", "--update", "--memory-limit", "250MB"
-    assert run_measured(*job)[1] < 250e6
-    remove("a", "b")
-    put("all", rows)
-    summary, peak = run_measured(*job)
-    assert (summary["n_samples"], summary["n_rows_added"]) == (12_000_000, 1_000_000)
-    assert peak < 250e6 and os.path.getsize("stats.h5") < 4.5e6
 
 
 def forget_the_tape():
