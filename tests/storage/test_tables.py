@@ -33,6 +33,8 @@ OBJECTS = {
     "pandas": lambda table: table.to_pandas(),
     "polars": pl.from_arrow,
     "duckdb": duckdb.from_arrow,
+    "dataset": lambda table: pa.dataset.dataset(table.to_batches(70)),
+    "scanner": lambda table: pa.dataset.dataset(table).scanner(batch_size=70),
     "batches": lambda table: iter(table.to_batches(70)),
 }
 
@@ -49,6 +51,23 @@ def test_files(make, name):
 @pytest.mark.parametrize("name", OBJECTS)
 def test_objects(make, name):
     check(OBJECTS[name](make()), make()[0])
+
+
+def test_a_query_on_files():
+    files = [f"{part}.parquet" for part in range(3)]
+    for part, file in enumerate(files):
+        pq.write_table(vectors().slice(100 * part, 100), file, row_group_size=30)
+    query = pl.scan_parquet(files)
+    check(pa.dataset.dataset(files), vectors()[0])
+    some = pa.dataset.dataset(files).filter(pa.dataset.field("lang") == "de")
+    assert streampca.fit([some]).n_samples == 100
+    if hasattr(query, "collect_batches"):
+        check(query, vectors()[0])
+        with pytest.raises(InputError, match="cannot read the table"):
+            streampca.fit(query.cast({"lang": int}))
+    else:
+        with pytest.raises(InputError, match=r"give the result of \.collect"):
+            streampca.fit(query)
 
 
 def bfloat16_file(path):

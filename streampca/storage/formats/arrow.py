@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.errors import InputError
+from streampca.errors import InputError, StreamPCAError
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
 from streampca.storage.formats.table import BATCH_BYTES, Table, pa
@@ -59,9 +59,8 @@ class Batches(Table):
         self._sizes: dict[str, float] = {}
         for whole in batches:
             self._sizes = self._sizes or sizes_of(whole) if len(whole) else self._sizes
-            for rows in Span(0, len(whole)).split(
-                max(1, len(whole) * 4 * BATCH_BYTES // (whole.nbytes or 1))
-            ):
+            longest = max(1, len(whole) * 4 * BATCH_BYTES // (whole.nbytes or 1))
+            for rows in Span(0, len(whole)).split(longest):
                 batch = whole.slice(rows.start, rows.size)
                 self._kept.append(spool.keep(_encoded(batch)) if spool else batch)
                 lengths.append(rows.size)
@@ -79,12 +78,30 @@ class Batches(Table):
 
 def table_of(item: Any, spool: Spool) -> Batches:
     """A table that is in memory stays there. A query's result, or a reader's, may not fit."""
+    is_held = any(hasattr(type(item), name) for name in ("estimated_size", "nbytes", "iloc"))
     try:
-        reader = pa.RecordBatchReader.from_stream(item)
-    except pa.ArrowException as error:
+        reader = pa.RecordBatchReader.from_stream(_streamed(item))
+        return Batches(reader, reader.schema, None if is_held and not spool.is_for_all else spool)
+    except StreamPCAError:
+        raise
+    except (pa.ArrowException, OSError) as error:  # a query that fails gives the second
         raise InputError(f"cannot read the table: {'. '.join(map(str, error.args))}") from None
-    is_held = hasattr(item, "estimated_size") or hasattr(item, "nbytes") or hasattr(item, "iloc")
-    return Batches(reader, reader.schema, None if is_held and not spool.is_for_all else spool)
+
+
+def _streamed(item: Any) -> Any:
+    """Starts a pyarrow dataset or scanner, or a polars LazyFrame."""
+    if hasattr(type(item), "scanner"):
+        item = item.scanner(batch_readahead=1, fragment_readahead=1, use_threads=False)
+    if hasattr(type(item), "projected_schema"):
+        return item.to_reader()
+    if hasattr(type(item), "collect_batches"):
+        item = item.collect_batches()
+    if not hasattr(item, "__arrow_c_stream__"):
+        raise InputError(
+            "this version of polars cannot stream a LazyFrame; upgrade it, or give the result of "
+            ".collect() or the file from .sink_parquet()"
+        )
+    return item
 
 
 class ArrowStream(Batches):

@@ -44,9 +44,10 @@ def place_of(item: Any, spool: Spool | None = None, names_columns: bool = False)
 
 
 def is_table(item: Any) -> bool:
-    """A single column offers a stream too."""
-    has_columns = any(hasattr(type(item), name) for name in ("columns", "schema"))
-    return has_columns and hasattr(type(item), "__arrow_c_stream__")
+    """Or a query that gives one. A single column offers a stream too."""
+    has = partial(hasattr, type(item))
+    is_query = has("sink_parquet") or has("scanner") or has("projected_schema")
+    return is_query or (has("__arrow_c_stream__") and (has("columns") or has("schema")))
 
 
 def _is_all_numbers(table: Any) -> bool:
