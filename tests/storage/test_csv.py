@@ -27,6 +27,13 @@ def test_hashes_in_csv_keep_their_digits():
     check("a.csv", hashes, dataset="x0,x1,x2,x3,x4,x5")
 
 
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_times_with_nine_decimals_are_times(zone):
+    days = pa.array(np.arange(300) * 86400 * 10**9, pa.timestamp("ns", zone))
+    streampca.fit_transform(columns().append_column("day", days), "s.csv")
+    assert streampca.fit("s.csv", select="day=1970-02").n_samples == 28
+
+
 def test_scores_in_csv_go_back_and_into_a_report():
     model = streampca.fit_transform(vectors(), "s.csv", diagnostics=True)
     streampca.inverse_transform("s.csv", "back.h5", model=model)

@@ -157,6 +157,7 @@ class _Column:
 _TYPES = (
     *(pa.int64(), pa.uint64(), pa.float64()),
     *(pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")),
+    *(pa.timestamp("ns"), pa.timestamp("ns", "UTC")),
 )
 
 
