@@ -33,7 +33,8 @@ def test_labels_keep_their_types_and_everyone_reads_the_output():
         "flag": pa.array([True, None, False] * (n // 3)),
         "at": pa.array(range(n), pa.timestamp("ns", "Europe/Paris")),
         "day": pa.array([day] * n),
-        "price": pa.array([decimal.Decimal("1.50")] * n),
+        "price": pa.array([None, decimal.Decimal("1.50")] * (n // 2)),
+        "wait": pa.array([None, 1, 10**15 + 1] * (n // 3), pa.duration("ns")),
         "tags": pa.array([["x", "y"], None, []] * (n // 3)),
         "raw": pa.array([b"\xff"] * n),
     }
@@ -94,6 +95,22 @@ def test_the_other_columns_select_group_and_weigh(cli):
     found = pd.read_csv("s.csv")
     assert [*found] == ["age", "site", "w", "name", "PC1", "PC2"]
     assert_allclose(found.loc[rows.obj.index, ["PC1", "PC2"]], expected.scores, atol=1e-9)
+
+
+def test_a_time_of_day_keeps_its_nanoseconds():
+    clock = pa.array([1, None, 10**9 + 7] * 100, pa.time64("ns"))
+    streampca.fit_transform(vectors().append_column("clock", clock), "s.parquet")
+    assert pq.read_table("s.parquet")["clock"].combine_chunks().equals(clock)
+
+
+def test_a_decimal_label_has_ranges_and_a_slope():
+    prices = [None, *(decimal.Decimal(at - 100) / 4 for at in range(1, 300))]
+    table = columns().append_column("price", pa.array(prices, pa.decimal128(9, 2)))
+    options = {"n_components": 2, "select": "price=-2.5:30,40.25", "regress_out": "price"}
+    floats = table.set_column(7, "price", table["price"].cast(pa.float64()))
+    found, expected = streampca.fit(table, **options), streampca.fit(floats, **options)
+    assert found.n_samples == 132
+    assert_allclose(found.transform(table[1:]), expected.transform(floats[1:]), atol=1e-12)
 
 
 @pytest.mark.parametrize("as_index", [False, True])

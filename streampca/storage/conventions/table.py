@@ -191,6 +191,9 @@ def _read(table: Table, name: str, dtype: np.dtype[Any], box: Box) -> Array:
         values = column.cast(pa.large_string()).fill_null("").to_numpy()
     else:
         values = np.array([*map(Shown, column.to_pylist())], object)
+        if pa.types.is_time64(kind):  # Python's times of day have no nanoseconds
+            for shown, count in zip(values, column.cast(pa.int64()).to_pylist(), strict=True):
+                shown.value = count
     return (
         np.ma.masked_array(values, pc.is_null(column).to_numpy())
         if column.null_count

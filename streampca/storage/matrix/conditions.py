@@ -82,7 +82,7 @@ class Condition:
         return [self._test(label, value.strip()) for value in values]
 
     def _test(self, label: Label, text: str) -> _Test:
-        if label.is_text:
+        if label.is_text and not (label.is_decimal and ":" in text):
             return _Test(text, partial(np.equal, np.array(text, object)), True)
         wanted = "true or false"
         with suppress(ValueError, KeyError, OverflowError):
@@ -144,6 +144,8 @@ def _number_test(text: str, is_longitude: bool, is_cycle: bool) -> _Test:
     is_circle = is_longitude and math.isfinite(high - low)
 
     def passes(values: Array) -> Mask:
+        if values.dtype == object:  # decimals
+            values = np.where(values == "", np.nan, values).astype(float)
         # A coordinate's 0.1 may be a float32, or the sum of many steps.
         grain = max(float(np.finfo(values.dtype).eps), 1e-13) if values.dtype.kind == "f" else 0
         if is_circle:
@@ -155,11 +157,8 @@ def _number_test(text: str, is_longitude: bool, is_cycle: bool) -> _Test:
             return np.asarray((values >= low) | (values <= high))
         least, most = sorted([low, high])
         if grain:
-            values, least, most = (
-                values.astype(float),
-                least - abs(least) * grain,
-                most + abs(most) * grain,
-            )
+            values = values.astype(float)
+            least, most = least - abs(least) * grain, most + abs(most) * grain
         return np.asarray((values >= least) & (values <= most))
 
     return _Test(text, passes, not colon)

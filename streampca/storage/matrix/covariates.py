@@ -34,7 +34,7 @@ class Covariate:
 
     @property
     def is_text(self) -> bool:
-        return any(part.is_text for part in self._parts)
+        return any(part.is_text and not part.is_decimal for part in self._parts)
 
     @property
     def calendars(self) -> set[str]:
@@ -67,9 +67,7 @@ class _Column(Source):
 
         def read(rows: Span, columns: Span, out: Array | None) -> Matrix:
             nonlocal held, numbers
-            if (
-                held.overlap(rows) != rows
-            ):  # each read opens the file, so it takes many blocks' worth
+            if held.overlap(rows) != rows:  # a read opens the file, so it takes many blocks' worth
                 held = Span(rows.start, min(self.shape[0], max(rows.stop, rows.start + PIECE)))
                 numbers = self._label.filled((held,))
                 if self._codes:

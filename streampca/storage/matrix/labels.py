@@ -56,6 +56,11 @@ class Label:
     def is_text(self) -> bool:
         return self.dtype == object
 
+    @property
+    def is_decimal(self) -> bool:
+        """Then it is text, so that no digit is lost, but each value is a numeral."""
+        return str(self.stored_type).startswith("decimal")
+
     def pieces(self) -> Iterator[Box]:
         """The boxes in which to read it all. Each is made of whole chunks."""
         chunks = self.chunks or (1,) * len(self.shape)
