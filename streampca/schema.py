@@ -1,7 +1,7 @@
 """What the data behind a model or statistics looked like, and how they were read."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,11 @@ class Schema:
     @classmethod
     def of(cls, samples: Samples) -> "Schema":
         return cls(samples.features, samples.reading, samples.score_dtype, samples.members[0].units)
+
+    def fallback(self, label_names: tuple[str, ...]) -> Reading:
+        """How to read new data. In a table, the same columns are features, and these are labels."""
+        names = () if self.features.names is None else tuple(self.features.names)
+        return replace(self.reading, label_names=label_names, feature_names=names)
 
     def to_tree(self) -> records.Tree:
         return {

@@ -162,10 +162,7 @@ def plan_merge(width: int, preparation: Preparation, tape_bytes: int, capacity: 
 def extended(old: Record | None, data: Any, sample_weights: Any) -> Record:
     """`old` and more samples, which are read and prepared as its own were."""
     with start("accumulate", {"sample_weights": sample_weights}) as context:
-        labels = old.preparation.label_names if old else ()
-        samples = context.open(
-            data, replace(old.schema.reading, label_names=labels) if old else None
-        )
+        samples = context.open(data, old and old.schema.fallback(old.preparation.label_names))
         if old:
             join = "inner" if old.schema.features.cut else "exact"
             samples = matched(samples, "the earlier samples", old, join)

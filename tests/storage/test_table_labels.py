@@ -137,6 +137,13 @@ def test_a_numeric_label_stays_one_for_a_model_and_for_statistics(form):
     assert (statistics.n_samples, len(statistics.mean)) == (309, 6)
 
 
+@pytest.mark.parametrize("options", [{"dataset": "x0,x1,x2,x3,x4,x5"}, {"sample_weights": "w"}])
+def test_statistics_remember_which_columns_are_features(options):
+    frame = columns().to_pandas().assign(w=1.0)
+    statistics = streampca.accumulate(frame[:100], **options).update(frame[100:])
+    assert_allclose(streampca.solve(statistics).explained_variance[:2], EXPECTED.variances)
+
+
 @pytest.mark.parametrize("kind", [pl.Categorical, pl.Enum(["en", "de"])])
 def test_categories_from_polars(kind):
     frame = pl.from_arrow(vectors()).drop("id").cast({"lang": kind})
