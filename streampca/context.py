@@ -11,8 +11,19 @@ from streampca.engine import signals
 from streampca.engine.progress import Progress, silent
 from streampca.engine.session import open_session
 from streampca.errors import OptionError
-from streampca.options import VERB_OPTIONS, Options, Path, Reading, Running, declared, parsed
+from streampca.options import (
+    SIDE_ARRAYS,
+    VERB_OPTIONS,
+    Options,
+    Path,
+    Reading,
+    Running,
+    declared,
+    file_of,
+    parsed,
+)
 from streampca.planning.plan import check_width
+from streampca.prepare.features import is_list_file
 from streampca.storage import writers
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
@@ -97,9 +108,11 @@ class Context:
         check_width(data.shape[1], self.session.capacity)
         samples = with_weights(data, options["sample_weights"])
         self.inputs += samples.files
-        for given in (options["sample_weights"], options["features"], options["feature_weights"]):
-            if isinstance(given, str) and "::" in given:
-                self.input(given.rpartition("::")[0])
+        for name in SIDE_ARRAYS:
+            if file := file_of(options.get(name)):
+                self.input(file)
+        if is_list_file(options["features"], samples):
+            self.input(options["features"])
         samples = selected(samples, options["select"] or ())
         samples, outside = samples.checked_for_range((missing or options["missing"]) != "error")
         self.warn([*samples.notices, *outside])

@@ -13,6 +13,7 @@ from streampca.errors import OptionError
 
 Path: TypeAlias = str | os.PathLike[str]
 NAME_LISTS = ".txt", ".csv", ".tsv"  # `features` with such an ending is a file of names
+SIDE_ARRAYS = "sample_weights", "features", "feature_weights"
 
 
 class Option(NamedTuple):
@@ -330,6 +331,13 @@ def parsed(verb: str, given: Mapping[str, Any]) -> Options:
     conflicts.check(options, own)
     options["center"] &= not options["poisson"]
     return cast(Options, options)
+
+
+def file_of(given: Any) -> str:
+    """The file, if a side array is given as FILE::PATH or FILE.npy."""
+    if not isinstance(given, str):
+        return ""
+    return given.rpartition("::")[0] or given * given.endswith(".npy")
 
 
 def reject_unknown(names: Iterable[str], known: list[str], owner: str) -> None:

@@ -9,9 +9,17 @@ from typing import Any
 
 from streampca.cli.verbs import VERBS
 from streampca.errors import OptionError
-from streampca.options import NAME_LISTS, VERB_OPTIONS, declared, parsed, reject_unknown
+from streampca.options import (
+    NAME_LISTS,
+    SIDE_ARRAYS,
+    VERB_OPTIONS,
+    declared,
+    file_of,
+    parsed,
+    reject_unknown,
+)
 
-_DATASETS = "sample_weights", "features", "feature_weights"
+_PATHS = "checkpoint", "scratch", "scheduler_file", "align_to"
 
 
 def read_config(path: str) -> tuple[str, Any, dict[str, Any]]:
@@ -73,12 +81,10 @@ def _located(name: str, settings: dict[str, Any], folder: str) -> tuple[Any, dic
     inputs = [_resolve("inputs", item, base) for item, base in zip(inputs, bases, strict=True)]
 
     for key, value in settings.items():
-        names_file = isinstance(value, str) and ("::" in value or value.endswith(".npy"))
+        names_file = key in SIDE_ARRAYS and bool(file_of(value))
         if key == "features" and isinstance(value, str):
             names_file |= value.lower().endswith(NAME_LISTS) or Path(folder, value).is_file()
-        if key in (*verb.paths, "checkpoint", "scratch", "scheduler_file", "align_to") or (
-            key in _DATASETS and names_file
-        ):
+        if names_file or key in (*verb.paths, *_PATHS):
             settings[key] = _resolve(key, value, folder)
     return inputs if verb.takes_many else inputs[0], settings
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.options import NAME_LISTS, Preparing
+from streampca.options import NAME_LISTS, Preparing, file_of
 from streampca.prepare.preparation import Preparation
 from streampca.storage.files.location import Location
 from streampca.storage.matrix.axes import Axes
@@ -20,7 +20,7 @@ def asked_for(options: Preparing, samples: Samples) -> tuple[Preparation, list[s
     """With the warnings about it."""
     features, given, notices = samples.features, options["features"], list[str]()
     columns: Indices = np.arange(features.size)
-    if _is_list_file(given, samples):
+    if is_list_file(given, samples):
         names, notices = read_names(Location.of(given, samples.storage_options), features)
         columns = _selected(named(names, features, given), features)
     elif _is_list_of_names(given):
@@ -34,8 +34,8 @@ def asked_for(options: Preparing, samples: Samples) -> tuple[Preparation, list[s
     return preparation, notices + preparation.notices(samples)
 
 
-def _is_list_file(given: Any, samples: Samples) -> bool:
-    if not isinstance(given, str) or "::" in given or given.endswith(".npy"):
+def is_list_file(given: Any, samples: Samples) -> bool:
+    if not isinstance(given, str) or file_of(given):
         return False
     is_file = given.lower().endswith(NAME_LISTS) or os.path.isfile(given)
     return is_file and not has_array(given, samples.members[0].home)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from streampca.errors import InputError
+from streampca.options import file_of
 from streampca.storage import conventions
 from streampca.storage.conventions import packing
 from streampca.storage.conventions.stored_labels import check_numeric, label_array, stored_label
@@ -66,7 +67,7 @@ def open_weights(given: Any, members: Sequence[Member], options: Options) -> Sou
     """One column of weights. A plain name is looked up in every input, unless the first has all."""
     everything = stacked([member.samples for member in members])
     array, node = _stored(given, members[0].home, options)
-    is_in_each = isinstance(given, str) and not _names_a_file(given)
+    is_in_each = isinstance(given, str) and not file_of(given)
     if not is_in_each or len(members) == 1 or np.prod(array.shape) == everything.size:
         owner = members[0].label if isinstance(given, str) else "the inputs"
         return _as_column(array, node, everything, owner)
@@ -74,20 +75,15 @@ def open_weights(given: Any, members: Sequence[Member], options: Options) -> Sou
     return Stack(parts)
 
 
-def _names_a_file(text: str) -> bool:
-    return "::" in text or text.endswith(".npy")
-
-
 @contextmanager
 def _opened(given: Any, home: Place | None, options: Options) -> Iterator[tuple[Container, str]]:
     """The container and the array of an object, or that NAME, FILE::PATH or FILE.npy stands for."""
     if not isinstance(given, str):
         home, name = place_of(given), ""
-    elif _names_a_file(given):
-        file, _, name = given.rpartition("::") if "::" in given else (given, "", "")
-        home = place_of(Location.of(file, options)) if file else home
     else:
-        name = given
+        file = file_of(given)
+        name = given.removeprefix(file).removeprefix("::")
+        home = place_of(Location.of(file, options)) if file else home
     if home is None:
         raise InputError(f"there is no input file to find {given!r} in; give it as FILE::PATH")
     with home.open() as container:

@@ -159,6 +159,14 @@ def test_a_schema_that_changes(change, message):
         streampca.fit("?.parquet")
 
 
+@pytest.mark.parametrize("option", [{"sample_weights": "w.npy"}, {"features": "names.csv"}])
+def test_scores_never_replace_weights_or_a_list_of_names(tmp_path, option):
+    np.save("w.npy", np.ones(300))
+    (tmp_path / "names.csv").write_text("x0\nx1\n")
+    with pytest.raises(streampca.StreamPCAError, match="would change the input"):
+        streampca.fit_transform(columns(), *option.values(), overwrite=True, **option)
+
+
 def test_shards_in_updates_and_parts():
     for night in range(3):
         pq.write_table(vectors().slice(100 * night, 100), f"{night}.parquet")
