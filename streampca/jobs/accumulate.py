@@ -17,7 +17,7 @@ from streampca.passes.marking import Marking
 from streampca.planning.grid import Grid
 from streampca.planning.plan import PassPlan
 from streampca.prepare.features import asked_for
-from streampca.statistics import Statistics, record
+from streampca.statistics import Statistics, merging, record
 from streampca.statistics.counting import Count, blank_record, counted, matched, selection_notices
 from streampca.statistics.ledger import Part, split_identity
 from streampca.statistics.update import Update
@@ -101,7 +101,7 @@ def _plan_missing_rows(
     blank, samples = blank_record(context, samples)
     old = old or blank
     context.warn(selection_notices(old, blank))
-    record.check_alike(name, old, "the new input", blank)
+    merging.check_alike(name, old, "the new input", blank)
     merge.check_complete(old, name)
     update = Update(context, samples, blank, old)
 

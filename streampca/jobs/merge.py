@@ -9,8 +9,9 @@ from streampca.errors import InputError, OptionError
 from streampca.jobs.plan import Plan, Result
 from streampca.numerics.sketch import size_bytes
 from streampca.options import Path
-from streampca.statistics import Statistics, counting, record
-from streampca.statistics.record import Named, Record
+from streampca.statistics import Statistics, counting, merging, record
+from streampca.statistics.merging import Named
+from streampca.statistics.record import Record
 from streampca.storage.files.output import Output
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[
     width = max(len(held.tally.columns) for _, held in parts)
 
     def run() -> Result[Statistics]:
-        both = record.merged(parts, repeats=context.options["repeats"])
+        both = merging.merged(parts, repeats=context.options["repeats"])
         context.warn(text for text in both.notices if text not in earlier)
         if claimed:
             record.write(both, claimed)
@@ -38,7 +39,7 @@ def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[
 
 
 def open_statistics(context: Context, statistics: Any) -> list[Named]:
-    """Ready for `record.merged`: the matrices in files are not read yet."""
+    """Ready for `merging.merged`: the matrices in files are not read yet."""
     seen: dict[bytes, Any] = {}
 
     def shared(value: T) -> T:
@@ -63,7 +64,7 @@ def open_statistics(context: Context, statistics: Any) -> list[Named]:
             parts.append((str(location), held))
     if not parts:
         raise InputError("no statistics were given")
-    return record.aligned(parts)
+    return merging.aligned(parts)
 
 
 def check_complete(held: Record, name: str) -> None:

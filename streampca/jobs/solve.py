@@ -13,7 +13,7 @@ from streampca.solvers.arithmetic import FLOAT32_DOUBT
 from streampca.solvers.choice import Choice
 from streampca.solvers.covariance import plan_eigensolve
 from streampca.solvers.problem import Solution
-from streampca.statistics import record
+from streampca.statistics import merging
 from streampca.storage.formats.places import place_of
 
 
@@ -30,7 +30,7 @@ def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[
     choice = Choice("covariance", "the statistics hold the scatter matrix", widest.precision)
 
     def run() -> Result[Model]:
-        held = record.merged(parts)
+        held = merging.merged(parts)
         merge.check_complete(held, "the set of statistics" if parts[1:] else parts[0][0])
         preparation, tally = held.preparation.settled(held.tally)
         frame, found = goal.solve(context.session, tally)

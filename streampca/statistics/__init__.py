@@ -9,7 +9,7 @@ from streampca.context import start
 from streampca.errors import InputError
 from streampca.numerics.moments import Moments, add_outer
 from streampca.options import Path
-from streampca.statistics import counting, record
+from streampca.statistics import counting, merging, record
 from streampca.statistics.record import Record
 from streampca.storage.files.location import Location
 from streampca.types import Floats
@@ -82,7 +82,7 @@ class Statistics:
             return NotImplemented
         named = {"the first statistics": self._record, "the second": other._record}
         parts = [(name, held) for name, held in named.items() if held is not None]
-        return self._of(record.merged(parts) if parts else None)
+        return self._of(merging.merged(parts) if parts else None)
 
     def save(
         self,

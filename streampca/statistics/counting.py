@@ -18,7 +18,7 @@ from streampca.planning.plan import Capacity, Stage, plan_pass, plan_stage, scan
 from streampca.prepare.features import asked_for
 from streampca.prepare.preparation import Preparation
 from streampca.schema import Schema
-from streampca.statistics import echoes, record
+from streampca.statistics import echoes, merging
 from streampca.statistics.ledger import Ledger, Part
 from streampca.statistics.record import Record
 from streampca.statistics.tape import Run, Tape
@@ -171,4 +171,4 @@ def extended(old: Record | None, data: Any, sample_weights: Any) -> Record:
         rows = Span(0, samples.shape[0])
         new = counted(Count(context, samples, blank, union([rows])), samples, rows)
         context.warn(new.notices)
-    return record.merged([("the earlier samples", old), ("the new input", new)]) if old else new
+    return merging.merged([("the earlier samples", old), ("the new input", new)]) if old else new

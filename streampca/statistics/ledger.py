@@ -1,28 +1,23 @@
 """Which input rows a set of statistics has counted."""
 
 import hashlib
-import itertools
 import json
 import posixpath
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import reduce
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from streampca.errors import InputError
 from streampca.numerics.digests import Digests
 from streampca.numerics.sketch import Kind, Sums, kinds_of
 from streampca.statistics.fingerprint import Fingerprint
 from streampca.statistics.tape import Tape
 from streampca.storage.matrix.samples import Member, Samples
-from streampca.types import ROWS, Span, union
+from streampca.types import ROWS, Span
 
 ReadSums: TypeAlias = Callable[[Span], Sums]
 
-REMEDY = "leave one out or, if they are different samples, merge with --repeats count"
 _SURER = Kind.WINDOW, Kind.TIME, Kind.NAME  # than a single row, where rows recur
 _TELLING_ROWS = 12  # as many rows that occur once make a file unlike any other
 
@@ -232,78 +227,6 @@ class Ledger:
         stored = json.loads(text)
         parts = (Part(**part) for part in stored["parts"])
         return cls(tuple(map(Entry.from_json, stored["entries"])), tuple(parts))
-
-
-def combine(ledgers: Sequence[tuple[str, Ledger]], allow_copies: bool = False) -> Ledger:
-    """Join named ledgers, refusing a part or rows of a file that two of them count."""
-    parts: dict[Part, str] = {}
-    slots: dict[str, tuple[str, Entry]] = {}
-    files: dict[str, list[_File]] = defaultdict(list)  # by first row
-    for name, ledger in ledgers:
-        for part in ledger.parts:
-            if part in parts:
-                raise InputError(
-                    f"{parts[part]} and {name} both hold part {part}, whose rows would be counted "
-                    "twice; leave one out"
-                )
-            parts[part] = name
-        # All are looked up before any is added, as one ledger may count a file and its copy.
-        homes = []
-        for entry in ledger.entries:
-            earlier, other = slots.setdefault(entry.slot, (name, entry))
-            if entry.slot and entry.content != other.content:
-                raise InputError(
-                    f"{entry.path} changed between {earlier} and {name}; accumulate all the parts "
-                    "again"
-                )
-            known = [file for file in files[entry.content.marks[0]] if file.matches(entry)]
-            if allow_copies:
-                known = [file for file in known if file.matches(entry, surely=True)]
-            for file in known:
-                file.refuse_overlap(name, entry)
-            homes.append(known[0] if known else None)
-        for home, entry in zip(homes, ledger.entries, strict=True):
-            if home is None:
-                files[entry.content.marks[0]].append(home := _File())
-            home.mentions.append((name, entry))
-
-    entries = (file.joined() for alike in files.values() for file in alike)
-    return Ledger(tuple(sorted(entries, key=lambda entry: entry.place)), tuple(parts))
-
-
-@dataclass
-class _File:
-    """What the ledgers, by name, say about one file."""
-
-    mentions: list[tuple[str, Entry]] = field(default_factory=list)
-
-    def matches(self, entry: Entry, surely: bool = False) -> bool:
-        others = (other for _, other in self.mentions if entry.is_same_file(other))
-        return any(not surely or entry.is_surely(other) for other in others)
-
-    def refuse_overlap(self, name: str, entry: Entry) -> None:
-        for earlier, other in self.mentions:
-            for a, b in itertools.product(entry.counted, other.counted):
-                if (rows := a.overlap(b)).size:
-                    copy = "" if entry.path == other.path else f" (and its copy {entry.path})"
-                    remedy = "leave one out" if entry.is_surely(other) else REMEDY
-                    raise InputError(
-                        f"{earlier} and {name} both count rows {rows.start:,} to "
-                        f"{rows.stop - 1:,} of {other.path}{copy}, which would be counted twice; "
-                        f"{remedy}"
-                    )
-
-    def joined(self) -> Entry:
-        entries = [entry for _, entry in self.mentions]
-        counted = union(span for entry in entries for span in entry.counted)
-        longest = replace(max(entries, key=lambda e: e.content.n_rows), counted=tuple(counted))
-        shares = [entry.seen for entry in entries if entry.seen]
-        if len(shares) < len(entries):
-            return replace(longest, seen=None)
-        clearest = min(shares, key=lambda seen: (seen.anchor_row is None, seen.is_plain))
-        stamp = clearest.stamp if len({seen.stamp for seen in shares}) == 1 else ""
-        sums = reduce(Sums.plus, (seen.sums for seen in shares))
-        return replace(longest, seen=clearest._replace(stamp=stamp, sums=sums))
 
 
 def split_identity(samples: Samples, count: int) -> str:

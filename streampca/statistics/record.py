@@ -1,30 +1,24 @@
-"""What statistics consist of, how they combine, and their file (see docs/formats.md)."""
+"""What statistics consist of, and their file (see docs/formats.md)."""
 
 import copy
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.numerics import tally as tallies
 from streampca.numerics.centring import Mean
 from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
-from streampca.numerics.sketch import Kind
 from streampca.numerics.tally import Tally
 from streampca.prepare.preparation import Preparation
 from streampca.schema import Schema
-from streampca.statistics import echoes
-from streampca.statistics.ledger import REMEDY, Ledger, combine
-from streampca.statistics.tape import Tape, spliced
+from streampca.statistics.ledger import Ledger
+from streampca.statistics.tape import Tape
 from streampca.storage import records
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
-from streampca.storage.matrix import matching
-from streampca.storage.matrix.axes import Axes
 from streampca.types import Indices
 
 _NO_TAPE = Tape()
@@ -52,94 +46,12 @@ class Record:
         return replace(self.preparation, columns=self.tally.columns)
 
 
-Named: TypeAlias = tuple[str, Record]
-
-
-def merged(parts: Sequence[Named], consume: bool = False, repeats: str = "refuse") -> Record:
-    """Check that they can be joined, then add them up, with two matrices in memory at a time.
-
-    With `consume`, the parts may be overwritten.
-    """
-    parts = aligned(parts)
-    best_labelled = _best_labelled(parts)
-    filled = [(name, held) for name, held in parts if not held.tally.is_blank]
-    for part in parts:
-        check_alike(*best_labelled, *part)
-    for part in filled:
-        _check_gaps(*filled[0], *part)
-    ledger = combine([(name, held.ledger) for name, held in parts], repeats == "count")
-    tape, notices = _spliced(parts, repeats)
-
-    total = Tally.empty(diagonal=False)
-    for _, held in filled:
-        total = tallies.merge(total, _spare_tally(held, consume), held.preparation.missing.join)
-    every, (_, model) = [held for _, held in parts], best_labelled
-    return Record(
-        total,
-        model.preparation,
-        replace(model.schema, dtype=max(held.schema.dtype for held in every)),
-        ledger,
-        min(held.precision for held in every),
-        tuple(dict.fromkeys([*(notice for held in every for notice in held.notices), *notices])),
-        tape=tape,
-        selections=tuple(sorted({text for held in every for text in held.selections})),
-    )
-
-
-def aligned(parts: Sequence[Named]) -> list[Named]:
-    """Those with the same features in another order get that of the first."""
-    schema = _best_labelled(parts)[1].schema
-    return [(name, _in_order_of(schema.features, held)) for name, held in parts]
-
-
-def _best_labelled(parts: Sequence[Named]) -> Named:
-    return max(parts, key=lambda part: len(part[1].schema.features.coords))
-
-
-def _in_order_of(features: Axes, held: Record) -> Record:
-    own = held.schema.features
-    found = matching.lookup(features, own) if own.difference(features) else None
-    if found is None or own.size != features.size or (found < 0).any():
-        return held
-    columns, wanted = found[held.tally.columns], np.sort(found[held.preparation.columns])
-    return replace(
-        held,
-        tally=replace(held.tally, columns=np.sort(columns)),
-        preparation=replace(held.preparation, columns=wanted),
-        schema=replace(held.schema, features=features),
-        order=np.argsort(columns),
-    )
-
-
-def _spliced(parts: Sequence[Named], repeats: str) -> tuple[Tape, list[str]]:
-    """Refuses rows that two of them count, unless one job over all the inputs would count both."""
-    n_rows = sum(held.ledger.n_rows for _, held in parts)
-    tapes = [tape_of(held).thinned(n_rows) for _, held in parts]
-    tape, sides = spliced(tapes), np.repeat(range(len(tapes)), [len(t.runs) for t in tapes])
-    noted = []
-    for echo in echoes.find(tape, sides) if len(set(sides)) > 1 else ():
-        later, earlier = tape.runs[echo.run], tape.runs[echo.origin]
-        is_one_job = later.split and later.split == earlier.split
-        if echo.is_evidence(tape) and repeats == "refuse" and not is_one_job:
-            raise InputError(
-                f"{parts[sides[echo.origin]][0]} and {parts[sides[echo.run]][0]} seem to share "
-                f"rows, which would be counted twice: {echo.describe(tape)}; {REMEDY}"
-            )
-        noted += [echo] * (echo.is_notable and not (is_one_job and later.path == earlier.path))
-    unchecked = [
-        f"the features of {name} were in another order and its samples have no labels, so its rows "
-        "cannot be compared with others; any that come again count twice"
-        for (name, held), own in zip(parts, tapes, strict=True)
-        if held.order is not None and (own.labels == Kind.ROW).any()
-    ]
-    return tape.thinned(), unchecked[:1] + echoes.notices_on(tape, noted)
-
-
 def tape_of(held: Record) -> Tape:
     return held.tape if held.unread is None or not held.ledger.entries else _reread(held).tape
 
 
-def _spare_tally(held: Record, consume: bool) -> Tally:
+def spare_tally(held: Record, consume: bool) -> Tally:
+    """One that may be overwritten, with its moments read and in order."""
     if held.unread is None:
         moments = held.tally.moments if consume else copy.deepcopy(held.tally.moments)
     else:
@@ -155,28 +67,12 @@ def _reread(held: Record, skipped: tuple[str, ...] = _MOMENTS) -> Record:
     return again
 
 
-def check_alike(first_name: str, first: Record, name: str, other: Record) -> None:
-    problem = other.schema.features.difference(first.schema.features)
-    if problem := problem or other.preparation.difference(first.preparation):
-        raise InputError(f"{name} cannot be joined with {first_name}: it has {problem}")
-
-
-def _check_gaps(first_name: str, first: Record, name: str, other: Record) -> None:
-    differing = np.setxor1d(first.tally.columns, other.tally.columns)
-    if first.preparation.missing.refuses and differing.size:
-        raise InputError(
-            f"feature {first.schema.features.describe(int(differing[0]))} is missing in one of "
-            f"{first_name} and {name} but not in the other; accumulate both with --missing "
-            "drop-features or drop-samples"
-        )
-
-
 def write(held: Record, output: Output, expected: str | None = None) -> None:
     records.publish_record(output, "statistics", to_tree(held), expected)
 
 
 def read(location: Location, with_scatter: bool = True) -> Record:
-    """Without the scatter matrix, a record is good for checking, planning and `merged`."""
+    """Without the scatter matrix, a record is good for checking, planning and merging."""
     if with_scatter:
         return _read(location, ())
     return replace(_read(location, (*_MOMENTS, "tape")), unread=location)

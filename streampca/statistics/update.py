@@ -10,7 +10,7 @@ from streampca.context import Context
 from streampca.errors import InputError
 from streampca.numerics.sketch import level_for, size_bytes
 from streampca.passes.marking import Marking
-from streampca.statistics import record
+from streampca.statistics import merging, record
 from streampca.statistics.catch_up import Catchup, Verdict
 from streampca.statistics.counting import Count
 from streampca.statistics.record import Record
@@ -49,7 +49,7 @@ class Update:
             new = Count(self._context, self._samples, self._blank, todo, marking, key).run()
         tape = spliced([tape, new.tape]).thinned()
         parts = [(name, self._old), ("the new input", replace(new, tape=Tape()))]
-        both = record.merged(parts, consume=True)
+        both = merging.merged(parts, consume=True)
         return replace(both, ledger=ledger, tape=tape), sum(span.size for span in todo)
 
     def _verdict(self) -> Verdict:
