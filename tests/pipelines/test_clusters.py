@@ -19,7 +19,7 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca.engine import executors
+from streampca.engine import clients
 from streampca.storage.matrix.source import Stack
 from tests.pipelines.checks import (
     assert_model,
@@ -227,7 +227,7 @@ def test_bad_data_on_a_worker_give_the_usual_message(address, days):
 
 @pytest.mark.parametrize("listens", [False, True], ids=["refused", "silent"])
 def test_a_scheduler_that_does_not_answer_is_an_error(cli, days, monkeypatch, listens):
-    monkeypatch.setattr(executors, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(clients, "CONNECT_SECONDS", 0.3)
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
         if listens:
