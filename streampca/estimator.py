@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from streampca import api
 from streampca.errors import InputError
-from streampca.model import Model, exports
+from streampca.model import Model, exports, read_only
 from streampca.numerics.probabilistic import Gaussian, likeliest_rank
 from streampca.options import parsed
 from streampca.statistics import Statistics
@@ -29,13 +29,7 @@ _BLOCK_VALUES = 2**20
 
 def _fitted(name: str) -> property:
     """An array of the model's, read-only, since changing it would not change the scores."""
-
-    def get(pca: "PCA") -> Floats:
-        values = pca._typed(getattr(pca.model_, name)).view()
-        values.flags.writeable = False
-        return values
-
-    return property(get)
+    return property(lambda pca: read_only(pca._typed(getattr(pca.model_, name))))
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

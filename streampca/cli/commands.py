@@ -38,11 +38,9 @@ def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str,
     for key, equals, value in (pair.partition("=") for pair in pairs):
         if not equals:
             raise click.BadParameter("write each as KEY=VALUE")
-        is_json = value.lower() in ("true", "false") or value.startswith("{")
+        truth = {"true": True, "false": False}.get(value.lower(), value)
         try:
-            settings[key] = (
-                json.loads(value if value[:1] == "{" else value.lower()) if is_json else value
-            )
+            settings[key] = json.loads(value) if value.startswith("{") else truth
         except ValueError:
             raise click.BadParameter(f"the value of {key} is not valid JSON") from None
     return settings or None

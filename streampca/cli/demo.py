@@ -23,28 +23,20 @@ _NAME = "demo-frames.h5"
 
 def run_demo(console: Console, directory: str, overwrite: bool) -> None:
     folder = Location.of(directory, None)
-    model, scores, page = (
-        f"{folder}/{name}" for name in ("model.h5", "scores.zarr", "report.html")
-    )
+    model, scores, page = f"{folder}/model.h5", f"{folder}/scores.zarr", f"{folder}/report.html"
     overwrite = overwrite or _NAME in root_attributes(Location(model)).get("provenance", "")
     with folder.writing():
         Path(folder.url).mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=".demo-", dir=folder.url)
     with scratch:
-        size = FRAMES * SIDE**2 * 4 // 10**6
+        frames, size = f"{scratch.name}/{_NAME}", FRAMES * SIDE**2 * 4 // 10**6
         log.info(f"making {FRAMES:,} frames of {SIDE} × {SIDE} pixels ({size} MB)")
         with folder.writing():
-            _write_frames(f"{scratch.name}/{_NAME}")
+            _write_frames(frames)
         log.info(f"fit-transform -k {COMPONENTS} --memory-limit {MEMORY_LIMIT}")
-        settings = {
-            "n_components": COMPONENTS,
-            "memory_limit": MEMORY_LIMIT,
-            "overwrite": overwrite,
-        }
-        settings |= {"output": scores, "save_model": model, "diagnostics": True}
-        summary = running.summary_of(
-            console, "fit_transform", [f"{scratch.name}/{_NAME}"], settings
-        )
+        settings = {"n_components": COMPONENTS, "memory_limit": MEMORY_LIMIT, "diagnostics": True}
+        settings |= {"output": scores, "save_model": model, "overwrite": overwrite}
+        summary = running.summary_of(console, "fit_transform", [frames], settings)
     if importlib.util.find_spec("matplotlib"):
         settings = {"output": page, "scores": scores, "overwrite": overwrite}
         summary["report"] = running.summary_of(console, "report", model, settings)["output"]

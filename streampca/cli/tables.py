@@ -141,6 +141,5 @@ def _table(header: list[str], rows: list[list[str]], left: int) -> Iterator[str]
 
 
 def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:_HEAD_ROWS]) + (
-        f" and {len(items) - _HEAD_ROWS:,} more" if items[_HEAD_ROWS:] else ""
-    )
+    more = f" and {len(items) - _HEAD_ROWS:,} more" if items[_HEAD_ROWS:] else ""
+    return ", ".join(items[:_HEAD_ROWS]) + more

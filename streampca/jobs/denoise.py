@@ -35,9 +35,8 @@ def plan(
         return fit.plan(context, data, save_model, output, Denoised)
 
     fitting = declared(FitOptions).keys() - declared(TransformOptions).keys()
-    if given := [name for name in sorted(fitting) if context.is_given(name)] + [
-        "save_model"
-    ] * bool(save_model):
+    given = [*filter(context.is_given, sorted(fitting))] + ["save_model"] * bool(save_model)
+    if given:
         raise OptionError(f"{given[0]} is for fitting a model, and one is given; leave one out")
     return transform.plan(context, data, output, model, Denoised)
 
@@ -67,11 +66,8 @@ class Denoised(Applied):
         return plan_pass(_KEY, extent.layout(ROWS), cost, self._context.session.capacity)
 
     def write(self, model: Model) -> Written:
-        (preparation, samples), count = (
-            model._solution.preparation.bound(self.samples),
-            model.n_components,
-        )
-        table, stage = self.table(count), self.plan(preparation, count)
+        preparation, samples = model._solution.preparation.bound(self.samples)
+        table, stage = self.table(model.n_components), self.plan(preparation, model.n_components)
         columns = selecting.located(samples.features, model._schema.features, samples.label)
         rebuild = partial(model._scorer.denoise, columns=columns)
         writing = table, self.open(table, _KEY, model), self.returns_rows

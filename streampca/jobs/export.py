@@ -63,18 +63,10 @@ def _write_maps(model: Model, output: Output) -> None:
 def _columns(model: Model) -> dict[str, Array]:
     """The labels, or else the positions, and then the loadings."""
     features, columns = model._schema.features, dict[str, Any]()
-    places = np.unravel_index(np.arange(features.size), features.shape)
     if features.cut and not features.coords:
-        whole = features.cut.whole
-        columns = dict(
-            zip(
-                whole.dims_or("feature"),
-                np.unravel_index(features.cut.positions, whole.shape),
-                strict=True,
-            )
-        )
+        columns = _places(*features.cut)
     elif not (features.cut and features.cut.whole.dims != features.dims):
-        columns = dict(zip(features.dims_or("feature"), places, strict=True))
+        columns = _places(features, np.arange(features.size))
     for name, coord in features.coords.items():
         values = coord.values
         if times.is_time(coord.attrs):
@@ -82,6 +74,10 @@ def _columns(model: Model) -> dict[str, Array]:
         columns[name] = features.spread(values, coord.dims).ravel()
     loadings = exports.by_mode(model)["components"][0]
     return columns | {f"PC{number}": row for number, row in enumerate(loadings, 1)}
+
+
+def _places(axes: Axes, positions: Array) -> dict[str, Any]:
+    return dict(zip(axes.dims_or("feature"), np.unravel_index(positions, axes.shape), strict=True))
 
 
 def _write_csv(model: Model, output: Output) -> None:

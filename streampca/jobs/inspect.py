@@ -62,9 +62,8 @@ def _labels(samples: Samples) -> list[dict[str, Any]]:
             seen = naming.survey(labels[name] for labels in parts)
             commonest = [*seen.get("values", {}).items()][:_COMMONEST]
             counts = [{"value": value, "count": count} for value, count in commonest]
-            found.append(
-                {"name": name, "along": along, "range": seen.get("range"), "commonest": counts}
-            )
+            about = {"range": seen.get("range"), "commonest": counts}
+            found.append({"name": name, "along": along, **about})
     return found
 
 

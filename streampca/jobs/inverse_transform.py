@@ -35,7 +35,7 @@ def plan(context: Context, scores: Any, output: Path, model: Model | Path) -> Pl
     destination.require_space(table)
     extent = Extent.of(samples, Preparation.of(context.options, count, np.arange(count)))
     cost = writing_cost(extent, FLOAT64, table, count, destination.returns_rows)
-    stage = plan_pass("reconstruction pass", extent.layout(ROWS), cost, context.session.capacity)
+    stage = plan_pass(_KEY, extent.layout(ROWS), cost, context.session.capacity)
 
     def run() -> Result[None]:
         writing = table, destination.open(table, _KEY, fitted), destination.returns_rows

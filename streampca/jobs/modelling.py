@@ -72,10 +72,8 @@ def notices_on(solution: Solution, wanted: Indices, goal: Goal) -> list[str]:
     if solution.n_dropped:
         notices.append(f"{solution.n_dropped:,} samples have gaps and were left out")
     if not variances[0]:
-        return [
-            *notices,
-            "the data have no variance: every sample is the same, so all scores are zero",
-        ]
+        notice = "the data have no variance: every sample is the same, so all scores are zero"
+        return [*notices, notice]
     promised = int(np.sum(variances >= spectrum.PROMISED * max(variances[0], solution.cancelled)))
     largest = "variance regressed out" if solution.cancelled > variances[0] else "largest variance"
     resolved = int(np.sum(variances > 0))

@@ -33,7 +33,7 @@ class Model:
 
     @cached_property
     def components(self) -> Floats:
-        """(k, d): orthonormal rows, each with its largest loading positive."""
+        """(k, d): orthonormal rows, each with its largest loading positive unless aligned."""
         return self._widened(self._solution.spectrum.components, 0.0)
 
     @cached_property
@@ -49,7 +49,7 @@ class Model:
     @property
     def explained_variance(self) -> Floats:
         """(k,), descending; zero for a component that is unresolved."""
-        return _read_only(self._solution.spectrum.variances)
+        return read_only(self._solution.spectrum.variances)
 
     @property
     def explained_variance_ratio(self) -> Floats:
@@ -84,7 +84,7 @@ class Model:
     def feature_names(self) -> Array | None:
         """(d,): the names of the features, if they lie along one axis that has names."""
         names = self._schema.features.names
-        return None if names is None else _read_only(names)
+        return None if names is None else read_only(names)
 
     @property
     def solver(self) -> str:
@@ -94,7 +94,7 @@ class Model:
     def residuals(self) -> Floats | None:
         """(k,): ‖Sv − λv‖ / λ of each component, if the Krylov solver made the model."""
         residuals = self._solution.spectrum.residuals
-        return None if residuals is None else _read_only(residuals)
+        return None if residuals is None else read_only(residuals)
 
     def transform(self, data: Any) -> Floats:
         """The scores of `data`, in memory: its sample axes, then k. A dropped sample is NaN."""
@@ -178,10 +178,10 @@ class Model:
         return {"model": digest.hexdigest()[:32], "preparation": solution.preparation.digest}
 
     def _widened(self, values: Array, fill: float) -> Floats:
-        return _read_only(self._solution.preparation.widened(values, fill))
+        return read_only(self._solution.preparation.widened(values, fill))
 
 
-def _read_only(values: Array) -> Array:
+def read_only(values: Array) -> Array:
     view = values.view()
     view.flags.writeable = False
     return view

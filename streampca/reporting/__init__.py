@@ -6,8 +6,9 @@ from typing import Any, Unpack
 from streampca.api import with_options
 from streampca.context import Context, start
 from streampca.errors import OptionError, require
+from streampca.jobs import transform
 from streampca.jobs.plan import Plan, Result, summary
-from streampca.model import Model, file
+from streampca.model import Model
 from streampca.options import Path, ReportOptions
 from streampca.reporting.survey import Scores, gather
 
@@ -29,10 +30,8 @@ def plan(context: Context, model: Model | Path, output: Path, scores: Any = None
     require("matplotlib", "the report")
     from streampca.reporting import page
 
-    title = "Principal components"
-    if not isinstance(model, Model):
-        location = context.input(model)
-        model, title = Model(*file.read(location)), f"{title} of {location.name}"
+    of = "" if isinstance(model, Model) else f" of {context.locate(model).name}"
+    model, title = transform.load(context, model), f"Principal components{of}"
     if scores is None and context.options["color_by"]:
         raise OptionError("color_by names a label of the scores, so it needs scores as well")
     opened = None if scores is None else Scores.open(context, scores, model)

@@ -115,11 +115,7 @@ def _bar(share: float) -> str:
 def _numbers(features: Axes, axis: int) -> Coordinate | None:
     """The axis's own coordinate, if it runs one way, so that it can be plotted against."""
     coordinate = features.coords.get(features.dims[axis]) if features.dims else None
-    if (
-        coordinate is None
-        or coordinate.values.ndim != 1
-        or coordinate.values.dtype.kind not in "iuf"
-    ):
+    if not coordinate or coordinate.values.ndim != 1 or coordinate.values.dtype.kind not in "iuf":
         return None
     steps = np.diff(coordinate.values.astype(float))
     return coordinate if (steps > 0).all() or (steps < 0).all() else None

@@ -61,10 +61,8 @@ def _variance(model: Model) -> str:
     if noise and noise.threshold:
         note += f" The dashed line is the threshold for white noise of level {noise.level:.4g}."
     errors, threshold = exports.variance_error(model) / unit, noise.threshold / unit if noise else 0
-    plots = map(
-        markup.figure, (figures.scree(ratios, errors, threshold), figures.cumulative(ratios))
-    )
-    return markup.section("Variance", note, markup.grid("two", plots))
+    plots = figures.scree(ratios, errors, threshold), figures.cumulative(ratios)
+    return markup.section("Variance", note, markup.grid("two", map(markup.figure, plots)))
 
 
 def _scores(survey: Survey) -> str:

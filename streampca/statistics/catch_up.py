@@ -91,12 +91,8 @@ class Catchup:
         for run, (index, before) in enumerate(self._before.items()):
             now = Entry.of(self._samples, index, batch, run, read)
             seen = before and before.seen
-            if (
-                seen
-                and seen.seal
-                and seen.seal.holds(self._samples.members[index])
-                and not seen.is_plain
-            ):
+            member = self._samples.members[index]
+            if seen and seen.seal and seen.seal.holds(member) and not seen.is_plain:
                 now = now.amended(is_plain=False, anchor=seen.anchor, anchor_row=seen.anchor_row)
             before = None if before in self._old.claimed else self._old.like.get(index, before)
             files.append(Touched(now, batch.span(run).shifted(tape.n_rows), before, adopted[run]))

@@ -86,7 +86,7 @@ class Comparison:
     def _match_files(self) -> None:
         """Renamed, moved, converted or copied as a whole."""
         alike, plain = defaultdict(list), list[tuple[Touched, Entry]]()
-        for entry in filter(lambda entry: entry.seen, self._entries):
+        for entry in (entry for entry in self._entries if entry.seen):
             alike[entry.size_and_sum].append(entry)
         for file in self._files:
             peers = alike[file.now.size_and_sum]

@@ -44,9 +44,8 @@ def blank_record(
     context.warn(notices_on_steps)
     preparation, samples = preparation.bound(samples)
     is_rough = context.options["precision"] == "float32"
-    precision = (
-        "float32" if is_rough and Extent.of(samples, preparation).allows_float32 else "float64"
-    )
+    is_rough = is_rough and Extent.of(samples, preparation).allows_float32
+    precision = "float32" if is_rough else "float64"
     empty, notices = Tally.empty(diagonal=False), tuple(samples.notices)
     selection = " ".join(f"--select {text}" for text in sorted(context.options["select"] or ()))
     blank = Record(empty, preparation, Schema.of(samples), Ledger(), precision, notices)
@@ -90,12 +89,8 @@ class Count:
         key: str = "scatter pass",
     ) -> None:
         """By default the rows are sketched as finely as suits their number."""
-        self._session, self._samples, self._blank, self._todo = (
-            context.session,
-            samples,
-            blank,
-            todo,
-        )
+        self._session, self._samples = context.session, samples
+        self._blank, self._todo = blank, todo
         capacity, dtype = context.session.capacity, np.dtype(blank.precision)
         preparation = without_absent(samples, blank.preparation, todo, capacity.memory)
         extent = Extent.of(samples, preparation)
@@ -162,7 +157,8 @@ def plan_merge(width: int, preparation: Preparation, tape_bytes: int, capacity: 
 def extended(old: Record | None, data: Any, sample_weights: Any) -> Record:
     """`old` and more samples, which are read and prepared as its own were."""
     with start("accumulate", {"sample_weights": sample_weights}) as context:
-        samples = context.open(data, old and old.schema.fallback(old.preparation.label_names))
+        reading = old.schema.fallback(old.preparation.label_names) if old else None
+        samples = context.open(data, reading)
         if old:
             join = "inner" if old.schema.features.cut else "exact"
             samples = matched(samples, "the earlier samples", old, join)

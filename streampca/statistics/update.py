@@ -68,9 +68,8 @@ class Update:
         if batch.level and compared.may_hide_small_files:
             wanted = np.union1d(self._marking.wanted, batch.keys_unsampled_at(batch.level))
             marking = replace(self._marking, wanted=wanted)
-            sketch = count.sketch_of(
-                union(catchup.to_digest + catchup.todo), "more digests", marking
-            )
+            read = union(catchup.to_digest + catchup.todo)
+            sketch = count.sketch_of(read, "more digests", marking)
             batch = count.tape_of(catchup.touched, marking.joined([sketch, catchup.sealed]))
             compared = catchup.compare(self._tape, batch, count.sums_of, exists)
         return catchup.decide(compared, context.options["repeats"])

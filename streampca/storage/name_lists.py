@@ -3,6 +3,7 @@
 import csv
 import difflib
 import io
+import itertools
 import re
 from collections.abc import Collection, KeysView, Sequence
 
@@ -35,22 +36,17 @@ def read_names(file: Location, features: Axes) -> tuple[list[str], list[str]]:
     with file.reading(), file.open() as opened:
         content = opened.read()
     try:
-        text = content.decode("utf-8-sig").replace("\t", ",").replace(";", ",")
-        rows = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text, newline=""))]
+        text = content.decode("utf-8-sig")
+        with_commas = io.StringIO(re.sub("[\t;]", ",", text), newline="")
+        rows = [[cell.strip() for cell in row] for row in csv.reader(with_commas)]
     except (UnicodeError, csv.Error):
         raise InputError(f"{file} is not a list of names in UTF-8; save it as that") from None
-    known, lines = (
-        _known(features),
-        [line.strip() for line in content.decode("utf-8-sig").splitlines()],
-    )
-    columns = [
-        [row[at] for row in rows if row[at:]] for at in range(max(map(len, rows), default=0))
-    ]
+    known, lines = _known(features), [line.strip() for line in text.splitlines()]
+    columns = itertools.zip_longest(*rows, fillvalue="")
     names = [*filter(None, max([lines, *columns], key=lambda cells: len(known & {*cells})))]
     if names[1:] and names[0] not in known and _is_header(names[0], known):
-        return names[1:], [
-            f"{names[0]!r}, at the top of {file}, is no feature, and was taken for a header"
-        ]
+        notice = f"{names[0]!r}, at the top of {file}, is no feature, and was taken for a header"
+        return names[1:], [notice]
     return names, []
 
 

@@ -31,11 +31,7 @@ Tree: TypeAlias = Mapping[str, Any]
 
 
 def header(kind: str) -> dict[str, Any]:
-    return {
-        "streampca_kind": kind,
-        "format_version": 1,
-        "created_by": f"streampca {__version__}",
-    }
+    return {"streampca_kind": kind, "format_version": 1, "created_by": f"streampca {__version__}"}
 
 
 def publish_record(output: Output, kind: str, tree: Tree, expected: str | None = None) -> None:
@@ -52,10 +48,8 @@ def _checksums(tree: Tree, prefix: str = "") -> Iterator[tuple[str, int]]:
             yield from _checksums(value, f"{prefix}{name}/")
         elif value is not None:
             plain = value.item() if isinstance(value, np.generic) else value
-            yield (
-                prefix + name,
-                _checksum(np.array(plain, object if isinstance(plain, str) else None, copy=None)),
-            )
+            dtype = object if isinstance(plain, str) else None
+            yield prefix + name, _checksum(np.asarray(plain, dtype))
 
 
 def _checksum(values: Array) -> int:

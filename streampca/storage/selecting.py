@@ -81,9 +81,7 @@ def joined(members: Sequence[Member], owns: Sequence[Axes], how: str) -> tuple[l
                 f"{problem} {own.difference(features)}. It lacks {lacking:,} of those features and "
                 f"has {more:,} others; --join inner keeps the shared ones, and outer keeps all"
             )
-    return [
-        cutting.with_columns(m, places[id(own)]) for m, own in zip(members, owns, strict=True)
-    ], features
+    return [*map(cutting.with_columns, members, (places[id(own)] for own in owns))], features
 
 
 def located(own: Axes, wanted: Axes, problem: str) -> Indices:

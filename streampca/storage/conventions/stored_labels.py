@@ -15,6 +15,7 @@ from streampca.storage.formats import Opener, reopener
 from streampca.storage.formats.arrays import PLAIN_RATE, ReadBox, StoredArray
 from streampca.storage.formats.boxes import Box, slices
 from streampca.storage.formats.container import Container, Node
+from streampca.storage.matrix import times
 from streampca.storage.matrix.labels import Label
 from streampca.types import Array
 
@@ -65,11 +66,9 @@ def _needed(packing: Packing | None, raw: Label) -> Packing | None:
 def _as_cf_time(dates: Label) -> Label:
     """Zarr can hold NumPy's dates, which no other format can."""
     unit = "ns" if np.datetime_data(dates.dtype)[0] == "ns" else "us"
-    step = {"ns": "nanoseconds", "us": "microseconds"}[unit]
-    attrs = {**dates.attrs, "units": f"{step} since 1970-01-01", "calendar": "proleptic_gregorian"}
-    return replace(
-        dates, dtype=np.dtype(np.int64), read=partial(_counted, dates, unit), attrs=attrs
-    )
+    attrs = {**dates.attrs, **times.since_1970("nanoseconds" if unit == "ns" else "microseconds")}
+    read = partial(_counted, dates, unit)
+    return replace(dates, dtype=np.dtype(np.int64), read=read, attrs=attrs)
 
 
 def _counted(dates: Label, unit: str, box: Box) -> Array:

@@ -17,7 +17,7 @@ from streampca.storage.files.location import Location
 from streampca.storage.formats.boxes import Box
 from streampca.storage.formats.places import Place
 from streampca.storage.formats.table import BATCH_BYTES, Table, pa, pc
-from streampca.storage.matrix import naming
+from streampca.storage.matrix import naming, times
 from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.storage.matrix.labels import PIECE, Label, Shown
 from streampca.storage.matrix.samples import Member
@@ -148,7 +148,7 @@ def _label(table: Table, name: str) -> Label:
     dtype: Any = object
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         unit = "days" if kind == pa.date32() else _UNITS[getattr(kind, "unit", "ms")]
-        dtype, attrs = f"i{kind.byte_width}", _since_1970(unit)
+        dtype, attrs = f"i{kind.byte_width}", times.since_1970(unit)
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         dtype = kind.to_pandas_dtype()
     piece = int(np.clip(2 * BATCH_BYTES / max(1.0, table.row_bytes([name])), 1, PIECE))
@@ -168,10 +168,6 @@ def _label(table: Table, name: str) -> Label:
     )
 
 
-def _since_1970(unit: str) -> dict[str, str]:
-    return {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
-
-
 def _is_string(kind: Any) -> bool:
     return "string" in str(kind) and not kind.num_fields
 
@@ -184,9 +180,7 @@ def _read(table: Table, name: str, dtype: np.dtype[Any], box: Box) -> Array:
         column = column.cast(pa.dictionary(pa.int32(), plain)).cast(plain)
     if dtype.kind != "O":
         own = column.cast(pa.from_numpy_dtype(dtype))
-        values = (
-            own.fill_null(pa.scalar(dtype.type(0))).to_numpy() if own.null_count else own.to_numpy()
-        )
+        values = (own.fill_null(pa.scalar(dtype.type(0))) if own.null_count else own).to_numpy()
     elif _is_string(column.type):
         values = column.cast(pa.large_string()).fill_null("").to_numpy()
     else:
@@ -194,11 +188,9 @@ def _read(table: Table, name: str, dtype: np.dtype[Any], box: Box) -> Array:
         if pa.types.is_time64(kind):  # Python's times of day have no nanoseconds
             for shown, count in zip(values, column.cast(pa.int64()).to_pylist(), strict=True):
                 shown.value = count
-    return (
-        np.ma.masked_array(values, pc.is_null(column).to_numpy())
-        if column.null_count
-        else np.asarray(values)
-    )
+    if column.null_count:
+        return np.ma.masked_array(values, pc.is_null(column).to_numpy())
+    return np.asarray(values)
 
 
 def _range_labels(table: Table) -> dict[str, Label]:
@@ -232,7 +224,7 @@ def _folder_label(text: str, length: int) -> Label:
     with suppress(ValueError):
         if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
             days = _constant(np.array(text, "M8[D]").astype("i4"), length)
-            return replace(days, attrs=_since_1970("days"), stored_type=pa.date32())
+            return replace(days, attrs=times.since_1970("days"), stored_type=pa.date32())
         if "." in text and str(float(text)) == text:  # and not a version, such as 1.10
             return _constant(np.array(float(text)), length)
     return label

@@ -24,20 +24,16 @@ _PREFIX = "streampca-scratch-"
 class Spool:
     """Unless other processes must open it, it has no name, and so no kill can leave it behind."""
 
-    def __init__(
-        self, folder: Any = None, is_shared: bool = False, is_for_all: bool = False
-    ) -> None:
-        """`is_for_all` if the inputs come from an iterator, so that even arrays must go in it."""
+    def __init__(self, folder: Any = None, is_shared: bool = False) -> None:
         self._folder, self._held = os.fspath(folder or tempfile.gettempdir()), 0
-        self.is_shared, self.is_for_all = is_shared, is_for_all
+        self.is_shared = is_shared
+        self.is_for_all = False  # the inputs come from an iterator, so even arrays must go in it
         self.file: Any = None
         self.decoded = DecodedChunks()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            **vars(self),
-            "file": self.file and self.is_shared and getattr(self.file, "name", self.file),
-        }
+        name = self.file and self.is_shared and getattr(self.file, "name", self.file)
+        return {**vars(self), "file": name}
 
     def keep(self, values: Any) -> Any:
         """Something to slice in place of a NumPy array, which its maker may then reuse."""
@@ -110,12 +106,10 @@ class Spooled:
 
     def __getitem__(self, key: Any) -> Array:
         where: Any = self.stored, "r", self.offset, self.shape, "F" if self.is_fortran else "C"
+        if not all(self.shape):  # an empty range cannot be mapped
+            return np.asarray(np.empty(self.shape, self.dtype)[key])
         try:
-            whole: Any = (
-                np.memmap(self.spool.file, *where)
-                if all(self.shape)
-                else np.empty(self.shape, self.stored)
-            )
+            whole: Any = np.memmap(self.spool.file, *where)
         except FileNotFoundError:
             raise InputError(
                 "a worker cannot see the scratch folder; give --scratch a shared one"
@@ -124,6 +118,6 @@ class Spooled:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A file without a name cannot be opened elsewhere, so its values go instead."""
-        return (
-            super().__reduce_ex__(protocol) if self.spool.is_shared else (np.asarray, (self[...],))
-        )
+        if self.spool.is_shared:
+            return super().__reduce_ex__(protocol)
+        return np.asarray, (self[...],)

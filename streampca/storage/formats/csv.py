@@ -58,11 +58,8 @@ class CsvTable(Batches):
             ) from None
         self.notices = dialect.notices
         summed = [each for each in self._columns if each.last and self.is_number(each.name)]
-        if (
-            self.n_rows > 3
-            and summed[1:]
-            and all(math.isclose(c.total, 2 * c.last, rel_tol=1e-4) for c in summed)
-        ):
+        is_total = (math.isclose(each.total, 2 * each.last, rel_tol=1e-4) for each in summed)
+        if self.n_rows > 3 and summed[1:] and all(is_total):
             raise InputError(
                 f"the last row of {location} holds the totals of the others; remove it"
             )
@@ -191,9 +188,8 @@ def _dialect(text: str, label: str) -> _Dialect:
         taken = "a header" if is_header else "data"
         notices = (f"the first row of {label} has numbers, and is taken for {taken}",)
         if not is_header:
-            return _Dialect(
-                delimiter, [f"column {n}" for n in range(width)], line - 1, size, notices
-            )
+            numbered = [f"column {at}" for at in range(width)]
+            return _Dialect(delimiter, numbered, line - 1, size, notices)
     names = [name or ("index" if at == 0 else f"column {at}") for at, name in enumerate(first)]
     return _Dialect(delimiter, names, line, size, notices)
 

@@ -52,10 +52,8 @@ def _regions(space: Any, shape: Shape, is_pattern: bool) -> Iterator[tuple[Box, 
     """Each block of an unlimited selection has a source of its own, if their name is a pattern."""
     if not (axes := _slab(space)):
         low, high = space.get_select_bounds()
-        yield (
-            tuple(Span(a, b + 1) for a, b in zip(low, high, strict=True)),
-            space.get_select_npoints(),
-        )
+        bounds = tuple(Span(a, b + 1) for a, b in zip(low, high, strict=True))
+        yield bounds, space.get_select_npoints()
         return
     grows = next(at for at, axis in enumerate(axes) if _UNLIMITED in axis)
     start, stride, _, block = axes.pop(grows)
@@ -67,9 +65,8 @@ def _regions(space: Any, shape: Shape, is_pattern: bool) -> Iterator[tuple[Box, 
         blocks = [(Span(start, end), end - start)]
     else:
         count = ceil_div(end - start, stride)
-        blocks = [
-            (Span(start, end), min(count * block, end - start - (count - 1) * (stride - block)))
-        ]
+        gaps = (count - 1) * (stride - block)
+        blocks = [(Span(start, end), min(count * block, end - start - gaps))]
     for span, length in blocks:
         if span.size > 0:
             yield (*across[:grows], span, *across[grows:]), length * width

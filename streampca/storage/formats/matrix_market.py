@@ -35,10 +35,8 @@ class MatrixMarketFolder(ObjectContainer):
         with _text(self._file) as file:
             kind = file.readline().lower().split()[1:]
             shape = [*map(int, next(line for line in file if line[0] != "%").split())]
-            if kind[:2] + kind[3:] != ["matrix", "coordinate", "general"] or shape[:2] != [
-                len(genes[0]),
-                len(counts),
-            ]:
+            is_sparse = kind[:2] + kind[3:] == ["matrix", "coordinate", "general"]
+            if not is_sparse or shape[:2] != [len(genes[0]), len(counts)]:
                 raise InputError(f"{self._file} is no sparse matrix of its folder's genes × cells")
             dtype = np.dtype([("gene", "i4"), ("count", "i4" if kind[2] == "integer" else "f8")])
             pieces = self._entries(file, dtype, counts)

@@ -42,10 +42,8 @@ class SafetensorsContainer(Container):
     def node(self, name: str) -> Node | None:
         if (tensor := self._tensors.get(name)) is None:
             return None if name else Node("")
-        dtype = (
-            FLOAT32 if tensor["dtype"] == "BF16" else np.dtype(_DTYPES.get(tensor["dtype"], "V1"))
-        )
-        return Node(name, {}, tuple(tensor["shape"]), dtype)
+        dtype = "f4" if tensor["dtype"] == "BF16" else _DTYPES.get(tensor["dtype"], "V1")
+        return Node(name, {}, tuple(tensor["shape"]), np.dtype(dtype))
 
     def children(self, group: str) -> list[str]:
         return [] if group else [*self._tensors]

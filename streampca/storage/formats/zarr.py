@@ -144,11 +144,8 @@ def _describe(item: Any, name: str) -> Node:
     # How xarray stores _FillValue: as the fill value in version 2, as base64 in version 3.
     if dims is not None and item.fill_value is not None and item.metadata.zarr_format == 2:
         implied = ImpliedFill(item.fill_value, _ZERO_FILL if item.fill_value == 0 else "")
-    if (
-        isinstance(fill := attrs.get("_FillValue"), str)
-        and fill.endswith("=")
-        and item.dtype.kind == "f"
-    ):
+    fill = attrs.get("_FillValue")
+    if isinstance(fill, str) and fill.endswith("=") and item.dtype.kind == "f":
         (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(fill))
     dims = dims or getattr(item.metadata, "dimension_names", None)
     dims = tuple(dims) if dims and all(dims) and len(dims) == item.ndim else None

@@ -1,7 +1,7 @@
 """Samples cut down to some rows, or brought to other features, as if their files had been."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -57,13 +57,12 @@ def _with_rows(member: Member, picked: Picked, sides: list[Picked] | None, start
     axes = Axes((picked.size,), _FLAT)
     if sides:
         axes = Axes(tuple(side.size for side in sides), member.samples.dims_or("sample"))
+    digest = hashlib.sha256(member.selection.encode() + picked.bits.tobytes()).hexdigest()
     return replace(
         member,
         source=taken(member.source, picked),
         samples=axes,
-        selection=hashlib.sha256(member.selection.encode() + picked.bits.tobytes()).hexdigest()[
-            :16
-        ],
+        selection=digest[:16],
         describe_stored=partial(_describe, member, picked),
         find_labels=partial(_labels, member, picked, axes, sides, start),
         find_frame=member.find_frame and partial(_sample_frame, member, picked),
@@ -79,11 +78,8 @@ def _labels(
 ) -> dict[str, Label]:
     """Samples that have no label get their row in the stacked inputs, to tell which are left."""
     whole = Axes(member.samples.shape, member.samples.dims_or("sample"))
-    labels: Mapping[str, Label] = member.sample_labels() or {
-        "input_row": Label(
-            whole.dims or (), whole.shape, np.dtype(int), partial(_rows, whole, start)
-        )
-    }
+    rows = Label(whole.dims or (), whole.shape, np.dtype(int), partial(_rows, whole, start))
+    labels = member.sample_labels() or {"input_row": rows}
     if sides is None:
         flat = {name: replace(each.flattened(whole), dims=_FLAT) for name, each in labels.items()}
         return {name: label.picked({_FLAT[0]: picked}) for name, label in flat.items()}

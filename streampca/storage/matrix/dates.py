@@ -75,11 +75,8 @@ def _part(label: Label, part: str, box: Box) -> Array:
     seconds = on_the_clock(label).read(box)
     distinct, places = np.unique(np.nan_to_num(seconds), return_inverse=True)
     field = {"dayofyear": "dayofyr", "season": "month"}.get(part, part)
-    dates = (
-        _cftime().num2date(distinct, _SECONDS, times.calendar_of(label.attrs))
-        if seconds.size
-        else ()
-    )
+    calendar = times.calendar_of(label.attrs)
+    dates = _cftime().num2date(distinct, _SECONDS, calendar) if seconds.size else ()
     values = np.array([getattr(date, field) for date in dates], int)[places]
     values = _SEASONS[values % 12 // 3] if part == "season" else values
     return np.ma.masked_array(values, np.isnan(seconds))

@@ -45,18 +45,13 @@ def joined(first: Axes, other: Axes, how: str) -> Axes:
     """What both have ("inner"), or either ("outer"), in the order of the first."""
     for axis, other_axis in (_paired(other, first) or {}).items():
         own, theirs = _index(first, axis), _index(other, other_axis)
-        if (
-            own is None
-            or theirs is None
-            or (here := _along(other, other_axis, first, axis)) is None
-        ):
+        if not (own and theirs) or (here := _along(other, other_axis, first, axis)) is None:
             continue
         if how == "inner":
             first = first.along(axis, np.flatnonzero(here != ABSENT))
         elif (new := _find(own, theirs, _is_longitude(first, axis)) == ABSENT).any():
-            first = _extended(
-                first, axis, times.converted(theirs.values, theirs.attrs, own.attrs)[new]
-            )
+            more = times.converted(theirs.values, theirs.attrs, own.attrs)[new]
+            first = _extended(first, axis, more)
     return first
 
 
@@ -130,10 +125,8 @@ def _find(have: Coordinate, want: Coordinate, is_longitude: bool) -> Indices:
         low = np.searchsorted(own[order], wanted - margin)
         count = np.searchsorted(own[order], wanted + margin, "right") - low
         found = np.select([count == 0, count > 1], [ABSENT, REPEATED], np.append(order, 0)[low])
-    is_there = found >= 0
-    found[is_there] = np.where(
-        np.bincount(found[is_there])[found[is_there]] > 1, REPEATED, found[is_there]
-    )
+    there = found[found >= 0]
+    found[found >= 0] = np.where(np.bincount(there)[there] > 1, REPEATED, there)
     return found
 
 

@@ -66,8 +66,9 @@ def in_pieces(label: Label) -> Iterator[tuple[Span, Array, Mask]]:
 
 def as_text(values: Array) -> list[str]:
     """The same for a whole number, whether a file stores it as an integer or not."""
-    texts = map(str, values if values.dtype.kind == "f" else values.tolist())
-    return [text.removesuffix(".0") for text in texts] if values.dtype.kind == "f" else [*texts]
+    if values.dtype.kind == "f":
+        return [str(value).removesuffix(".0") for value in values]
+    return [*map(str, values.tolist())]
 
 
 def survey(parts: Iterable[Label]) -> dict[str, Any]:
@@ -80,11 +81,8 @@ def survey(parts: Iterable[Label]) -> dict[str, Any]:
                 counts.update(as_text(values[~gaps]) if len(counts) < _MOST_COUNTED else ())
             elif not gaps.all():
                 own = np.array([values[~gaps].min(), values[~gaps].max()])
-                texts = (
-                    [times.described(end, label.attrs) for end in own]
-                    if is_time(part)
-                    else as_text(own)
-                )
+                dated = [times.described(end, label.attrs) for end in own if is_time(part)]
+                texts = dated or as_text(own)
                 ends = [*ends, *zip(own.tolist(), texts, strict=True)]
                 ends = [min(ends), max(ends)]
     return {"range": [text for _, text in ends]} if ends else {"values": dict(counts.most_common())}

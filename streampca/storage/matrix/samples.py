@@ -132,15 +132,16 @@ class Samples:
     def checked_for_range(self, as_gaps: bool) -> tuple["Samples", list[str]]:
         """With values outside their valid range made gaps, or left; and a notice of them."""
         ranged = [(m.label, m.source, m.valid_range) for m in self.members if m.valid_range]
+        notices = valid_range.notices(ranged, as_gaps)
         if not (ranged and as_gaps):
-            return self, valid_range.notices(ranged, as_gaps)
+            return self, notices
         members = [
             replace(m, source=m.valid_range.applied_to(m.source), valid_range=None)
             if m.valid_range
             else m
             for m in self.members
         ]
-        return replace(self, members=members), valid_range.notices(ranged, as_gaps)
+        return replace(self, members=members), notices
 
     @property
     def overlap_notices(self) -> list[str]:
@@ -211,9 +212,8 @@ class Samples:
             n: np.ma.array(c.read(everything), copy=True) for n, c in frame.columns.items()
         }
         for member in others:
-            if (new := np.setdiff1d(absent, member.absent)).size and (
-                own := member.frame(self.features)
-            ):
+            new = np.setdiff1d(absent, member.absent)
+            if new.size and (own := member.frame(self.features)):
                 for name in values.keys() & own.columns.keys():
                     more = own.columns[name].read(everything)[new]
                     values[name] = values[name].astype(np.result_type(values[name], more))

@@ -50,10 +50,8 @@ class _Taken(Source):
 
     def __init__(self, whole: Source, rows: Picked | None, columns: Indices) -> None:
         self.whole, self.rows, self.columns = whole, rows, columns
-        self.shape, self.is_sparse = (
-            (rows.size if rows else whole.shape[0], len(columns)),
-            whole.is_sparse,
-        )
+        self.shape = rows.size if rows else whole.shape[0], len(columns)
+        self.is_sparse = whole.is_sparse
         has_gaps = (columns < 0).any() and not whole.is_sparse
         self.dtype = np.promote_types(whole.dtype, FLOAT32) if has_gaps else whole.dtype
 
@@ -90,13 +88,8 @@ class _Taken(Source):
             step = width if is_scattered else min(width, whole.segments[0].step)
             line_bytes = whole.line_bytes + (48 * n_rows if self.is_sparse else 2 * across)
             spare += self.whole.layout(ROWS).line_bytes
-            return Layout(
-                (Segment(width, step),),
-                line_bytes,
-                whole.read_bytes + spare,
-                whole.line_seconds,
-                whole.density,
-            )
+            sizes = line_bytes, whole.read_bytes + spare
+            return Layout((Segment(width, step),), *sizes, whole.line_seconds, whole.density)
         own = 2 * whole.line_bytes if self.is_sparse else 2 * across
         line_bytes = self._reach * whole.line_bytes + own + 32
         segments, seconds = self._segments(whole), whole.line_seconds + 1e-10 * own
@@ -117,12 +110,8 @@ class _Taken(Source):
             places = np.flatnonzero(wanted >= 0)
             ends = (wanted[places].min(), wanted[places].max() + 1) if places.size else (0, 1)
             across = Span(*map(int, ends))
-            # A sparse row is read whole anyway.
-            across = (
-                Span(0, self.whole.shape[1])
-                if self.is_sparse and columns.size == self.shape[1]
-                else across
-            )
+            if self.is_sparse and columns.size == self.shape[1]:  # a row is read whole anyway
+                across = Span(0, self.whole.shape[1])
             inside = wanted[places] - across.start
             pieces = (
                 _rows_of(read_whole(span, across, None), own)

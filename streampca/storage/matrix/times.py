@@ -73,11 +73,14 @@ class _Units(NamedTuple):
 
 def time_step(attrs: Mapping[str, Any]) -> float:
     """In nanoseconds; infinite if it has no fixed length."""
-    word, steps = (
-        _text(attrs).partition(" ")[0],
-        _STEPS | _CALENDAR_STEPS.get(calendar_of(attrs), {}),
-    )
+    word = _text(attrs).partition(" ")[0]
+    steps = _STEPS | _CALENDAR_STEPS.get(calendar_of(attrs), {})
     return next((step for names, step in steps.items() if re.fullmatch(names, word)), math.inf)
+
+
+def since_1970(step: str) -> dict[str, str]:
+    """The attributes of NumPy's and Arrow's times."""
+    return {"units": f"{step} since 1970-01-01", "calendar": "proleptic_gregorian"}
 
 
 def is_time(attrs: Mapping[str, Any]) -> bool:
