@@ -11,9 +11,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import psutil
 import threadpoolctl
 
+_REUSED_BYTES = 6 * 2**20
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -51,6 +53,11 @@ def free_memory(
 
 def resident_memory() -> int:
     return int(psutil.Process().memory_info().rss)
+
+
+def reuse_freed_memory() -> None:
+    """Once it has freed a block this large, glibc stops faulting in fresh pages for each tile."""
+    np.empty(_REUSED_BYTES, np.uint8)
 
 
 def return_freed_memory() -> None:

@@ -110,6 +110,7 @@ def open_session(
         if running["checkpoint"]:
             stack.enter_context(signals.deferred())
         executor = stack.enter_context(open_executor(running))
+        resources.reuse_freed_memory()
         session = Session(running, executor, progress, whole_process)
         stack.enter_context(resources.blas_threads(min(session.cores, resources.cores())))
         yield session

@@ -39,9 +39,7 @@ def open_for(context: Context, data: Any, model: "Model") -> Samples:
     join = "inner" if context.options["join"] == "inner" else "outer"  # `matched` is the judge
 
     def read(reading: Reading) -> tuple[Samples, bool]:
-        names = schema.features.names
-        reading = replace(reading, feature_names=() if names is None else tuple(names))
-        reading = replace(reading, label_names=preparation.label_names)
+        reading = replace(schema, reading=reading).fallback(preparation.label_names)
         samples = context.open(data, reading, preparation.missing.setting, join)
         return samples, matching.lookup(samples.features, schema.features) is not None
 

@@ -82,7 +82,7 @@ def centre(
         shift, spread = _sample_moments(values, out.dtype)
         found = subtracted(values, _coarsened(shift, spread) if is_coarse else shift, check)
     # About one of its own rows, a column's squares grow at most by the number of rows.
-    if is_short and weights is None and not for_products and out.dtype == FLOAT64:
+    if is_short and weights is None and not for_products:
         return found
     residual = found.sums / total
     variance = found.squares / total - residual**2

@@ -1,6 +1,7 @@
 """Step one of PCA: the count, the mean and the centred scatter Σ (x − x̄)(x − x̄)ᵀ."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,10 +9,11 @@ from streampca.numerics import blas, regression
 from streampca.numerics.centring import Mean
 from streampca.numerics.regression import Crossed, CrossedAccumulator
 from streampca.numerics.scatter import Scatter
-from streampca.numerics.tiles import Tile
+from streampca.numerics.tiles import Dense, Tile
 from streampca.types import FLOAT64, Floats, Indices
 
 FOLD_TILES = 32
+_SHARED_SHIFT_ROWS = 1024  # about a shift among them, their squares grow at most this many times
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,14 @@ def add_outer(scatter: Floats, vector: Floats) -> None:
         blas.gemm(vector[:, None], vector[None, :], scatter, keep=1.0)
 
 
+class _Run(NamedTuple):
+    """Rows that were centred on one shift, and the sums of what that left."""
+
+    weight: int | float
+    shift: Floats
+    sums: Floats
+
+
 class MomentsAccumulator:
     """Adds tiles, each centred on a shift of its own.
 
@@ -87,27 +97,20 @@ class MomentsAccumulator:
         self._scatter, self._squares = scatter, np.zeros(size)
         self._count: int | float = 0
         self._mean = Mean.zeros(size)
-        self._tiles: list[tuple[int | float, Mean]] = []
+        self._runs: list[_Run] = []
         self._crossed: CrossedAccumulator | None = None
 
     def add(self, tile: Tile) -> None:
         """Add the rows of `tile`, which is overwritten."""
-        if not (count := len(tile.rows)):
+        if not len(tile.rows):
             return
         if tile.design is not None:
             self._crossed = self._crossed or CrossedAccumulator(tile)
             self._crossed.add(tile)
-        shift, sums, squares = tile.centre(for_products=bool(self._scatter))
-        weight = count if tile.weights is None else float(tile.weights.sum())
-        self._tiles.append((weight, Mean(shift, sums / weight)))
         if self._scatter:
-            if tile.weights is not None:
-                tile.scale_rows(np.sqrt(tile.weights))
-            tile.add_scatter(self._scatter)
+            self._add_products_of(tile, self._scatter)
         else:
-            self._squares += squares
-        if len(self._tiles) >= (FOLD_TILES if self._scatter else 1):
-            self._fold()
+            self._add_squares_of(tile)
 
     def result(self) -> Moments:
         self._fold()
@@ -117,6 +120,28 @@ class MomentsAccumulator:
         scatter = self._scatter.result()
         return Moments(self._count, self._mean, scatter, crossed, self._scatter.errors())
 
+    def _add_products_of(self, tile: Tile, scatter: Scatter) -> None:
+        shift, sums, _ = tile.centre(for_products=True)
+        self._runs.append(_Run(tile.weight, shift, sums))
+        if tile.weights is not None:
+            tile.scale_rows(np.sqrt(tile.weights))
+        tile.add_scatter(scatter)
+        if len(self._runs) >= FOLD_TILES:
+            self._fold()
+
+    def _add_squares_of(self, tile: Tile) -> None:
+        """Wide tiles have few rows, so several share a shift, or folding would outweigh them."""
+        if self._runs:
+            count, shift, sums = self._runs.pop()
+            found = tile.centre_on(shift)
+            sums += found.sums
+        else:
+            count, (shift, sums, _) = 0, (found := tile.centre(for_products=False))
+        self._runs.append(_Run(count := count + tile.weight, shift, sums))
+        self._squares += found.squares
+        if count >= _SHARED_SHIFT_ROWS or tile.weights is not None or not isinstance(tile, Dense):
+            self._fold()
+
     def _add_products(self, rows: Floats, sign: float) -> None:
         if self._scatter:
             self._scatter.add(rows, sign)
@@ -125,12 +150,13 @@ class MomentsAccumulator:
 
     def _fold(self) -> None:
         """Turn products about the tiles' shifts into products about the mean of all rows."""
-        if not self._tiles:
+        if not self._runs:
             return
-        excess = np.array([np.sqrt(count) * mean.residual for count, mean in self._tiles])
+        runs = [(count, Mean(shift, sums / count)) for count, shift, sums in self._runs]
+        excess = np.array([np.sqrt(count) * mean.residual for count, mean in runs])
         self._add_products(excess, -1.0)
 
-        groups = [(self._count, self._mean), *self._tiles] if self._count else self._tiles
+        groups = [(self._count, self._mean), *runs] if self._count else runs
         counts = np.array([count for count, _ in groups], FLOAT64)
         origin = groups[int(counts.argmax())][1]
         gaps = np.array([mean - origin for _, mean in groups])
@@ -141,4 +167,4 @@ class MomentsAccumulator:
 
         self._count = sum(count for count, _ in groups)
         self._mean = Mean(origin.shift, origin.residual + step).rounded()
-        self._tiles = []
+        self._runs = []

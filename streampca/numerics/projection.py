@@ -43,6 +43,7 @@ class Projection:
 
     @cached_property
     def _offsets(self) -> Floats:
+        """The remainder of every dense tile, projected."""
         return self.origin.residual @ self._matrix
 
     @cached_property
@@ -56,11 +57,11 @@ class Projection:
             return self._project_residuals(tile)
         shift, sums, squares = tile.centre_on(self.origin.shift)
         remainder = (self.origin.shift - shift) + self.origin.residual
-        matrix = self._matrix32 if tile.values.dtype == FLOAT32 else self._matrix
-        scores: Floats = tile.values @ matrix
-        # It is the same for all dense tiles, and as dear as the product if they have few rows.
-        is_whole = shift is self.origin.shift
-        scores -= (self._offsets if is_whole else remainder @ self._matrix).astype(scores.dtype)
+        if tile.values.dtype == FLOAT32:  # it is too coarse to show the remainder
+            scores: Floats = tile.values @ self._matrix32
+        else:
+            scores = tile.values @ self._matrix
+            scores -= self._offsets if shift is self.origin.shift else remainder @ self._matrix
         if by_row:
             return scores, self._squared_distances(tile, remainder)
         squares += remainder * (len(scores) * remainder - 2 * sums)

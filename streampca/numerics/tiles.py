@@ -16,6 +16,7 @@ from streampca.numerics.scatter import Scatter
 from streampca.types import FLOAT64, Array, DType, Floats, Indices, Mask, Matrix, Span
 
 _DENSIFIED_VALUES = 2**17
+_REPAYS_A_COPY = 64  # rows
 
 
 class BadValue(Exception):
@@ -49,6 +50,10 @@ class Tile(ABC):
         if isinstance(values, np.ndarray):
             return Dense(values, rows, columns, precision=precision)
         return Sparse(values, rows, columns)
+
+    @property
+    def weight(self) -> int | float:
+        return len(self.rows) if self.weights is None else float(self.weights.sum())
 
     def keep_rows(self, keep: Mask | Indices) -> None:
         self.values, self.rows = self.values[keep], self.rows[keep]
@@ -201,7 +206,10 @@ class Dense(Tile):
         total.add(self.values)
 
     def add_product(self, factors: Floats, total: Floats) -> None:
-        blas.gemm(factors.T, self.values, total, keep=1.0)
+        if len(factors) < _REPAYS_A_COPY:
+            blas.gemm(factors.T, self.values, total, keep=1.0)
+        else:  # NumPy's BLAS is a third faster than SciPy's on this shape, but cannot add in place
+            total += factors.T @ self.values
 
     def _take(self, positions: Indices) -> Matrix:
         return loops.take(self.values, positions)

@@ -8,7 +8,7 @@ from streampca.storage.matrix.samples import Samples
 from streampca.types import FLOAT32, FLOAT64, ROWS, DType, Layout
 
 TILE_BYTES = 8 * 2**20
-_SPARSE_TILE_ENTRIES = 2**18  # more fall out of the cache
+_SPARSE_TILE_ENTRIES = 2**19  # more fall out of the cache
 _SPARSE_COPIES = 4  # preparing and shifting a CSR tile make new ones
 
 

@@ -81,7 +81,8 @@ class GramPass(Pass[Floats]):
         replace(self.preparation, columns=self.preparation.columns[kept]).apply(tile)
 
         tile.centre_on(self.frame.origin.shift[kept])
-        tile.values -= self.frame.origin.residual[kept].astype(self.dtype)
+        if self.dtype == FLOAT64:  # float32 is too coarse to show it
+            tile.values -= self.frame.origin.residual[kept]
         if ((multiplier := self.frame.multiplier[kept]) != 1).any():
             tile.scale_columns(multiplier)
         if (weights != 1).any():

@@ -45,13 +45,12 @@ class ProductPass(RowPass[Floats]):
 def product_cost(extent: Extent, dtype: DType, count: int, projects: bool, kept_bytes: int) -> Cost:
     block, is_sparse = count * extent.width, extent.is_sparse
     operations = 2 * count * (1 + projects)
-    spare = dtype.itemsize if is_sparse or dtype.itemsize < 8 else 0
     return Cost(
         tile_lines=extent.tile_rows(dtype, 16, size=2**24, most=2**14 if is_sparse else 1024),
         tile_line_bytes=extent.preparing_bytes(dtype) + 32 * count,
         line_seconds=extent.entries * (3e-10 + operations / extent.product_rate(dtype)),
         partial_bytes=8 * block,
-        worker_bytes=block * spare + 64 * extent.width,
+        worker_bytes=8 * block + 64 * extent.width,
         shared_bytes=(block if projects else count * extent.n_rows) * dtype.itemsize,
         kept_bytes=kept_bytes + extent.regression_bytes,
     )

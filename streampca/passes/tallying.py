@@ -12,7 +12,7 @@ from streampca.passes.extent import TILE_BYTES, Extent, flops
 from streampca.passes.rows import RowPass
 from streampca.planning.plan import Capacity, Cost, PassPlan, plan_pass
 from streampca.prepare.preparation import Preparation
-from streampca.types import ROWS, DType, Floats, Span
+from streampca.types import FLOAT64, ROWS, DType, Floats, Span
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,9 @@ class TallyAccumulator:
         return self._closed
 
 
-def plan_survey(name: str, extent: Extent, dtype: DType, capacity: Capacity) -> PassPlan:
-    rows = extent.tile_rows(dtype, 16)
-    cost = _centring_cost(extent, dtype, rows, 40 * extent.width, 120 * extent.width)
+def plan_survey(name: str, extent: Extent, capacity: Capacity) -> PassPlan:
+    rows = extent.tile_rows(FLOAT64, 8, TILE_BYTES // 2)
+    cost = _centring_cost(extent, FLOAT64, rows, 40 * extent.width, 120 * extent.width)
     return plan_pass(name, extent.layout(ROWS), cost, capacity)
 
 

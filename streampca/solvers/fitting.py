@@ -64,7 +64,7 @@ def _plan_look(problem: Problem, position: int, capacity: Capacity) -> PassPlan:
     extent = Extent.of(problem.samples, problem.preparation.expected(position or 1))
     if look.at is Census:
         return plan_census(extent, capacity)
-    return plan_survey(look.key, extent, FLOAT64, capacity)
+    return plan_survey(look.key, extent, capacity)
 
 
 def _learned(session: Session, problem: Problem, position: int) -> Problem:

@@ -11,10 +11,11 @@ from streampca.numerics.spectrum import Spectrum
 from streampca.passes.extent import Extent
 from streampca.passes.gram import GramPass, RowFacts, RowFactsPass, plan_gram, plan_row_facts
 from streampca.passes.products import ProductPass, product_cost
+from streampca.passes.tallying import plan_survey
 from streampca.planning.plan import Capacity, PassPlan, Stage, plan_pass, plan_stage, together
 from streampca.solvers.arithmetic import Arithmetic
 from streampca.solvers.problem import Goal, Problem, Solution
-from streampca.solvers.solver import Solver, survey, survey_stage
+from streampca.solvers.solver import Solver, survey
 from streampca.types import FLOAT64, ROWS, DType
 
 
@@ -23,7 +24,7 @@ def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity)
     solving = 8 * n_rows * (2 * n_rows + count) + eigensolve.work_bytes(n_rows, count)
     kept = 1 if goal.is_open else count  # checked again once the eigenvalues say how many
     return together(
-        lambda: survey_stage(extent, goal, dtype, capacity),
+        lambda: plan_survey("survey pass", extent, capacity),
         lambda: [plan_row_facts(extent, capacity)] if _rows_differ(extent) else [],
         lambda: plan_gram(extent, dtype, capacity),
         lambda: plan_stage("eigensolve", solving, eigensolve.seconds(n_rows, count), capacity),

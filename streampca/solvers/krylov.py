@@ -15,10 +15,11 @@ from streampca.numerics.noise import WITNESSES, Noise
 from streampca.numerics.spectrum import Frame, Spectrum
 from streampca.passes.extent import Extent
 from streampca.passes.products import ProductPass, product_cost
+from streampca.passes.tallying import plan_survey
 from streampca.planning.plan import Capacity, Cost, Stage, plan_pass, plan_stage, together
 from streampca.solvers.arithmetic import Arithmetic
 from streampca.solvers.problem import Goal, Problem, Solution
-from streampca.solvers.solver import Solver, survey, survey_stage
+from streampca.solvers.solver import Solver, survey
 from streampca.types import FLOAT32, ROWS, DType, Floats, Span, union
 
 log = logging.getLogger("streampca")
@@ -50,7 +51,7 @@ def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity)
     count = _first_count(goal, most)
     each = _stages(extent, dtype, count, _basis_rows(extent, dtype, count, capacity), capacity)
     widenings = 6 if count < most else 1  # a fraction usually takes several
-    return [survey_stage(extent, goal, dtype, capacity), *each * _EXPECTED_PASSES * widenings]
+    return [plan_survey("survey pass", extent, capacity), *each * _EXPECTED_PASSES * widenings]
 
 
 def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solution:

@@ -12,7 +12,7 @@ from streampca.planning.plan import Capacity, PassPlan, Stage
 from streampca.prepare.preparation import Preparation
 from streampca.solvers.arithmetic import Arithmetic
 from streampca.solvers.problem import Goal, Problem, Solution
-from streampca.types import FLOAT64, DType
+from streampca.types import FLOAT64
 
 _FLOAT32_COMPONENTS = 128  # more than these seldom lie within a factor of 100
 _MOST_CANCELLED = 1e6
@@ -30,16 +30,13 @@ class Solver(NamedTuple):
     suits_float32: Callable[[Extent, int], bool] = lambda _, count: count <= _FLOAT32_COMPONENTS
 
 
-def survey_stage(extent: Extent, goal: Goal, dtype: DType, capacity: Capacity) -> PassPlan:
-    dtype = _survey_dtype(goal, dtype)
-    return plan_survey(f"{dtype} survey pass", extent, dtype, capacity)
-
-
 def survey(session: Session, problem: Problem, arithmetic: Arithmetic) -> tuple[Problem, Tally]:
     """The means and variances, and the features to keep."""
-    dtype = _survey_dtype(problem.goal, arithmetic.dtype)
-    job = TallyPass(f"{dtype} survey pass", problem.samples, dtype, problem.preparation)
-    stage = survey_stage(problem.extent, problem.goal, dtype, session.capacity)
+    goal = problem.goal
+    is_scaled = goal.options["standardize"] or goal.weights is not None
+    key = f"{FLOAT64 if is_scaled else arithmetic.dtype} survey pass"  # as checkpoints have it
+    job = TallyPass(key, problem.samples, FLOAT64, problem.preparation)
+    stage = plan_survey("survey pass", problem.extent, session.capacity)
     preparation, tally = tallied(session, job, stage)
     arithmetic.vouch_for_range(tally)
     return replace(problem, preparation=preparation), tally
@@ -55,8 +52,3 @@ def tallied(session: Session, job: TallyPass, stage: PassPlan) -> tuple[Preparat
         again = replace(job, key=f"{job.key} again", preparation=preparation)
         preparation, tally = preparation.settled(session.sweep(again, stage))
     return preparation, tally
-
-
-def _survey_dtype(goal: Goal, dtype: DType) -> DType:
-    """Scaling could bring a feature that underflows in float32 to the front."""
-    return FLOAT64 if goal.options["standardize"] or goal.weights is not None else dtype

@@ -153,7 +153,7 @@ class CsvWriter(_Tabular):
         return {name: self._pa.array(v, from_pandas=True) for name, v in (scores | others).items()}
 
     def _typed(self, label: Label, box: boxes.Box) -> Any:
-        if not label.is_text:
+        if not label.is_text or label.is_decimal:
             return super()._typed(label, box)
         text, starts = (
             super()._typed(replace(label, stored_type=None), box),
