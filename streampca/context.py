@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from streampca import errors, parsers
@@ -25,6 +25,7 @@ from streampca.options import (
 from streampca.planning.plan import check_width
 from streampca.prepare.features import is_list_file
 from streampca.storage import writers
+from streampca.storage.files.decoded import DecodedChunks
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
 from streampca.storage.files.spool import Spool
@@ -64,10 +65,11 @@ class Context:
         )
         self._spool = Spool(self.options["scratch"], is_shared=not self.session.executor.is_local)
 
-    def keep_decoded(self, output_bytes: int) -> None:
-        """For a job that is about to read its inputs more than once."""
-        self._spool.decoded.start(self.options["scratch"], output_bytes)
-        self.stack.callback(self._spool.decoded.close)
+    def keep_decoded(self, output_bytes: int, kept: DecodedChunks | None = None) -> None:
+        """For a job that is about to read its inputs more than once. By default, their chunks."""
+        kept = kept or self._spool.decoded
+        kept.start(self.options["scratch"], output_bytes)
+        self.stack.callback(kept.close)
 
     @property
     def command(self) -> str:
@@ -116,7 +118,7 @@ class Context:
         samples = selected(samples, options["select"] or ())
         samples, outside = samples.checked_for_range((missing or options["missing"]) != "error")
         self.warn([*samples.notices, *outside])
-        return samples
+        return replace(samples, kept=DecodedChunks())
 
     def claim(
         self, path: Path, suffixes: Sequence[str] = (".h5", ".hdf5"), job: str | None = None

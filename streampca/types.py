@@ -79,6 +79,17 @@ def without(spans: Iterable[Span], holes: list[Span]) -> list[Span]:
     return union(left)
 
 
+class Scaling(NamedTuple):
+    """A value is what is stored times `scale`, plus `offset`; or NaN if `fill` is stored."""
+
+    fill: float = np.nan
+    scale: float = 1.0
+    offset: float = 0.0
+
+
+UNSCALED = Scaling()
+
+
 class Segment(NamedTuple):
     """`length` consecutive lines, stored in chunks of `step` lines."""
 

@@ -17,6 +17,7 @@ from streampca.jobs.transform import ScoreFile
 from streampca.model import Model, file
 from streampca.options import Path
 from streampca.passes.rows import without_absent
+from streampca.passes.selection import is_worth_keeping
 from streampca.planning.plan import PassPlan, scan_notices, together
 from streampca.prepare.features import asked_for
 from streampca.prepare.preparation import Preparation
@@ -76,7 +77,10 @@ def plan(
     context.warn(scan_notices(stages))
 
     def run() -> Result[Model]:
-        if sum(s.blocks.decodes for s in stages if isinstance(s, PassPlan)) > _FEW_DECODES:
+        decodes = sum(s.blocks.decodes for s in stages if isinstance(s, PassPlan))
+        if decodes > 1 and choice.solver != "gram" and is_worth_keeping(problem.extent):
+            context.keep_decoded(size, samples.kept)
+        elif decodes > _FEW_DECODES:
             context.keep_decoded(size)
         solution, doubts = fitting.fit(session, problem, choice, options)
         context.warn([*doubts, *modelling.notices_on(solution, wanted.columns, goal)])

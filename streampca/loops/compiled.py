@@ -2,13 +2,12 @@
 
 import ctypes
 import importlib.util
-from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from streampca.loops import plain
-from streampca.types import FLOAT32, FLOAT64, Array, Csr, Floats, Indices
+from streampca.types import FLOAT32, FLOAT64, UNSCALED, Array, Csr, Floats, Indices, Scaling
 
 if (_found := importlib.util.find_spec("streampca.loops._library")) is None:
     raise ImportError("streampca was installed without a C compiler")
@@ -18,30 +17,32 @@ _NAMES = "int8", "uint8", "int16", "uint16", "int32", "float16", "float32", "flo
 _TYPES = {np.dtype(name): number for number, name in enumerate(_NAMES)}
 
 
-def _call(name: str, *arguments: Array | int | float) -> None:
-    def converted(value: Array | int | float) -> Any:
+def _call(name: str, *arguments: Array | int | None) -> None:
+    def converted(value: Array | int | None) -> ctypes.c_void_p | ctypes.c_ssize_t:
         if isinstance(value, np.ndarray):
             return ctypes.c_void_p(value.ctypes.data)
-        return ctypes.c_double(value) if isinstance(value, float) else ctypes.c_ssize_t(value)
+        return ctypes.c_void_p() if value is None else ctypes.c_ssize_t(value)
 
     getattr(_LIBRARY, name)(*map(converted, arguments))
 
 
-def unpack(values: Array, out: Floats, fill: float, scale: float, offset: float) -> None:
+def unpack(values: Array, out: Floats, scaling: Scaling) -> None:
     if not (values.dtype in _TYPES and values.flags.carray and out.flags.carray):
-        return plain.unpack(values, out, fill, scale, offset)
+        return plain.unpack(values, out, scaling)
     assert values.shape == out.shape
-    factors = float(fill), float(scale), float(offset) or -0.0  # adding −0 changes no sign
-    return _call("unpack", _TYPES[values.dtype], _TYPES[out.dtype], values, out.size, *factors, out)
+    types = _TYPES[values.dtype], _TYPES[out.dtype]
+    return _call("unpack", *types, values, out.size, np.array(scaling, FLOAT64), out)
 
 
-def subtract(values: Array, shift: Floats, out: Floats) -> Floats:
+def subtract(values: Array, shift: Floats, out: Floats, scaling: Scaling = UNSCALED) -> Floats:
     if not (values.dtype in _TYPES and values[:1].flags.carray and out.flags.carray):
-        return plain.subtract(values, shift, out)
+        return plain.subtract(values, shift, out, scaling)
     assert values.shape == out.shape == (len(out), len(shift))
     types, sums = (_TYPES[values.dtype], _TYPES[out.dtype]), np.zeros((2, len(shift)))
     layout = len(values), values.strides[0] // values.itemsize, len(shift)
-    _call("subtract", *types, values, *layout, np.ascontiguousarray(shift, FLOAT64), out, sums)
+    factors = None if scaling is UNSCALED else np.array(scaling, FLOAT64)
+    shift = np.ascontiguousarray(shift, FLOAT64)
+    _call("subtract", *types, values, *layout, factors, shift, out, sums)
     return sums
 
 

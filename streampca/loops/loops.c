@@ -62,49 +62,59 @@ GENERIC void put(int type, void *values, count at, double value) {
     else ((double *)values)[at] = value;
 }
 
-GENERIC void unpack_as(int type, int out_type, const void *values, count size, double fill,
-                       double scale, double offset, void *out) {
+typedef struct { double fill, scale, offset; } scaling;
+
+GENERIC double unpacked(double stored, scaling by) {
+    double value = stored * by.scale - (0 - by.offset); /* unlike adding zero, this keeps a sign */
+    return stored == by.fill ? NAN : value;
+}
+
+GENERIC void unpack_as(int type, int out_type, const void *values, count size, scaling by,
+                       void *out) {
 #pragma omp simd
-    for (count at = 0; at < size; at++) {
-        double value = get_double(type, values, at), unpacked = value * scale + offset;
-        put(out_type, out, at, value == fill ? NAN : unpacked);
-    }
+    for (count at = 0; at < size; at++)
+        put(out_type, out, at, unpacked(get_double(type, values, at), by));
 }
 
 FOR_EACH_PROCESSOR
-void unpack(count type, count out_type, const void *values, count size, double fill, double scale,
-            double offset, void *out) {
-    WITH_TYPES(unpack_as, values, size, fill, scale, offset, out)
+void unpack(count type, count out_type, const void *values, count size, const scaling *by,
+            void *out) {
+    WITH_TYPES(unpack_as, values, size, *by, out)
 }
 
 /* Several rows at once spare loads and stores of the sums. float32 does twice as many at a time,
    and with the shift in two parts, it too loses nothing to a large offset. */
-#define SUBTRACT_ROWS(real, together)                                                              \
-    _Pragma("omp simd") for (count column = 0; column < width; column++) {                         \
-        real high = shift[column], low = sizeof(real) < 8 ? shift[column] - high : 0;              \
-        real sum = 0, square = 0;                                                                  \
-        _Pragma("GCC unroll 8") for (int step = 0; step < together; step++) {                      \
-            real value = get_##real(type, values, (row + step) * stride + column) - high - low;    \
-            put(out_type, out, (row + step) * width + column, value);                              \
-            sum += value, square += value * value;                                                 \
+#define SUBTRACT(together, real, value_at)                                                         \
+    for (; row + together <= rows; row += together) {                                              \
+        _Pragma("omp simd") for (count column = 0; column < width; column++) {                     \
+            real high = shift[column], low = sizeof(real) < 8 ? shift[column] - high : 0;          \
+            real sum = 0, square = 0;                                                              \
+            _Pragma("GCC unroll 4") for (int step = 0; step < together; step++) {                  \
+                count at = (row + step) * stride + column;                                         \
+                real value = value_at - high - low;                                                \
+                put(out_type, out, (row + step) * width + column, value);                          \
+                sum += value, square += value * value;                                             \
+            }                                                                                      \
+            sums[column] += sum, sums[width + column] += square;                                   \
         }                                                                                          \
-        sums[column] += sum, sums[width + column] += square;                                       \
     }
 
 GENERIC void subtract_as(int type, int out_type, const void *values, count rows, count stride,
-                         count width, const double *shift, void *out, double *sums) {
+                         count width, const scaling *packed, const double *shift, void *out,
+                         double *sums) {
     count row = 0;
-    if (out_type == F32 && type != I32 && type != F64)
-        for (; row + 4 <= rows; row += 4) { SUBTRACT_ROWS(float, 4) }
-    else
-        for (; row + 4 <= rows; row += 4) { SUBTRACT_ROWS(double, 4) }
-    for (; row < rows; row++) { SUBTRACT_ROWS(double, 1) }
+    scaling by = packed ? *packed : (scaling){NAN, 1, 0};
+    if (packed) SUBTRACT(4, double, unpacked(get_double(type, values, at), by))
+    else if (out_type == F32 && type != I32 && type != F64)
+        SUBTRACT(4, float, get_float(type, values, at))
+    else SUBTRACT(4, double, get_double(type, values, at))
+    SUBTRACT(1, double, unpacked(get_double(type, values, at), by))
 }
 
 FOR_EACH_PROCESSOR
 void subtract(count type, count out_type, const void *values, count rows, count stride, count width,
-              const double *shift, void *out, double *sums) {
-    WITH_TYPES(subtract_as, values, rows, stride, width, shift, out, sums)
+              const scaling *packed, const double *shift, void *out, double *sums) {
+    WITH_TYPES(subtract_as, values, rows, stride, width, packed, shift, out, sums)
 }
 
 #define WITH_SIZE(loop, ...)                                                                       \

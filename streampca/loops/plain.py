@@ -3,14 +3,15 @@
 import numpy as np
 import scipy.sparse
 
-from streampca.types import FLOAT64, Array, Csr, Floats, Indices, Span
+from streampca.types import UNSCALED, Array, Csr, Floats, Indices, Scaling, Span
 
 _CACHED_VALUES = 2**15
 SPARSE_PANEL = 128
 
 
-def unpack(values: Array, out: Floats, fill: float, scale: float, offset: float) -> None:
-    """out = values · scale + offset, or NaN at `fill`. Only float64 is scaled. May be in place."""
+def unpack(values: Array, out: Floats, scaling: Scaling) -> None:
+    """Only float64 is scaled. May be in place."""
+    fill, scale, offset = scaling
     is_fill = None if np.isnan(fill) else values == fill
     out[...] = values
     if (scale, offset) != (1, 0):
@@ -20,14 +21,14 @@ def unpack(values: Array, out: Floats, fill: float, scale: float, offset: float)
         np.copyto(out, np.nan, where=is_fill)
 
 
-def subtract(values: Array, shift: Floats, out: Floats) -> Floats:
+def subtract(values: Array, shift: Floats, out: Floats, scaling: Scaling = UNSCALED) -> Floats:
     """out = values − shift, to the precision of the difference. May be in place.
 
     Returns two rows: the sums of the columns, and of their squares.
     """
     sums = np.zeros((2, len(shift)))
     for rows in Span(0, len(values)).split(max(4, _CACHED_VALUES // max(1, len(shift)))):
-        piece = values[rows.slice].astype(FLOAT64)
+        unpack(values[rows.slice], piece := np.empty((rows.size, len(shift))), scaling)
         piece -= shift
         sums[0] += np.ones(rows.size) @ piece
         sums[1] += np.einsum("ij,ij->j", piece, piece)

@@ -105,7 +105,9 @@ def scoring_pass(
 ) -> WritingPass:
     score = partial(model._scorer.score, diagnostics="q" in table.arrays)
     dtype = dtype_for(model, samples, table)
-    return WritingPass(KEY, samples, dtype, score, table, sink, returns_rows)
+    return WritingPass(
+        KEY, samples, dtype, score, table, sink, returns_rows, model._scorer.preparation
+    )
 
 
 def dtype_for(model: "Model", samples: Samples, table: Table) -> DType:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from streampca.loops import loops
-from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats
+from streampca.types import FLOAT32, FLOAT64, UNSCALED, Array, DType, Floats, Scaling
 
 Check: TypeAlias = Callable[[], object]
 """Raises an error if a tile has a gap."""
@@ -50,14 +50,16 @@ class Shifted(NamedTuple):
     squares: Floats
 
 
-def subtract(values: Array, shift: Floats, out: Floats, check: Check | None) -> Shifted:
+def subtract(
+    values: Array, shift: Floats, out: Floats, check: Check | None, scaling: Scaling = UNSCALED
+) -> Shifted:
     """out = values − shift. Only sums that are not finite cost a `check` of the values."""
     # Below half the widest spacing of floats, a shift overflows nothing that `check` looks at.
     limits = np.finfo(out.dtype)
     if check and not np.abs(shift).max(initial=0) < limits.max * limits.eps / 4:
         check()
         check = None
-    sums, squares = loops.subtract(values, shift, out)
+    sums, squares = loops.subtract(values, shift, out, scaling)
     if check and not np.isfinite(sums).all():
         check()
     return Shifted(shift, sums, squares)

@@ -13,7 +13,18 @@ from streampca.numerics import blas, centring
 from streampca.numerics.centring import Check, Shifted
 from streampca.numerics.design import Design
 from streampca.numerics.scatter import Scatter
-from streampca.types import FLOAT64, Array, DType, Floats, Indices, Mask, Matrix, Span
+from streampca.types import (
+    FLOAT64,
+    UNSCALED,
+    Array,
+    DType,
+    Floats,
+    Indices,
+    Mask,
+    Matrix,
+    Scaling,
+    Span,
+)
 
 _DENSIFIED_VALUES = 2**17
 _REPAYS_A_COPY = 64  # rows
@@ -40,6 +51,7 @@ class Tile(ABC):
     # values − design · coefficients, which would fill a sparse one in; each kernel allows for it.
     design: Design | None = None
     coefficients: Floats | None = None
+    scaling: Scaling = UNSCALED  # of values that are still packed
     precision: DType = FLOAT64  # of its products: centring rounds to it
     check: Check | None = None  # for gaps, left to centring, whose sums show whether there are any
     room: Floats | None = None  # memory that tiles take turns to be converted into
@@ -55,7 +67,7 @@ class Tile(ABC):
     def weight(self) -> int | float:
         return len(self.rows) if self.weights is None else float(self.weights.sum())
 
-    def keep_rows(self, keep: Mask | Indices) -> None:
+    def keep_rows(self, keep: Mask | Indices | slice) -> None:
         self.values, self.rows = self.values[keep], self.rows[keep]
         self.weights = None if self.weights is None else self.weights[keep]
         self.per_row = {name: values[keep] for name, values in self.per_row.items()}
@@ -78,6 +90,7 @@ class Tile(ABC):
 
     def counted(self, what: str, axis: int) -> Floats:
         """The "total" along an axis, or how many values are "nonzero". Gaps count as zeros."""
+        self.widen(self.precision)
         present = np.isfinite(self.stored) & (self.stored != 0)
         values = np.where(present, self.stored if what == "total" else 1.0, 0.0)
         return np.asarray(self.holding(values).values.sum(axis=axis, dtype=FLOAT64))
@@ -166,10 +179,10 @@ class Dense(Tile):
         return replace(self, values=stored)
 
     def widen(self, least: DType) -> None:
-        dtype = least if np.can_cast(self.values.dtype, least) else FLOAT64
-        if (out := self._room_for(dtype)) is not self.values:
-            loops.unpack(self.values, out, np.nan, 1, 0)
-            self.values = out
+        is_held = self.scaling is UNSCALED and np.can_cast(self.values.dtype, least)
+        if (out := self._room_for(least if is_held else FLOAT64)) is not self.values:
+            loops.unpack(self.values, out, self.scaling)
+            self.values, self.scaling = out, UNSCALED
 
     def dense(self) -> Floats:
         self.widen(self.precision)
@@ -188,6 +201,8 @@ class Dense(Tile):
         self.values -= design.matrix() @ coefficients
 
     def centre(self, for_products: bool) -> Shifted:
+        if self.scaling is not UNSCALED:
+            self.widen(FLOAT64)
         out = self._room_for(self.precision)
         found = centring.centre(self.values, self.weights, out, self.check, for_products)
         self.values, self.check = out, None
@@ -195,8 +210,8 @@ class Dense(Tile):
 
     def centre_on(self, mean: Floats) -> Shifted:
         out = self._room_for(self.precision)
-        found = centring.subtract(self.values, mean, out, self.check)
-        self.values, self.check = out, None
+        found = centring.subtract(self.values, mean, out, self.check, self.scaling)
+        self.values, self.scaling, self.check = out, UNSCALED, None
         return found
 
     def row_squares(self) -> Floats:

@@ -12,7 +12,7 @@ from streampca.numerics.spectrum import Frame
 from streampca.numerics.tiles import Dense
 from streampca.passes import Pass
 from streampca.passes.extent import Extent, flops
-from streampca.passes.rows import RowPass, blocks_of, locating
+from streampca.passes.rows import RowPass, block_reader, locating
 from streampca.planning.plan import Capacity, Cost, PassPlan, plan_pass
 from streampca.prepare.preparation import Preparation
 from streampca.storage.matrix.samples import Samples
@@ -62,8 +62,9 @@ class GramPass(Pass[Floats]):
 
     def run(self, spans: Iterator[Span], plan: PassPlan) -> Floats:
         gram = Scatter(len(self.rows["indices"]), plan.threads)
-        with locating(self.samples):
-            for columns, block in blocks_of(self.samples.source, spans, plan, COLUMNS):
+        with locating(self.samples), block_reader(self.samples.source, plan, COLUMNS) as read:
+            for columns in (columns for span in spans for columns in plan.blocks.blocks(span)):
+                block = read(columns)
                 for some in columns.split_evenly(plan.tile_lines):
                     values = block[:, some.shifted(-columns.start).slice]
                     gram.add(self._standardized(values, some).T)

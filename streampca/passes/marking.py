@@ -91,7 +91,7 @@ class MarkingPass(RowPass[Marked]):
     def run(self, spans: Iterator[Span], plan: PassPlan) -> Marked:
         marker, job = _Marker(self.samples, self.marking), self.tallying
         total = job and TallyAccumulator(job.preparation, job.is_survey, plan.threads)
-        with self.tiles(spans, plan, marker.add) as tiles:
+        with self.tiles(spans, plan, watch=marker.add) as tiles:
             for tile in tiles:
                 if total:
                     total.add(tile)

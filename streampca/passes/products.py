@@ -28,7 +28,7 @@ class ProductPass(RowPass[Floats]):
     def run(self, spans: Iterator[Span], plan: PassPlan) -> Floats:
         directions = self.factors if self.projects else None
         total = ProductAccumulator(self.factors.shape[1], self.origin, self.dtype, directions)
-        with self.tiles(spans, plan) as tiles:
+        with self.tiles(spans, plan, self.preparation) as tiles:
             for tile in tiles:
                 self.preparation.apply(tile)
                 if self.projects:

@@ -10,17 +10,19 @@ import numpy as np
 from streampca.errors import InputError
 from streampca.numerics.tiles import BadValue, Tile
 from streampca.passes import Pass
+from streampca.passes.selection import through_scratch
 from streampca.planning.plan import PassPlan
 from streampca.prepare.preparation import Preparation
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.matrix.source import Source
-from streampca.types import FLOAT64, ROWS, Array, DType, Floats, Matrix, Span
+from streampca.types import FLOAT64, ROWS, UNSCALED, Array, DType, Floats, Matrix, Span
 
 T = TypeVar("T")
 Watch: TypeAlias = Callable[[Span, Matrix, Floats | None], None]
 """Is shown rows as they were read, and their weights."""
 
 _CACHE_LINE = 64
+_ONE = Span(0, 1)
 
 
 @dataclass(frozen=True)
@@ -33,57 +35,86 @@ class RowPass(Pass[T]):
 
     @contextmanager
     def tiles(
-        self, spans: Iterable[Span], plan: PassPlan, watch: Watch | None = None
+        self,
+        spans: Iterable[Span],
+        plan: PassPlan,
+        preparation: Preparation | None = None,
+        watch: Watch | None = None,
     ) -> Iterator[Iterator[Tile]]:
-        """Raw, and without rows of weight zero. Dense ones are in reused memory."""
-        with locating(self.samples):
-            yield self._read(spans, plan, watch)
+        """Raw, and without rows of weight zero. Dense ones are in reused memory.
 
-    def _read(self, spans: Iterable[Span], plan: PassPlan, watch: Watch | None) -> Iterator[Tile]:
-        samples, columns = self.samples, np.arange(self.samples.shape[1])
-        converts = not samples.source.is_sparse and samples.dtype != self.dtype
-        room = _aligned(plan.tile_lines * len(columns), self.dtype) if converts else None
+        With the `preparation` that they are for, they may lack the features that it leaves out.
+        """
+        with locating(self.samples):
+            yield self._read(spans, plan, preparation, watch)
+
+    def _read(
+        self,
+        spans: Iterable[Span],
+        plan: PassPlan,
+        preparation: Preparation | None,
+        watch: Watch | None,
+    ) -> Iterator[Tile]:
+        samples = self.samples
         with ExitStack() as stack:
+            read_block = stack.enter_context(self._blocks(plan, may_be_packed=not watch))
+            if preparation and plan.blocks.longest <= plan.tile_lines:
+                read_block = through_scratch(read_block, plan.blocks, samples, preparation)
             read_weights = samples.weights and stack.enter_context(samples.weights.open())
             covariates = (samples.covariates or {}).items()
             readers = {name: stack.enter_context(column.open()) for name, column in covariates}
-            for lines, block in blocks_of(samples.source, spans, plan):
-                beside = {name: read(lines, Span(0, 1), None) for name, read in readers.items()}
-                weights = None
+            for lines in (lines for span in spans for lines in plan.blocks.blocks(span)):
+                block = read_block(lines)
+                block.per_row |= {n: read(lines, _ONE, None)[:, 0] for n, read in readers.items()}
                 if read_weights:
-                    weights = _checked(samples, lines, read_weights(lines, Span(0, 1), None))
+                    block.weights = _checked(samples, lines, read_weights(lines, _ONE, None))
                 for rows in lines.split_evenly(plan.tile_lines):
-                    own = rows.shifted(-lines.start).slice
-                    values = block if rows == lines else block[own]
+                    tile = block if rows == lines else replace(block)
+                    if rows != lines:
+                        tile.keep_rows(rows.shifted(-lines.start).slice)
                     if watch:
-                        watch(rows, values, None if weights is None else weights[own])
-                    tile = Tile.of(values, self.dtype, np.arange(*rows), columns)
-                    del values
-                    tile.room = room
-                    tile.per_row = {name: column[own, 0] for name, column in beside.items()}
-                    if weights is not None:
-                        tile.weights = weights[own]
-                        if not tile.weights.all():
-                            tile.keep_rows(tile.weights > 0)
+                        watch(rows, tile.values, tile.weights)
+                    if tile.weights is not None and not tile.weights.all():
+                        tile.keep_rows(tile.weights > 0)
                     if len(tile.rows):
                         yield tile
                     del tile
                 del block  # before the next is read
 
+    @contextmanager
+    def _blocks(self, plan: PassPlan, may_be_packed: bool) -> Iterator[Callable[[Span], Tile]]:
+        """Centring unpacks values as it goes, which spares them two trips through memory."""
+        packed = self.samples.source.packed if may_be_packed else None
+        source, scaling = packed or (self.samples.source, UNSCALED)
+        columns = np.arange(source.shape[1])
+        converts = not source.is_sparse and source.dtype != self.dtype
+        room = _aligned(plan.tile_lines * len(columns), self.dtype) if converts else None
 
-def blocks_of(
-    source: Source, spans: Iterable[Span], plan: PassPlan, axis: int = ROWS
-) -> Iterator[tuple[Span, Matrix]]:
-    """Blocks of whole rows, or whole columns. Dense ones all lie in one reused buffer."""
+        def read_block(rows: Span) -> Tile:
+            tile = Tile.of(read(rows), self.dtype, np.arange(*rows), columns)
+            tile.scaling, tile.room = scaling, room
+            return tile
+
+        with block_reader(source, plan) as read:
+            yield read_block
+
+
+@contextmanager
+def block_reader(
+    source: Source, plan: PassPlan, axis: int = ROWS
+) -> Iterator[Callable[[Span], Matrix]]:
+    """Of whole rows, or whole columns. Dense blocks all lie in one reused buffer."""
     across = Span(0, source.shape[1 - axis])
     buffer = None if source.is_sparse else _aligned(plan.blocks.longest * across.size, source.dtype)
+
+    def read_block(lines: Span) -> Matrix:
+        rows, columns = (lines, across) if axis == ROWS else (across, lines)
+        size = rows.size * columns.size
+        out = None if buffer is None else buffer[:size].reshape(rows.size, columns.size)
+        return read(rows, columns, out)
+
     with source.open() as read:
-        for span in spans:
-            for lines in plan.blocks.blocks(span):
-                rows, columns = (lines, across) if axis == ROWS else (across, lines)
-                size = rows.size * columns.size
-                out = None if buffer is None else buffer[:size].reshape(rows.size, columns.size)
-                yield lines, read(rows, columns, out)
+        yield read_block
 
 
 @contextmanager

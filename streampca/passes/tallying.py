@@ -26,7 +26,7 @@ class TallyPass(RowPass[Tally]):
 
     def run(self, spans: Iterator[Span], plan: PassPlan) -> Tally:
         total = TallyAccumulator(self.preparation, self.is_survey, plan.threads, self.probes)
-        with self.tiles(spans, plan) as tiles:
+        with self.tiles(spans, plan, self.preparation) as tiles:
             for tile in tiles:
                 total.add(tile)
         return total.result()

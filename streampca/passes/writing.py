@@ -12,6 +12,7 @@ from streampca.passes.rows import RowPass
 from streampca.passes.scoring import Scored
 from streampca.planning.grid import Grid
 from streampca.planning.plan import Cost, PassPlan
+from streampca.prepare.preparation import Preparation
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.writers.writer import Sink, Table, WriteRows
@@ -56,6 +57,7 @@ class WritingPass(RowPass[Written]):
     table: Table
     sink: Sink
     returns_rows: bool = False  # because workers may not write to the sink
+    preparation: Preparation | None = None  # if `compute` needs only the features that it keeps
     result_type = Written
 
     def run(self, spans: Iterator[Span], plan: PassPlan) -> Written:
@@ -65,7 +67,7 @@ class WritingPass(RowPass[Written]):
             unsent.append((rows, {name: values.copy() for name, values in arrays.items()}))
 
         opened = nullcontext(keep) if self.returns_rows else self.sink.open()
-        with opened as write, self.tiles(spans, plan) as tiles:
+        with opened as write, self.tiles(spans, plan, self.preparation) as tiles:
             chunks = _ChunkBuffer(self.table, write)
             for tile in tiles:
                 rows = Span(int(tile.rows[0]), int(tile.rows[-1]) + 1)
@@ -116,8 +118,7 @@ class _ChunkBuffer:
 
     def put(self, span: Span, arrays: Mapping[str, Floats]) -> None:
         for rows in self._chunks.blocks(span):
-            index = self._chunks.block_at(rows.start)
-            chunk = Span(self._chunks.edge(index), self._chunks.edge(index + 1))
+            chunk = self._chunks.around(rows.start)
             for name, values in arrays.items():
                 some = values[rows.shifted(-span.start).slice].reshape(rows.size, -1)
                 self._buffers[name][rows.shifted(-chunk.start).slice] = some

@@ -65,6 +65,11 @@ class Grid:
     def block_at(self, line: int) -> int:
         return bisect.bisect_right(range(len(self)), line, key=self.edge) - 1
 
+    def around(self, line: int) -> Span:
+        """The whole block that holds it."""
+        index = self.block_at(line)
+        return Span(self.edge(index), self.edge(index + 1))
+
     def blocks(self, span: Span) -> Iterator[Span]:
         """The blocks, cut to `span`."""
         block = self.block_at(span.start)

@@ -151,19 +151,21 @@ class Preparation:
         """Steps work in float64, so that a value is rounded only once it is centred."""
         tile.widen(tile.precision if self.keeps_values else FLOAT64)
 
+    def screen(self, tile: Tile) -> None:
+        """Leave only the kept features, without gaps, and what steps need to know of the others."""
+        self.widen(tile)
+        for step in self.steps:
+            step.screen(tile, self.columns)
+        tile.keep_columns(self.columns)
+
     def apply(self, tile: Tile) -> None:
         """The tile must be centred next, which may find a gap."""
         if not self.needs_whole_rows:  # then gaps in other features, such as land, need no closing
             tile.keep_columns(self.columns)
         if self.only_refuses_gaps:
-            tile.check = functools.partial(
-                self.missing.screen, replace(tile, room=None), self.columns
-            )
+            tile.check = functools.partial(self.screen, replace(tile, room=None))
             return
-        self.widen(tile)
-        for step in self.steps:
-            step.screen(tile, self.columns)
-        tile.keep_columns(self.columns)
+        self.screen(tile)
         for step in self.steps:
             step.apply(tile)
 

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import streampca
 from streampca.loops import compiled, plain
 from streampca.solvers import choice
+from streampca.types import Scaling
 from tests.support import planted, svd
 
 TYPES = ["i1", "u1", "i2", "u2", "i4", "f2", "f4", "f8", "i8", ">f4", "?"]
@@ -32,8 +33,8 @@ def test_every_16_bit_value_unpacks_to_the_same_bits(dtype, factors):
     values = np.arange(2**16, dtype=np.uint16).view(dtype)
     fast, slow = np.empty((2, 2**16), np.float32 if factors[1] == 1 else np.float64)
     with np.errstate(invalid="ignore"):
-        compiled.unpack(values, fast, *factors)
-        plain.unpack(values, slow, *factors)
+        compiled.unpack(values, fast, Scaling(*factors))
+        plain.unpack(values, slow, Scaling(*factors))
     assert_array_equal(fast, slow)
     assert_array_equal(np.signbit(fast[fast == 0]), np.signbit(slow[slow == 0]))
 
@@ -54,6 +55,16 @@ def test_subtracting(shape, dtype, out_type, layout):
     assert_allclose(fast, expected, rtol=error)
     assert_allclose(slow_sums, [expected.sum(axis=0), np.square(expected).sum(axis=0)], atol=1e-9)
     assert_allclose(fast_sums, slow_sums, rtol=8 * error, atol=1e4 * error)
+
+
+@given(shapes, st.sampled_from(["u1", "i2", "i4"]), st.sampled_from(["f4", "f8"]))
+def test_subtracting_from_packed_values(shape, dtype, out_type):
+    values, shift = values_of(shape, dtype), np.linspace(1e6, 1e6 + 1, shape[1])
+    expected = np.where(values == 7, np.nan, values * 0.01 + 1e6) - shift
+    for each in (compiled, plain):
+        sums = each.subtract(values, shift, out := np.empty(shape, out_type), Scaling(7, 0.01, 1e6))
+        assert_array_equal(out, expected.astype(out_type))
+        assert_allclose(sums, [expected.sum(axis=0), np.square(expected).sum(axis=0)], atol=1e-12)
 
 
 @given(shapes, st.sampled_from(TYPES), st.randoms())

@@ -12,7 +12,18 @@ from streampca.loops import loops
 from streampca.storage.formats.container import ImpliedFill, Node
 from streampca.storage.matrix.source import ReadBlock, Source
 from streampca.storage.matrix.valid_range import ValidRange
-from streampca.types import FLOAT32, FLOAT64, Array, DType, Indices, Layout, Matrix, Span
+from streampca.types import (
+    FLOAT32,
+    FLOAT64,
+    UNSCALED,
+    Array,
+    DType,
+    Indices,
+    Layout,
+    Matrix,
+    Scaling,
+    Span,
+)
 
 _NEVER_WRITTEN = 9.969209968386869e36  # what NetCDF puts in floats that have no _FillValue
 
@@ -52,11 +63,16 @@ class Packing:
     def is_scaled(self) -> bool:
         return (self.scale, self.offset) != (1, 0)
 
+    @property
+    def scaling(self) -> Scaling:
+        """With the first of the fills."""
+        return Scaling(self.fills[0] if self.fills else UNSCALED.fill, self.scale, self.offset)
+
     def decode(self, raw: Array, out: Array) -> Array:
         """`out` may be `raw` itself."""
         stored = raw.view(self.stored)
         others = [stored == fill for fill in self.fills[1:]]
-        loops.unpack(stored, out, self.fills[0] if self.fills else np.nan, self.scale, self.offset)
+        loops.unpack(stored, out, self.scaling)
         for is_fill in others:
             np.copyto(out, np.nan, where=is_fill)
         return out
@@ -156,6 +172,13 @@ class Decoded(Source):
         self._raw, self._packing = raw, packing
         self.shape, self.dtype = raw.shape, packing.dtype
         self._in_place = raw.dtype == self.dtype
+
+    @property
+    def packed(self) -> tuple[Source, Scaling] | None:
+        packing = self._packing
+        is_simple = packing.stored == self._raw.dtype and len(packing.fills) <= 1
+        is_whole = packing.stored.kind != "f" and packing.is_scaled
+        return (self._raw, packing.scaling) if is_simple and is_whole else None
 
     def narrowed(self, columns: Indices) -> tuple[Source, Indices]:
         raw, columns = self._raw.narrowed(columns)

@@ -9,6 +9,7 @@ import numpy as np
 
 from streampca.errors import InputError, MissingExtraError
 from streampca.options import Reading
+from streampca.storage.files.decoded import DecodedChunks
 from streampca.storage.files.location import Location
 from streampca.storage.formats.arrays import StoredArray
 from streampca.storage.formats.container import IN_MEMORY
@@ -86,6 +87,7 @@ class Samples:
     weights: Source | None = None
     storage_options: Mapping[str, Any] | None = None
     covariates: Mapping[str, Source] | None = None  # columns that tiles get in `per_row`
+    kept: DecodedChunks | None = None  # for what passes select of its rows
 
     def __repr__(self) -> str:
         rows, columns = self.shape

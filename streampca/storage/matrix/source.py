@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -15,7 +15,18 @@ import scipy.sparse
 from streampca.storage.formats import boxes
 from streampca.storage.formats.arrays import StoredArray
 from streampca.storage.formats.sliced import sliced
-from streampca.types import FLOAT64, ROWS, Array, DType, Indices, Layout, Matrix, Segment, Span
+from streampca.types import (
+    FLOAT64,
+    ROWS,
+    Array,
+    DType,
+    Indices,
+    Layout,
+    Matrix,
+    Scaling,
+    Segment,
+    Span,
+)
 
 ReadBlock: TypeAlias = Callable[[Span, Span, Array | None], Matrix]
 """Reads rows × columns. A dense source fills the C-contiguous array if one is given; a sparse one
@@ -34,6 +45,11 @@ class Source(ABC):
 
     @abstractmethod
     def open(self) -> AbstractContextManager[ReadBlock]: ...
+
+    @property
+    def packed(self) -> "tuple[Source, Scaling] | None":
+        """The integers that its values are scaled from, if one scaling serves them all."""
+        return None
 
     def read_rows(self, rows: Span) -> Matrix:
         with self.open() as read:
@@ -121,6 +137,14 @@ class Stack(Source):
         self.dtype = reduce(np.promote_types, (member.dtype for member in members))
         self.is_sparse = any(member.is_sparse for member in members)
         self._layouts: dict[int, Layout] = {}
+
+    @cached_property
+    def packed(self) -> tuple[Source, Scaling] | None:
+        found = [each for member in self._members if (each := member.packed)]
+        kinds = {(raw.dtype, repr(scaling)) for raw, scaling in found}  # NaN equals nothing
+        if len(found) < len(self._members) or len(kinds) > 1:
+            return None
+        return Stack([raw for raw, _ in found]), found[0][1]
 
     def layout(self, axis: int) -> Layout:
         if axis not in self._layouts:  # planning asks often, and there may be thousands of members
