@@ -10,7 +10,7 @@ import scipy.sparse
 
 from streampca.context import Context, start
 from streampca.errors import InputError
-from streampca.numerics.tiles import BadValue, Tile
+from streampca.numerics.tiles import BadValue, Tile, tile_of
 from streampca.options import Reading
 from streampca.passes.extent import Extent
 from streampca.passes.writing import WritingPass, table_for, writing_cost
@@ -171,7 +171,7 @@ def _as_one_tile(model: "Model", data: Any) -> Floats | None:
 
 
 def _tile(values: Array, precision: DType = FLOAT64) -> Tile:
-    return Tile.of(values, precision, np.arange(len(values)), np.arange(values.shape[1]))
+    return tile_of(values, precision, np.arange(len(values)), np.arange(values.shape[1]))
 
 
 def _dtype(model: "Model", stored: DType) -> DType:

@@ -47,6 +47,10 @@ class Projection:
         return self.origin.residual @ self._matrix
 
     @cached_property
+    def _weights(self) -> Floats:
+        return self.multiplier**2
+
+    @cached_property
     def _is_scaled(self) -> bool:
         return bool((self.multiplier != 1).any())
 
@@ -56,16 +60,15 @@ class Projection:
         if isinstance(tile, Sparse) and tile.coefficients is not None:
             return self._project_residuals(tile)
         shift, sums, squares = tile.centre_on(self.origin.shift)
+        if tile.values.dtype == FLOAT32 and not by_row:  # too coarse to show what the shift left
+            return tile.values @ self._matrix32, np.asarray(squares @ self._weights)
         remainder = (self.origin.shift - shift) + self.origin.residual
-        if tile.values.dtype == FLOAT32:  # it is too coarse to show the remainder
-            scores: Floats = tile.values @ self._matrix32
-        else:
-            scores = tile.values @ self._matrix
-            scores -= self._offsets if shift is self.origin.shift else remainder @ self._matrix
+        scores: Floats = tile.values @ self._matrix
+        scores -= self._offsets if shift is self.origin.shift else remainder @ self._matrix
         if by_row:
             return scores, self._squared_distances(tile, remainder)
         squares += remainder * (len(scores) * remainder - 2 * sums)
-        return scores, np.asarray(squares * self.multiplier @ self.multiplier)
+        return scores, np.asarray(squares @ self._weights)
 
     def explained(self, scores: Floats) -> Floats:
         """Each row's squared length within the span of the components."""

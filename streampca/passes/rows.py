@@ -8,7 +8,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from streampca.errors import InputError
-from streampca.numerics.tiles import BadValue, Tile
+from streampca.numerics.tiles import BadValue, Tile, tile_of
 from streampca.passes import Pass
 from streampca.passes.selection import through_scratch
 from streampca.planning.plan import PassPlan
@@ -91,7 +91,7 @@ class RowPass(Pass[T]):
         room = _aligned(plan.tile_lines * len(columns), self.dtype) if converts else None
 
         def read_block(rows: Span) -> Tile:
-            tile = Tile.of(read(rows), self.dtype, np.arange(*rows), columns)
+            tile = tile_of(read(rows), self.dtype, np.arange(*rows), columns)
             tile.scaling, tile.room = scaling, room
             return tile
 
@@ -140,7 +140,7 @@ def without_absent(
     if layout.read_bytes + layout.line_bytes > memory:
         return preparation  # no pass fits either, and its refusal has the full figure
     values, columns = samples.source.read_rows(Span(row, row + 1)), preparation.columns
-    first = Tile.of(values, FLOAT64, np.array([row]), np.arange(samples.shape[1]))
+    first = tile_of(values, FLOAT64, np.array([row]), np.arange(samples.shape[1]))
     present = np.isfinite(first.dense()[0, columns])
     with locating(samples):
         rule = preparation.missing.given_first_row(row, columns, present)

@@ -14,6 +14,7 @@ from streampca.passes.census import CensusPass, plan_census
 from streampca.passes.extent import Extent
 from streampca.passes.tallying import TallyPass, plan_survey
 from streampca.planning.plan import Capacity, PassPlan, Stage, together
+from streampca.prepare.step import Look
 from streampca.solvers.arithmetic import Arithmetic, Imprecise
 from streampca.solvers.choice import SOLVERS, Choice
 from streampca.solvers.problem import Problem, Solution
@@ -39,9 +40,8 @@ def fit(
     checkpoint, solve = session.checkpoint, SOLVERS[choice.solver].solve
     if (solution := checkpoint.get("solution", Solution)) is None:
         looks = problem.preparation.looks
-        count = len(problem.preparation.steps)
-        for position in looks:  # an earlier step may be gone once it has had its look
-            problem = _learned(session, problem, position - count + len(problem.preparation.steps))
+        for look in looks.values():
+            problem = _learned(session, problem, look)
         arithmetic = Arithmetic(np.dtype(choice.precision), options["precision"] == "float32")
         while solution is None:
             try:
@@ -67,10 +67,11 @@ def _plan_look(problem: Problem, position: int, capacity: Capacity) -> PassPlan:
     return plan_survey(look.key, extent, capacity)
 
 
-def _learned(session: Session, problem: Problem, position: int) -> Problem:
-    """With the step at this position ready to be applied."""
+def _learned(session: Session, problem: Problem, look: Look) -> Problem:
+    """With the step that needs this look ready to be applied, or gone if it has done all."""
     samples, goal, preparation = problem.samples, problem.goal, problem.preparation
-    look, stage = preparation.looks[position], _plan_look(problem, position, session.capacity)
+    position = next(at for at, each in preparation.looks.items() if each.key == look.key)
+    stage = _plan_look(problem, position, session.capacity)
     steps, columns = [*preparation.steps], preparation.columns
     found: Census | Tally | Frame
     if look.at is Census:

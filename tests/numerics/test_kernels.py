@@ -12,7 +12,7 @@ from streampca.errors import StreamPCAError
 from streampca.numerics import blas, eigensolve, moments, scatter, spectrum
 from streampca.numerics.moments import MomentsAccumulator
 from streampca.numerics.spectrum import Frame
-from streampca.numerics.tiles import BadValue, Tile
+from streampca.numerics.tiles import BadValue, tile_of
 from streampca.passes.tallying import TallyAccumulator
 from streampca.prepare.preparation import Preparation
 from tests.support import planted, svd
@@ -58,15 +58,15 @@ def test_a_size_at_which_threaded_syrk_crashes_is_never_asked_for(monkeypatch):
     assert max(size for name, size in sizes if name == "syrk") <= 2048
 
 
-def tile_of(values):
-    return Tile.of(values.copy(), values.dtype, *map(np.arange, values.shape))
+def whole_tile(values):
+    return tile_of(values.copy(), values.dtype, *map(np.arange, values.shape))
 
 
 def moments_of(tiles):
     width = tiles[0].shape[1]
     accumulator = MomentsAccumulator(width, scatter.Scatter(width))
     for values in tiles:
-        accumulator.add(tile_of(values))
+        accumulator.add(whole_tile(values))
     return accumulator.result()
 
 
@@ -126,7 +126,7 @@ def test_a_lying_lapack_is_replaced_or_refused(monkeypatch, lie, solver):
 
 
 def add_unprepared(values, weights=None):
-    tile = tile_of(values)
+    tile = whole_tile(values)
     tile.weights = weights
     preparation = Preparation.of({"missing": "error"}, len(tile.columns), tile.columns)
     accumulator = TallyAccumulator(preparation, is_survey=False)

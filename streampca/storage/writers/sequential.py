@@ -24,7 +24,7 @@ from streampca.storage.matrix.labels import Label, Shown
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.writers.hdf5 import Hdf5Writer, allocate
 from streampca.storage.writers.spreadsheets import FORMULA_STARTS, as_cell
-from streampca.storage.writers.writer import Fitted, Table
+from streampca.storage.writers.writer import Fitted, Table, start_writeback
 from streampca.types import Array, Span
 
 _PIECE_BYTES = 2**24
@@ -42,7 +42,6 @@ class _Sequential(Hdf5Writer):
                 allocate(file, name, (table.samples.size, *axes.shape), table.dtype)
 
     def finish(self, table: Table) -> None:
-        final = f"{self.staging.url}.final"
         with self.target.writing():
             with h5py.File(self.staging.url, "r") as file:
                 marks = {
@@ -50,14 +49,23 @@ class _Sequential(Hdf5Writer):
                     for key, value in file.attrs.items()
                     if key != "run"
                 }
-                self._write(final, replace(table, attrs=marks), file)
-            os.replace(final, self.staging.url)
+                self._write(self._final, replace(table, attrs=marks), file)
+            os.replace(self._final, self.staging.url)
 
     @abstractmethod
     def _write(self, path: str, table: Table, rows: Any) -> None: ...
 
     def _spans(self, table: Table, most: int = 2**20) -> Iterator[Span]:
-        return Span(0, table.samples.size).split(max(1, min(most, _PIECE_BYTES // table.row_bytes)))
+        """The disk begins on what was written for each, while the next is encoded."""
+        step = max(1, min(most, _PIECE_BYTES // table.row_bytes))
+        for span in Span(0, table.samples.size).split(step):
+            yield span
+            with open(self._final, "ab") as file:
+                start_writeback(file.fileno())
+
+    @property
+    def _final(self) -> str:
+        return f"{self.staging.url}.final"
 
 
 class NpyWriter(_Sequential):
