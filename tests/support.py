@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import h5py
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 COMMAND = [sys.executable, "-m", "streampca"]
+_BLAS = ThreadpoolController()
 
 
 class Reference(NamedTuple):
@@ -23,7 +25,8 @@ def svd(data, k=None, ddof=1, center=True):
     if center:
         rows -= rows[0].copy()  # in two steps, so that a large offset costs no digits
         rows -= rows.mean(axis=0)
-    _, singular, components = np.linalg.svd(rows, full_matrices=False)
+    with _BLAS.limit(limits=1):  # beside other tests, threads mostly wait for each other
+        _, singular, components = np.linalg.svd(rows, full_matrices=False)
     magnitudes = np.abs(components)
     leading = np.argmax(magnitudes >= (1 - 1e-4) * magnitudes.max(axis=1, keepdims=True), axis=1)
     components *= np.sign(components[np.arange(len(components)), leading])[:, None]

@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 import threadpoolctl
 
@@ -57,7 +56,9 @@ def resident_memory() -> int:
 
 def reuse_freed_memory() -> None:
     """Once it has freed a block this large, glibc stops faulting in fresh pages for each tile."""
-    np.empty(_REUSED_BYTES, np.uint8)
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.free(ctypes.c_void_p(libc.malloc(_REUSED_BYTES)))
 
 
 def return_freed_memory() -> None:

@@ -14,6 +14,7 @@ from streampca.engine.checkpoint import Checkpoint
 from streampca.engine.executors import Executor, open_executor
 from streampca.engine.graph import Outcome, Work, graph_of
 from streampca.engine.progress import Progress, silent
+from streampca.loops import IS_COMPILED
 from streampca.options import Running
 from streampca.passes import Pass
 from streampca.planning.plan import Capacity, PassPlan
@@ -110,6 +111,7 @@ def open_session(
         if running["checkpoint"]:
             stack.enter_context(signals.deferred())
         executor = stack.enter_context(open_executor(running))
+        log.debug("the inner loops are %s", "compiled" if IS_COMPILED else "plain")
         resources.reuse_freed_memory()
         session = Session(running, executor, progress, whole_process)
         stack.enter_context(resources.blas_threads(min(session.cores, resources.cores())))

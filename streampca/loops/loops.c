@@ -142,7 +142,8 @@ void compact(count size, char *values, count rows, count width, const int64_t *c
 GENERIC void unshuffle_as(count size, const char *restrict planes, count length,
                           char *restrict out) {
     for (count at = 0; at < length; at++)
-        for (count byte = 0; byte < size; byte++) out[at * size + byte] = planes[byte * length + at];
+        for (count byte = 0; byte < size; byte++)
+            out[at * size + byte] = planes[byte * length + at];
 }
 
 FOR_EACH_PROCESSOR

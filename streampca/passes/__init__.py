@@ -1,4 +1,4 @@
-"""A pass takes a source through the steps into a kernel. Its cost is a function of shapes."""
+"""A pass takes a source through the steps into products. Its cost is a function of shapes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 
 import streampca
-from streampca.numerics.scatter import Scatter
 from streampca.passes.extent import Extent
 from streampca.passes.tallying import plan_scatter
 from streampca.planning.plan import Capacity, format_size
@@ -18,7 +17,7 @@ def table_rows():
     extent = Extent.of(samples, Preparation.of({"missing": "error"}, 2000, np.arange(2000)))
     for workers in (1, 100, 1000):
         capacity = Capacity(workers, memory=4 * 10**9, worker_memory=10**9)
-        plan = plan_scatter("scatter pass", extent, FLOAT64, Scatter, capacity)
+        plan = plan_scatter("scatter pass", extent, FLOAT64, capacity)
         seconds = plan.seconds / plan.workers
         cells = [
             f"{plan.workers:,}",
