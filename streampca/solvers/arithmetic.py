@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from streampca.numerics import precision
 from streampca.numerics.tally import Tally
 from streampca.types import FLOAT32, DType
@@ -30,7 +28,8 @@ class Arithmetic:
             self.doubt = FLOAT32_DOUBT
 
     def vouch_for_range(self, tally: Tally) -> None:
-        moments = tally.moments
-        if self.dtype == FLOAT32 and not np.isfinite(moments.squares).all():
-            raise Imprecise  # even if it was insisted on
-        self.vouch(precision.squares_in_range(moments.squares / max(1, moments.count)))
+        variances = tally.moments.squares / max(1, tally.moments.count)
+        largest = variances.max(initial=0, keepdims=True)
+        if self.dtype == FLOAT32 and not (largest.all() and precision.squares_in_range(largest)):
+            raise Imprecise  # even if it was insisted on, as the products may be infinite or zero
+        self.vouch(precision.squares_in_range(variances))

@@ -98,6 +98,13 @@ def test_squares_out_of_range(solver, scale):
     assert fit_and_check(data, 4, solver=solver) == "float64"
 
 
+@pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_insisting_gives_way_where_no_square_is_in_range(solver, scale):
+    data = (scale * planted(400, 8)).astype(np.float32)
+    assert fit_and_check(data, 2, solver=solver, precision="float32") == "float64"
+
+
 def test_a_tiny_feature_that_standardising_brings_forward():
     data = planted(N, D, offset=0, dtype=np.float32)
     data[:, 3] *= 1e-27
