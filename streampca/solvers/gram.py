@@ -13,10 +13,10 @@ from streampca.passes.gram import GramPass, RowFacts, RowFactsPass, plan_gram, p
 from streampca.passes.products import ProductPass, product_cost
 from streampca.passes.tallying import plan_survey
 from streampca.planning.plan import Capacity, PassPlan, Stage, plan_pass, plan_stage, together
-from streampca.solvers.arithmetic import Arithmetic
+from streampca.solvers.arithmetic import Arithmetic, Imprecise
 from streampca.solvers.problem import Goal, Problem, Solution
 from streampca.solvers.solver import Solver, survey
-from streampca.types import FLOAT64, ROWS, DType
+from streampca.types import FLOAT32, FLOAT64, ROWS, DType
 
 
 def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity) -> list[Stage]:
@@ -44,6 +44,8 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
         job = GramPass(f"{dtype} Gram pass", *inputs, frame, rows)
         stage = plan_gram(extent, dtype, capacity)
         gram = symmetrize(session.sweep(job, stage).copy())  # version 1 stores one triangle
+        if dtype == FLOAT32 and not np.isfinite(gram.trace()):
+            raise Imprecise  # feature weights, or a mean that stays in, can overflow it
         count = goal.count(tally.n_rows, extent.width)
         values, vectors = session.compute(len(gram), eigensolve.leading_eigenpairs, gram, count)
         left = goal.keep(Spectrum(values * frame.unit, vectors), frame, tally)

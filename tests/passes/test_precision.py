@@ -111,6 +111,14 @@ def test_a_tiny_feature_that_standardising_brings_forward():
     assert fit_and_check(data, 4, standardize=True) == "float64"
 
 
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_a_mean_that_overflows_the_gram_matrix(precision):
+    data = planted(200, 8, dtype=np.float32)
+    data[:, 3] = 1e20
+    model = streampca.fit(data, n_components=1, solver="gram", center=False, precision=precision)
+    assert_allclose(model.explained_variance, svd(data, 1, center=False).variances, rtol=1e-9)
+
+
 @pytest.mark.parametrize("size", [300, 1e4, 1e25])
 def test_rows_that_the_pilot_missed(size):
     data = planted(N, D, dtype=np.float32)
