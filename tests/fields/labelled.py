@@ -23,7 +23,7 @@ def cells(n=60, genes=range(30), seed=0, form=scipy.sparse.csr_matrix):
 
 
 def dense(data):
-    return data.to_df().to_numpy()
+    return scipy.sparse.csr_array(data.X).toarray()
 
 
 def field(n=48, start="1999-01-01", seed=0):

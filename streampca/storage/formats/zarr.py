@@ -31,6 +31,7 @@ _ZERO_FILL = (
     "fill_value to null in its .zarray"
 )
 _DIRECT_CODECS = {"zstd": numcodecs.Zstd, "blosc": numcodecs.Blosc}
+_DECODER_BYTES = 2**18
 _UNWRITTEN = np.frombuffer(b"\x9b\xe7\x01\x5a\xc3\x7f\xf1\xfe", np.uint8)
 
 
@@ -118,12 +119,13 @@ class ZarrContainer(ZarrTree):
         found = census(array, self.location, str(self))
         codec = _direct_codec(array) if self.location.is_local and not self._is_zip else None
         chunk_bytes = math.prod(array.chunks) * array.dtype.itemsize
+        held = 2 * chunk_bytes if codec else 4 * max(chunk_bytes, arrays.PIECE_BYTES)
         return ZarrArray(
             shape=array.shape,
             dtype=array.dtype,
             chunks=array.chunks,
             rate=arrays.read_rate(self.location, codec != "none"),
-            scratch_bytes=2 * chunk_bytes if codec else 4 * max(chunk_bytes, arrays.PIECE_BYTES),
+            scratch_bytes=held + _DECODER_BYTES,
             files=(self.location,),
             stamp=found.stamp,
             notices=found.notices,
