@@ -107,7 +107,7 @@ class Context:
             raise OptionError(
                 "this source is open already; give dataset and sample_axes to open_source"
             )
-        check_width(data.shape[1], self.session.capacity)
+        check_width(data.shape[1], self.session.measure())  # a writer may yet import a library
         samples = with_weights(data, options["sample_weights"])
         self.inputs += samples.files
         for name in SIDE_ARRAYS:

@@ -44,6 +44,10 @@ class Session:
     @cached_property
     def capacity(self) -> Capacity:
         """Measured once, when first needed, so that a job accepted at the start stays accepted."""
+        return self.executor.capacity(self.measure())
+
+    def measure(self) -> Capacity:
+        """What this process has now."""
         in_use = 0
         if self._whole_process:
             in_use = ceil_div(resources.resident_memory() + _LIBRARY_PAGES, _QUANTUM) * _QUANTUM
@@ -51,8 +55,7 @@ class Session:
         memory = limit - in_use if limit else resources.free_memory()
         # Short of the interval, as the predicted speed may be well above the real one.
         round_seconds = min(_LONGEST_ROUND, self._running["checkpoint_every"] / 4)
-        here = Capacity(self.cores, memory, in_use, None, round_seconds, 0 < limit < _AMPLE_MEMORY)
-        return self.executor.capacity(here)
+        return Capacity(self.cores, memory, in_use, None, round_seconds, 0 < limit < _AMPLE_MEMORY)
 
     def sweep(self, job: Pass[T], plan: PassPlan, todo: list[Span] | None = None) -> T:
         """The result of a pass over `todo`, by default over everything, computed in rounds.

@@ -1,5 +1,8 @@
 """Labels are read and written by range, so the memory limit holds however many there are."""
 
+import subprocess
+import sys
+
 import h5py
 import numpy as np
 import pytest
@@ -9,7 +12,16 @@ from tests.support import run_measured
 
 pytestmark = pytest.mark.slow
 
-N, LIMIT = 600_000, 260 * 10**6  # held whole, their labels alone would pass the limit
+N, ROOM = 600_000, 80 * 10**6  # held whole, their labels alone would take twice that
+
+
+@pytest.fixture(scope="module")
+def imported():
+    """What the libraries take, which grows with their versions."""
+    program = (
+        "import streampca.jobs.fit, anndata, psutil; print(psutil.Process().memory_info().rss)"
+    )
+    return int(subprocess.check_output([sys.executable, "-c", program]))
 
 
 def name(row):
@@ -31,13 +43,19 @@ def batches(tmp_path_factory):
 
 
 @pytest.mark.parametrize("suffix", [".h5ad", ".nc", ".zarr"])
-def test_the_limit_holds_for_many_names(batches, tmp_path, suffix):
-    output = tmp_path / f"scores{suffix}"
-    options = "-k", 1, "-j", 1, "--memory-limit", LIMIT, "-o", output
-    assert run_measured("fit-transform", batches / "*.h5ad", *options)[1] < LIMIT
+def test_the_limit_holds_for_many_names(batches, imported, tmp_path, suffix):
+    output, limit = tmp_path / f"scores{suffix}", imported + ROOM
+    options = "-k", 1, "-j", 1, "--memory-limit", limit, "-o", output
+    assert run_measured("fit-transform", batches / "*.h5ad", *options)[1] < limit
     if suffix == ".zarr":
         ends = zarr.open_array(output / "obs", mode="r")[N // 2 - 1 :: N // 2]
     else:
         with h5py.File(output) as file:
             ends = file["obs/_index" if suffix == ".h5ad" else "obs"].asstr()[N // 2 - 1 :: N // 2]
     assert list(ends) == [name(N // 2 - 1), name(N - 1)]
+
+
+def test_the_plan_counts_the_writers_library(batches, imported, tmp_path):
+    options = "-k", 1, "--dry-run", "-o", tmp_path / "scores.h5ad"
+    summary, _ = run_measured("fit-transform", batches / "*.h5ad", *options)
+    assert summary["plan"]["peak_memory_bytes"] > imported
