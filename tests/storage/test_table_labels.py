@@ -113,6 +113,13 @@ def test_a_decimal_label_has_ranges_and_a_slope():
     assert_allclose(found.transform(table[1:]), expected.transform(floats[1:]), atol=1e-12)
 
 
+def test_a_negative_decimal_stays_a_number_in_csv(tmp_path):
+    prices = pa.array([decimal.Decimal("-2.25")] * 300, pa.decimal128(9, 2))
+    table = pa.table({"price": prices, "vector": list(VALUES)})
+    streampca.fit_transform(table, tmp_path / "scores.csv", n_components=1)
+    assert (pd.read_csv(tmp_path / "scores.csv")["price"] == -2.25).all()
+
+
 @pytest.mark.parametrize("as_index", [False, True])
 def test_periods_and_parts_of_a_time_are_in_its_own_zone(as_index):
     days = pd.date_range("2020-01-01", periods=300, tz="Asia/Tokyo", name="day")
