@@ -95,7 +95,8 @@ def pyarrow_and_faiss(inputs: str, output: str) -> np.ndarray:
     pca, variances = _trained(rows)
     scores = pa.FixedSizeListArray.from_arrays(pca.apply(rows).ravel(), pca.d_out)
     table = labels.append_column("scores", scores)
-    pq.write_table(table, output, use_dictionary=["lang"], compression=None, write_statistics=False)
+    fastest = {"compression": None, "write_statistics": False, "write_batch_size": 2**16}
+    pq.write_table(table, output, use_dictionary=["lang"], **fastest)
     return variances
 
 

@@ -70,6 +70,6 @@ class Denoised(Applied):
         table, stage = self.table(model.n_components), self.plan(preparation, model.n_components)
         columns = selecting.located(samples.features, model._schema.features, samples.label)
         rebuild = partial(model._scorer.denoise, columns=columns)
-        writing = table, self.open(table, _KEY, model), self.returns_rows
-        job = WritingPass(_KEY, samples, FLOAT64, rebuild, *writing)
-        return self._context.session.sweep(job, stage)
+        with self.open(table, _KEY, model) as sink:
+            job = WritingPass(_KEY, samples, FLOAT64, rebuild, table, sink, self.returns_rows)
+            return self._context.session.sweep(job, stage)

@@ -2,6 +2,7 @@
 
 import uuid
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -41,7 +42,7 @@ class Destination:
         if not self._context.caller.dry_run and not self.output.staging.exists():
             self.output.require_space(self.writer.copies * table.nbytes())
 
-    def open(self, table: Table, key: str, model: Model) -> Sink:
+    def open(self, table: Table, key: str, model: Model) -> AbstractContextManager[Sink]:
         """Lay the table out, unless the pass with this key has got some way through it."""
         checkpoint, output = self._context.session.checkpoint, self.output
         run = checkpoint.get("output", str)
@@ -56,7 +57,7 @@ class Destination:
                 self.require_space(table)
                 self.writer.lay_out(replace(table, attrs=attrs), _fitted(model))
             checkpoint.put("output", attrs.get("run"))
-        return self.writer.sink(table)
+        return self.writer.filling(table)
 
 
 class Applied(Destination, ABC):

@@ -38,9 +38,9 @@ def plan(context: Context, scores: Any, output: Path, model: Model | Path) -> Pl
     stage = plan_pass(_KEY, extent.layout(ROWS), cost, context.session.capacity)
 
     def run() -> Result[None]:
-        writing = table, destination.open(table, _KEY, fitted), destination.returns_rows
-        restoring = WritingPass(_KEY, samples, FLOAT64, fitted._scorer.restore, *writing)
-        context.session.sweep(restoring, stage)
+        with destination.open(table, _KEY, fitted) as sink:
+            writing = fitted._scorer.restore, table, sink, destination.returns_rows
+            context.session.sweep(WritingPass(_KEY, samples, FLOAT64, *writing), stage)
         destination.output.publish()
         counts = {"n_samples": samples.shape[0], "n_features": fitted.n_features}
         return Result(None, {"output": str(destination.output.target), **counts})

@@ -1,5 +1,6 @@
 """`transform`, and the file of scores that `fit-transform` writes too."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,13 @@ from streampca.jobs.resuming import resuming
 from streampca.model import Model, file, scoring
 from streampca.options import Path
 from streampca.passes.extent import Extent
-from streampca.passes.writing import Written, table_for
-from streampca.planning.plan import PassPlan, scan_notices
+from streampca.passes.writing import Written, table_for, writing_cost
+from streampca.planning.plan import PassPlan, plan_pass, scan_notices
 from streampca.prepare.preparation import Preparation
 from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.writers.writer import Table
-from streampca.types import FLOAT64, DType
+from streampca.types import FLOAT64, ROWS, DType
 
 
 def load(context: Context, model: Model | Path) -> Model:
@@ -52,18 +53,18 @@ class ScoreFile(Applied):
         table, capacity = self.table(count), self._context.session.capacity
         self.require_space(table)
         extent = Extent.of(self.samples, preparation)
-        return scoring.plan_scoring(extent, dtype, table, self.returns_rows, capacity)
+        cost = writing_cost(extent, dtype, table, count, self.returns_rows)
+        cost = replace(cost, kept_bytes=self.writer.filling_bytes(table))
+        return plan_pass(scoring.KEY, extent.layout(ROWS), cost, capacity)
 
     def write(self, model: Model) -> Written:
         count, table = model.n_components, self.table(model.n_components)
         _, samples = model._solution.preparation.bound(self.samples)
         dtype = scoring.dtype_for(model, samples, table)
         stage = self.plan(model._solution.preparation, count, dtype)
-        sink = self.open(table, scoring.KEY, model)
-        job = scoring.scoring_pass(model, samples, table, sink, self.returns_rows)
-        written = self._context.session.sweep(job, stage)
-        self.writer.finish(table)
-        return written
+        with self.open(table, scoring.KEY, model) as sink:
+            job = scoring.scoring_pass(model, samples, table, sink, self.returns_rows)
+            return self._context.session.sweep(job, stage)
 
 
 def plan(

@@ -14,7 +14,7 @@ from streampca.numerics.tiles import BadValue, Tile, tile_of
 from streampca.options import Reading
 from streampca.passes.extent import Extent
 from streampca.passes.writing import WritingPass, table_for, writing_cost
-from streampca.planning.plan import Capacity, PassPlan, plan_pass
+from streampca.planning.plan import plan_pass
 from streampca.storage import selecting
 from streampca.storage.matrix import cutting, matching
 from streampca.storage.matrix.axes import Axes
@@ -93,13 +93,6 @@ def matched(context: Context, samples: Samples, model: "Model") -> Samples:
     return samples
 
 
-def plan_scoring(
-    extent: Extent, dtype: DType, table: Table, returns_rows: bool, capacity: Capacity
-) -> PassPlan:
-    cost = writing_cost(extent, dtype, table, table.arrays["scores"].size, returns_rows)
-    return plan_pass("projection pass", extent.layout(ROWS), cost, capacity)
-
-
 def scoring_pass(
     model: "Model", samples: Samples, table: Table, sink: Sink, returns_rows: bool = False
 ) -> WritingPass:
@@ -130,7 +123,8 @@ def scores_in_memory(model: "Model", data: Any) -> Floats:
         if samples.shape[0]:
             job, session = scoring_pass(model, samples, table, writer), context.session
             extent = Extent.of(samples, model._solution.preparation)
-            session.sweep(job, plan_scoring(extent, job.dtype, table, False, session.capacity))
+            cost = writing_cost(extent, job.dtype, table, model.n_components, returns_rows=False)
+            session.sweep(job, plan_pass(KEY, extent.layout(ROWS), cost, session.capacity))
         scores = writer.arrays["scores"]
         return scores if samples.members[0].sample_axes or len(scores) > 1 else scores[0]
 

@@ -1,16 +1,22 @@
 """One contract for every sink: whole chunks, in any order, from any thread, even twice."""
 
+import os
 import pickle
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
+from streampca.errors import OutputError
 from streampca.storage import writers
 from streampca.storage.files.location import Location
 from streampca.storage.matrix.axes import Axes
@@ -20,7 +26,7 @@ from streampca.types import Span
 from tests.support import planted, read_h5, svd, write_h5
 
 pytestmark = pytest.mark.usefixtures("cli")  # for its working directory
-ONE_ROW_A_SAMPLE = ".h5ad", ".parquet", ".csv", ".npy"  # as they stand before `finish`
+ONE_ROW_A_SAMPLE = ".h5ad", ".parquet", ".csv", ".npy"  # the last three as they are staged
 
 
 def read(path, name):
@@ -83,6 +89,66 @@ def test_contract(path, shape, chunk_rows, dtype):
         assert_array_equal(found.reshape(expected.shape), expected)
     if path.endswith(".zarr"):
         assert streampca.open_source(path, dataset="q").notices == []
+
+
+READERS = {
+    "out.npy": np.load,
+    "out.csv": lambda path: np.column_stack(pyarrow.csv.read_csv(path).columns),
+    "out.parquet": lambda path: np.stack(pyarrow.parquet.read_table(path)["scores"].to_numpy()),
+}
+
+
+@pytest.fixture
+def followed(monkeypatch):
+    """A table of ten chunks, each copied in a few pieces, and its values."""
+    monkeypatch.setattr("streampca.storage.writers.sequential._PIECE_BYTES", 70 * 24)
+    return Table(Axes((2000,)), {"scores": Axes((3,))}, np.dtype("f8"), 200), planted(2000, 3)
+
+
+@pytest.mark.parametrize("path", READERS)
+def test_a_sequential_output_follows_the_rows_as_they_come(path, followed):
+    table, values = followed
+    writer, chunks = make_writer(path, table), list(chunks_of(table))
+    writer.lay_out(table)
+    with writer.sink(table).open() as write:  # by a run that was stopped
+        write(chunks[8], {"scores": values[chunks[8].slice]})
+
+    with writer.filling(table) as sink, sink.open() as write:
+        for number in (1, 0, 3, 2, 9, 5, 4):
+            write(chunks[number], {"scores": values[chunks[number].slice]})
+        deadline, copy = time.monotonic() + 60, Path(f"{path}.final")
+        while not copy.exists() or copy.stat().st_size < values[:800].nbytes:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        for number in (7, 6):
+            write(chunks[number], {"scores": values[chunks[number].slice]})
+    assert_array_equal(READERS[path](path), values)
+
+
+@pytest.mark.parametrize("path", READERS)
+def test_an_error_stops_the_copy_and_keeps_the_staged_rows(path, followed):
+    table, values = followed
+    writer, threads = make_writer(path, table), threading.active_count()
+    writer.lay_out(table)
+    with pytest.raises(KeyboardInterrupt), writer.filling(table) as sink, sink.open() as write:
+        write(Span(0, 200), {"scores": values[:200]})
+        raise KeyboardInterrupt
+    assert threading.active_count() <= threads
+    assert_array_equal(read_h5(path, "scores")[:200], values[:200])
+
+
+@pytest.mark.parametrize("path", READERS)
+def test_a_copy_that_fails_is_reported(path, followed):
+    table, values = followed
+    writer = make_writer(path, table)
+    writer.lay_out(table)
+    os.mkdir(f"{path}.final")
+    with (
+        pytest.raises(OutputError, match=f"cannot write .*{path}"),
+        writer.filling(table) as sink,
+        sink.open() as write,
+    ):
+        write(Span(0, 2000), {"scores": values})
 
 
 def test_workers_never_share_a_zarr_chunk(monkeypatch):

@@ -19,14 +19,7 @@ from streampca.storage.formats.arrays import as_bytes
 from streampca.storage.formats.hdf5_file import create_file
 from streampca.storage.formats.netcdf4 import BARE_DIMENSION
 from streampca.storage.matrix.labels import Label
-from streampca.storage.writers.writer import (
-    FileWriter,
-    Fitted,
-    Sink,
-    Table,
-    WriteRows,
-    start_writeback,
-)
+from streampca.storage.writers.writer import FileWriter, Fitted, Table, WriteRows, start_writeback
 from streampca.types import FLOAT32, Array, DType, Span
 
 TEXT = h5py.string_dtype()
@@ -55,10 +48,10 @@ class Hdf5Writer(FileWriter):
     def _describe(self, item: Any, attrs: Mapping[str, Any]) -> None:
         item.attrs.update(attrs)
 
-    def sink(self, table: Table) -> Sink:
+    def sink(self, table: Table) -> "RawSink":
         with h5py.File(self.staging.url, "r") as file:
             offsets = {name: file[self.path(name)].id.get_offset() for name in table.arrays}
-        return _Sink(self.staging, self.target, table, offsets)
+        return RawSink(self.staging, self.target, table, offsets, is_final=self.copies == 1)
 
 
 class NetcdfWriter(Hdf5Writer):
@@ -121,13 +114,14 @@ def _attach_dimensions(file: Any, dims: Mapping[str, tuple[str, ...]]) -> None:
 
 
 @dataclass(frozen=True)
-class _Sink:
+class RawSink:
     """Writes each array's rows from its offset in the file."""
 
     staging: Location
     target: Location
     table: Table
     offsets: Mapping[str, int]
+    is_final: bool  # or else the rows need never reach the disk
 
     @contextmanager
     def open(self) -> Iterator[WriteRows]:
@@ -142,7 +136,7 @@ class _Sink:
                             done = 0
                             while done < len(run):
                                 done += os.pwrite(descriptor, run[done:].data, offset + done)
-                        if len(runs) == 1:
+                        if self.is_final and len(runs) == 1:
                             start_writeback(descriptor, starts[0], data.size)
 
         with self.target.writing():
@@ -151,3 +145,14 @@ class _Sink:
             yield write
         finally:
             os.close(descriptor)
+
+    def read(self, rows: Span) -> dict[str, Array]:
+        """Of arrays with the samples first. HDF5 would read ahead, into rows not yet written."""
+        found = {}
+        for name, axes in self.table.arrays.items():
+            offset = self.offsets[name] + rows.start * axes.size * self.table.dtype.itemsize
+            values = np.fromfile(
+                self.staging.url, self.table.dtype, rows.size * axes.size, "", offset
+            )
+            found[name] = values.reshape(rows.size, *axes.shape)
+        return found

@@ -1,6 +1,6 @@
 """Formats that are written from start to end: Parquet, CSV and .npy.
 
-Tasks end in any order and jobs resume, so the rows go to HDF5 first, and are then copied.
+Tasks end in any order and jobs resume, so the rows go to HDF5 first, and are copied from there.
 """
 
 import itertools
@@ -9,6 +9,7 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -22,12 +23,15 @@ from streampca.storage.formats.hdf5_file import create_file
 from streampca.storage.matrix import dates, naming, times
 from streampca.storage.matrix.labels import Label, Shown
 from streampca.storage.matrix.samples import Samples
+from streampca.storage.writers.following import Followed
 from streampca.storage.writers.hdf5 import Hdf5Writer, allocate
 from streampca.storage.writers.spreadsheets import FORMULA_STARTS, as_cell
-from streampca.storage.writers.writer import Fitted, Table, start_writeback
+from streampca.storage.writers.writer import Fitted, Sink, Table, start_writeback
 from streampca.types import Array, Span
 
-_PIECE_BYTES = 2**24
+_PIECE_BYTES = 2**23
+_PIECES_HELD = 5  # two in turn, what they are encoded to, and the labels
+_ENCODED_VALUES = 2**16  # at a time; pyarrow's default takes half as long again
 
 
 class _Sequential(Hdf5Writer):
@@ -41,19 +45,27 @@ class _Sequential(Hdf5Writer):
             for name, axes in table.arrays.items():
                 allocate(file, name, (table.samples.size, *axes.shape), table.dtype)
 
-    def finish(self, table: Table) -> None:
+    @contextmanager
+    def filling(self, table: Table) -> Iterator[Sink]:
+        """Encoding takes one core, so it begins while the others still compute."""
+        with self.target.writing(), h5py.File(self.staging.url, "r") as file:
+            marks = {key: np.asarray(v).item() for key, v in file.attrs.items() if key != "run"}
+        rows = Followed(self.sink(table))
+
+        def copy() -> None:
+            with self.target.writing():
+                self._write(self._final, replace(table, attrs=marks), rows)
+
+        with rows.by(copy):
+            yield rows
         with self.target.writing():
-            with h5py.File(self.staging.url, "r") as file:
-                marks = {
-                    key: np.asarray(value).item()
-                    for key, value in file.attrs.items()
-                    if key != "run"
-                }
-                self._write(self._final, replace(table, attrs=marks), file)
             os.replace(self._final, self.staging.url)
 
+    def filling_bytes(self, table: Table) -> int:
+        return _PIECES_HELD * min(table.nbytes(), _PIECE_BYTES)
+
     @abstractmethod
-    def _write(self, path: str, table: Table, rows: Any) -> None: ...
+    def _write(self, path: str, table: Table, rows: Followed) -> None: ...
 
     def _spans(self, table: Table, most: int = 2**20) -> Iterator[Span]:
         """The disk begins on what was written for each, while the next is encoded."""
@@ -71,12 +83,12 @@ class _Sequential(Hdf5Writer):
 class NpyWriter(_Sequential):
     """The scores alone."""
 
-    def _write(self, path: str, table: Table, rows: Any) -> None:
+    def _write(self, path: str, table: Table, rows: Followed) -> None:
         header = {"descr": table.dtype.str, "fortran_order": False, "shape": table.shape("scores")}
         with open(path, "wb") as file:
             np.lib.format.write_array_header_1_0(file, header)
             for span in self._spans(table):
-                file.write(rows["scores"][span.slice].data)
+                file.write(rows.read(span)["scores"].data)
 
 
 class _Tabular(_Sequential):
@@ -90,10 +102,10 @@ class _Tabular(_Sequential):
         found = {**samples.labels, **samples.columns}
         self._columns = {name: label.flattened(axes) for name, label in found.items()}
 
-    def _batches(self, table: Table, rows: Any) -> Iterator[Any]:
+    def _batches(self, table: Table, rows: Followed) -> Iterator[Any]:
         most = min((label.piece for label in self._columns.values()), default=2**20)
         for span in self._spans(table, most):
-            own = self._results({name: rows[name][span.slice] for name in table.arrays})
+            own = self._results(rows.read(span))
             # A label is never lost to a result of the same name.
             labels = {
                 f"input_{name}" if name in own else name: self._typed(label, (span,))
@@ -138,15 +150,19 @@ class ParquetWriter(_Tabular):
         )
         return {**arrays, "scores": lists}
 
-    def _write(self, path: str, table: Table, rows: Any) -> None:
+    def _write(self, path: str, table: Table, rows: Followed) -> None:
         batches = self._batches(table, rows)
         first = next(batches)
         schema = first.schema.with_metadata({"streampca": json.dumps(table.attrs)})
         # Scores are mostly mantissa: neither a dictionary nor compression shortens them.
         labels = schema.names[: len(self._columns)]
-        options = {"use_dictionary": labels, "write_statistics": labels}
         with self._parquet.ParquetWriter(
-            path, schema, compression=dict.fromkeys(labels, "snappy"), **options
+            path,
+            schema,
+            compression=dict.fromkeys(labels, "snappy"),
+            use_dictionary=labels,
+            write_statistics=labels,
+            write_batch_size=_ENCODED_VALUES,
         ) as writer:
             for batch in itertools.chain([first], batches):
                 writer.write_batch(batch)
@@ -169,7 +185,7 @@ class CsvWriter(_Tabular):
         )
         return self._compute.replace_substring_regex(text, f"^[{re.escape(starts)}]", r"'\0")
 
-    def _write(self, path: str, table: Table, rows: Any) -> None:
+    def _write(self, path: str, table: Table, rows: Followed) -> None:
         writing = require("pyarrow.csv", "writing .csv")
         with open(path, "wb") as file:
             for number, batch in enumerate(self._batches(table, rows)):

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
@@ -108,8 +108,14 @@ class FileWriter(Writer):
         """It writes to `staging`; `target` is only for messages."""
         self.staging, self.target, self._sample_labels = staging, target, samples.labels
 
-    def finish(self, table: Table) -> None:
-        """Once every row is written."""
+    @contextmanager
+    def filling(self, table: Table) -> Iterator[Sink]:
+        """For the rows that are left to write. The output is complete when this ends."""
+        yield self.sink(table)
+
+    def filling_bytes(self, table: Table) -> int:
+        """The memory that it holds meanwhile."""
+        return 0
 
     def labels(self, table: Table) -> dict[str, Label]:
         """Of the samples, and of every array's own axes."""
