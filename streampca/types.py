@@ -106,6 +106,7 @@ class Layout:
     read_bytes: int  # further memory while a read is under way
     line_seconds: float  # predicted time to fetch and decode one line
     density: float | None = None  # the filled share, if lines come as CSR
+    seams: tuple[int, ...] = ()  # a reader that starts between two decodes from the first
 
     @property
     def length(self) -> int:

@@ -1,5 +1,6 @@
 """From a pass's costs, the chunking and the machine to block, task and round sizes. No I/O."""
 
+import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -64,6 +65,7 @@ class PassPlan(Stage):
 
     blocks: Grid
     cuts: Grid  # tasks begin and end on its edges: the blocks, or runs of output chunks
+    seams: tuple[int, ...]  # the layout's
     tile_lines: int
     workers: int
     threads: int  # for each task
@@ -88,11 +90,19 @@ class PassPlan(Stage):
             wave: list[Task] = []
             while todo and lines > rest and len(wave) < self.workers:
                 share = ceil_div(lines - rest, self.workers - len(wave))
-                task, todo = self.cuts.take(todo, share)
+                task, todo = self.cuts.take(todo, self._to_seam(todo[0], share))
                 lines -= sum(span.size for span in task)
                 wave.append(task)
             waves.append(wave)
         return list(filter(None, waves)), todo
+
+    def _to_seam(self, span: Span, share: int) -> int:
+        """Up to half more or less, so that the next task decodes few lines that are not its own."""
+        after = bisect.bisect(self.seams, span.start + share)
+        near = self.seams[max(0, after - 1) : after + 1] if share < span.size else ()
+        shares = [self.cuts.around(seam - 1).stop - span.start for seam in near if seam]
+        best = min(shares, key=lambda each: abs(each - share), default=share)
+        return best if 2 * abs(best - share) <= share else share
 
 
 def _count_waves(shortest_tasks: float) -> int:
@@ -175,6 +185,7 @@ def plan_pass(name: str, layout: Layout, cost: Cost, capacity: Capacity) -> Pass
         seconds=seconds,
         blocks=blocks,
         cuts=cuts,
+        seams=layout.seams,
         tile_lines=tile,
         workers=workers,
         threads=threads,

@@ -17,6 +17,10 @@ layouts = st.builds(
     line_bytes=st.integers(1, 10**6),
     read_bytes=st.integers(0, 10**7),
     line_seconds=st.floats(0, 1e-2),
+).flatmap(
+    lambda layout: st.lists(st.integers(0, layout.length), max_size=8).map(
+        lambda seams: replace(layout, seams=tuple(sorted(seams)))
+    )
 )
 costs = st.builds(
     Cost,
@@ -107,6 +111,15 @@ def test_waves_shrink_and_a_short_round_has_only_one(lines, sizes):
     waves, left = plan.next_round([Span(0, lines)])
     assert [[span.size for (span,) in wave] for wave in waves] == [[size] * 2 for size in sizes]
     assert not left
+
+
+@pytest.mark.parametrize(("output", "past"), [((), 0), ((Segment(42_000, 64),), 63)])
+def test_tasks_begin_on_seams_or_just_past_them(output, past):
+    layout = Layout((Segment(42_000, 1),), 1, 0, 0, seams=tuple(range(0, 42_000, 700)))
+    plan = plan_pass("pass", layout, Cost(10, 0, 5e-4, output=output), Capacity(2, 10**9))
+    waves, left = plan.next_round([Span(0, 42_000)])
+    assert not left and len(waves) > 3
+    assert all(span.start % 700 <= past for wave in waves for (span,) in wave)
 
 
 def test_a_grid_of_very_many_rows_is_not_listed():

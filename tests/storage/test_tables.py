@@ -167,6 +167,15 @@ def test_scores_never_replace_weights_or_a_list_of_names(tmp_path, option):
         streampca.fit_transform(columns(), *option.values(), overwrite=True, **option)
 
 
+@pytest.mark.parametrize(
+    ("select", "seams"), [(None, (0, 90, 120, 210)), (["lang=de"], (0, 30, 40, 70))]
+)
+def test_row_groups_are_where_tasks_begin(select, seams):
+    pq.write_table(vectors().slice(0, 120), "a.parquet", row_group_size=90)
+    pq.write_table(vectors().slice(120), "b.parquet", row_group_size=90)
+    assert streampca.open_source("?.parquet", select=select).source.layout(0).seams == seams
+
+
 def test_shards_in_updates_and_parts():
     for night in range(3):
         pq.write_table(vectors().slice(100 * night, 100), f"{night}.parquet")

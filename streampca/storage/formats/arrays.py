@@ -38,6 +38,7 @@ class StoredArray(ABC):
     shape: Shape
     dtype: DType
     chunks: Shape  # reading less than one saves nothing
+    seams: tuple[int, ...] = ()  # of the first axis, as in a `Layout`
     rate: float = PLAIN_RATE
     scratch_bytes: int = 0  # needed during a read, whatever its size
     files: tuple[Location, ...] = ()

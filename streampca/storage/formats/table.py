@@ -134,6 +134,7 @@ class Table(Container):
             shape=shape,
             dtype=dtype,
             chunks=(group if group <= 4 * batch else 1, *(max(1, n) for n in shape[1:])),
+            seams=tuple(self.starts[:-1]),
             rate=arrays.read_rate(self.location, compressed=True)
             if self.location
             else arrays.PLAIN_RATE,

@@ -50,6 +50,10 @@ class Picked:
             found.append(np.flatnonzero(bits) + pages.start * _PAGE * 8)
         return np.concatenate(found)[numbers.shifted(-self._before[first]).slice]
 
+    def count_before(self, position: int) -> int:
+        page, rest = divmod(position, 8 * _PAGE)
+        return int(self._before[page] + np.unpackbits(self.bits[page * _PAGE :], count=rest).sum())
+
     def pieces(self) -> Iterator[Indices]:
         return map(self.positions, Span(0, self.size).split(_PIECE))
 

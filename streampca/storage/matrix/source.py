@@ -88,6 +88,7 @@ class Flattened(Source):
             copies * line_bytes,
             array.scratch_bytes,
             line_bytes / array.rate,
+            seams=array.seams if self._axes[axis] == (0,) else (),
         )
 
     def narrowed(self, columns: Indices) -> tuple[Source, Indices]:
@@ -161,15 +162,20 @@ class Stack(Source):
         if axis == ROWS:
             segments = tuple(segment for layout in layouts for segment in layout.segments)
             seconds = sum(x.line_seconds * x.length for x in layouts) / max(1, self.shape[0])
+            starts = itertools.accumulate((x.length for x in layouts), initial=0)
+            seams = tuple(
+                at + seam for x, at in zip(layouts, starts, strict=False) for seam in x.seams
+            )
         else:
             segments = max((layout.segments for layout in layouts), key=lambda s: s[0].step)
-            seconds = sum(layout.line_seconds for layout in layouts)
+            seconds, seams = sum(layout.line_seconds for layout in layouts), ()
         line_bytes = max(sizes) if axis == ROWS else sum(sizes)
         density = None
         if self.is_sparse:
             density = max(1.0 if x.density is None else x.density for x in layouts)
             line_bytes *= min(len(members), 2)  # joining the pieces copies them
-        return Layout(segments, line_bytes, max(x.read_bytes for x in layouts), seconds, density)
+        read_bytes = max(layout.read_bytes for layout in layouts)
+        return Layout(segments, line_bytes, read_bytes, seconds, density, seams)
 
     def _conversion_bytes(self, member: Source) -> int:
         if self.is_sparse:

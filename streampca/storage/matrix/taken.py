@@ -93,7 +93,8 @@ class _Taken(Source):
         own = 2 * whole.line_bytes if self.is_sparse else 2 * across
         line_bytes = self._reach * whole.line_bytes + own + 32
         segments, seconds = self._segments(whole), whole.line_seconds + 1e-10 * own
-        return Layout(segments, line_bytes, whole.read_bytes + spare, seconds, whole.density)
+        seams = tuple(map(self.rows.count_before, whole.seams)) if self.rows else whole.seams
+        return Layout(segments, line_bytes, whole.read_bytes + spare, seconds, whole.density, seams)
 
     def _segments(self, whole: Layout) -> tuple[Segment, ...]:
         if not self.rows:
