@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+import os
 from typing import Any
 
 import click
@@ -93,6 +94,8 @@ def _command(name: str) -> click.Command:
 def main() -> None:
     """Exact principal component analysis for data larger than memory."""
     atexit.register(gc.freeze)  # a last search of the libraries for garbage takes 0.3 s
+    # After an eigensolve, idle BLAS threads would spin for 0.1 s on the cores of the next pass.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 
 
 @main.command(params=_console_options(dry_run=True))

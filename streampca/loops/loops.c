@@ -126,12 +126,20 @@ void subtract(count type, count out_type, const void *values, count rows, count 
     default: loop(size, __VA_ARGS__);                                                              \
     }
 
+/* A mask, such as the ocean's, keeps runs of columns, which move eight at a time. */
 GENERIC void compact_as(count size, char *values, count rows, count width, const int64_t *columns,
                         count kept) {
-    for (count row = 0; row < rows; row++)
-        for (count at = 0; at < kept; at++)
-            memmove(values + (row * kept + at) * size, values + (row * width + columns[at]) * size,
-                    size);
+    for (count row = 0; row < rows; row++) {
+        char *from = values + row * width * size, *to = values + row * kept * size;
+        count at = 0;
+        for (; at + 8 <= kept; at += 8)
+            if (columns[at + 7] - columns[at] == 7)
+                memmove(to + at * size, from + columns[at] * size, 8 * size);
+            else
+                for (int i = 0; i < 8; i++)
+                    memmove(to + (at + i) * size, from + columns[at + i] * size, size);
+        for (; at < kept; at++) memmove(to + at * size, from + columns[at] * size, size);
+    }
 }
 
 void compact(count size, char *values, count rows, count width, const int64_t *columns,

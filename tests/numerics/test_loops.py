@@ -67,10 +67,10 @@ def test_subtracting_from_packed_values(shape, dtype, out_type):
         assert_allclose(sums, [expected.sum(axis=0), np.square(expected).sum(axis=0)], atol=1e-12)
 
 
-@given(shapes, st.sampled_from(TYPES), st.randoms())
-def test_taking_columns(shape, dtype, random):
+@given(shapes, st.sampled_from(TYPES), st.sampled_from([0.6, 0.93]), st.randoms())
+def test_taking_columns(shape, dtype, share, random):
     values = values_of(shape, dtype)
-    columns = np.flatnonzero([random.random() < 0.6 for _ in range(shape[1])])
+    columns = np.flatnonzero([random.random() < share for _ in range(shape[1])])
     assert_array_equal(compiled.take(values.copy(), columns), plain.take(values, columns))
 
 
