@@ -63,7 +63,7 @@ class GramPass(Pass[Floats]):
     def run(self, spans: Iterator[Span], plan: PassPlan) -> Floats:
         gram = Scatter(len(self.rows["indices"]), plan.threads)
         with locating(self.samples), block_reader(self.samples.source, plan, COLUMNS) as read:
-            for columns in (columns for span in spans for columns in plan.blocks.blocks(span)):
+            for columns in plan.blocks.blocks_of(spans):
                 block = read(columns)
                 for some in columns.split_evenly(plan.tile_lines):
                     values = block[:, some.shifted(-columns.start).slice]

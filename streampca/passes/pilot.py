@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from streampca.numerics import tally
 from streampca.numerics.tally import Tally
@@ -32,7 +33,8 @@ class PilotPass(RowPass[Both]):
     result_type = Both
 
     def run(self, spans: Iterator[Span], plan: PassPlan) -> Both:
-        rough, exact = (TallyAccumulator(self.preparation, False, plan.threads) for _ in range(2))
+        start = partial(TallyAccumulator, self.preparation, is_survey=False, threads=plan.threads)
+        rough, exact = start(), start()
         with self.tiles(spans, plan) as tiles:
             for tile in tiles:
                 exact.add(replace(tile, values=tile.values.copy(), precision=FLOAT64, room=None))

@@ -63,7 +63,7 @@ class RowPass(Pass[T]):
             read_weights = samples.weights and stack.enter_context(samples.weights.open())
             covariates = (samples.covariates or {}).items()
             readers = {name: stack.enter_context(column.open()) for name, column in covariates}
-            for lines in (lines for span in spans for lines in plan.blocks.blocks(span)):
+            for lines in plan.blocks.blocks_of(spans):
                 block = read_block(lines)
                 block.per_row |= {n: read(lines, _ONE, None)[:, 0] for n, read in readers.items()}
                 if read_weights:

@@ -70,6 +70,9 @@ class Grid:
         index = self.block_at(line)
         return Span(self.edge(index), self.edge(index + 1))
 
+    def blocks_of(self, spans: Iterable[Span]) -> Iterator[Span]:
+        return itertools.chain.from_iterable(map(self.blocks, spans))
+
     def blocks(self, span: Span) -> Iterator[Span]:
         """The blocks, cut to `span`."""
         block = self.block_at(span.start)

@@ -65,8 +65,9 @@ class _Probes:
 
 def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solution:
     dtype, checkpoint, expected = arithmetic.dtype, session.checkpoint, None
-    job = TallyPass(f"{dtype} scatter pass", problem.samples, dtype, problem.preparation, False)
-    stage, probes = plan_scatter(job.key, problem.extent, dtype, session.capacity), None
+    key = f"{dtype} scatter pass"
+    job = TallyPass(key, problem.samples, dtype, problem.preparation, is_survey=False)
+    stage, probes = plan_scatter(key, problem.extent, dtype, session.capacity), None
     if dtype == FLOAT32:
         expected = checkpoint.get("pilot variance", float)
         probes = checkpoint.get("float32 probes", _Probes)
@@ -75,7 +76,7 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
             checkpoint.put("pilot variance", expected)
         if probes:
             checkpoint.put("float32 probes", probes)
-            job = replace(job, key=f"{job.key} with probes", probes=probes.rows)
+            job = replace(job, key=f"{key} with probes", probes=probes.rows)
         arithmetic.vouch(bool(expected or probes))
     preparation, tally = tallied(session, job, stage)
     arithmetic.vouch_for_range(tally)

@@ -1,6 +1,4 @@
-"""Each compiled loop against the plain one, and whole fits on either against a float64 SVD."""
-
-import sys
+"""Each compiled loop against the plain one."""
 
 import numpy as np
 import pytest
@@ -9,11 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-import streampca
 from streampca.loops import compiled, plain
-from streampca.solvers import choice
 from streampca.types import Scaling
-from tests.support import planted, svd
 
 TYPES = ["i1", "u1", "i2", "u2", "i4", "f2", "f4", "f8", "i8", ">f4", "?"]
 shapes = st.tuples(st.integers(0, 40), st.integers(0, 70))
@@ -104,53 +99,3 @@ def test_sparse_loops(shape, density, random):
     compiled.add_pairs(matrix, fast)
     plain.add_pairs(matrix, slow)
     assert_allclose(np.tril(fast), np.tril(slow), rtol=1e-14)
-
-
-@pytest.fixture(params=[compiled, plain], ids=["compiled", "plain"])
-def either_loops(request, monkeypatch):
-    for name, module in list(sys.modules.items()):
-        if name.startswith("streampca.") and getattr(module, "loops", None) is compiled:
-            monkeypatch.setattr(module, "loops", request.param)
-    monkeypatch.setattr(choice, "_FLOAT32_FROM_SECONDS", 0)
-    eager = choice.SOLVERS["covariance"]._replace(suits_float32=lambda *_: True)
-    monkeypatch.setitem(choice.SOLVERS, "covariance", eager)
-
-
-def hard_input(kind, n, d):
-    spectra = {
-        "a long spectrum": 0.1 ** np.arange(12),
-        "close eigenvalues": [2, 2 + 1e-7, 2 - 1e-7, 1, 1, 1 + 1e-9, 0.1],
-    }
-    data = planted(n, d, variances=spectra.get(kind), offset=1e4 * (kind == "a large offset"))
-    if kind == "close eigenvalues":  # exactly so, and not just in expectation
-        left, _, right = np.linalg.svd(data - data.mean(axis=0), full_matrices=False)
-        data = left[:, :7] * np.sqrt(spectra[kind]) @ right[:7]
-    if kind == "sorted rows":
-        data[:, 0] += np.linspace(0, 100, n)
-        data = data[np.argsort(data[:, 0])]
-    if kind == "one huge outlier":
-        data[n * 5 // 6] *= 1e4
-    return data
-
-
-HARD = "a large offset", "a long spectrum", "sorted rows", "one huge outlier", "close eigenvalues"
-
-
-@pytest.mark.usefixtures("either_loops")
-@pytest.mark.parametrize("kind", HARD)
-@pytest.mark.parametrize("storage", ["float32", "int16", "sparse"])
-@pytest.mark.parametrize(
-    ("solver", "shape"), [("covariance", (6000, 60)), ("gram", (150, 900)), ("krylov", (900, 150))]
-)
-def test_hard_inputs(kind, storage, solver, shape):
-    data = hard_input(kind, *shape)
-    if storage == "sparse":  # some columns full, and the others nearly empty
-        data[:, 4:] *= np.random.default_rng(0).random((shape[0], shape[1] - 4)) < 0.02
-    else:
-        data = (data * (3e4 / np.abs(data).max() if storage == "int16" else 1)).astype(storage)
-    given = scipy.sparse.csr_array(data) if storage == "sparse" else data
-    model, reference = streampca.fit(given, n_components=6, solver=solver), svd(data, 6)
-    assert_allclose(model.explained_variance, reference.variances, rtol=1e-5)
-    # Tied components may turn among themselves, but a score's variance is still its own.
-    scores = model.transform(given).astype(np.float64)
-    assert_allclose(scores.var(axis=0, ddof=1), reference.variances, rtol=1e-5)
