@@ -1,0 +1,48 @@
+"""A checkpoint from within a pass with probes keeps resuming. Running this wrote it."""
+
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import streampca
+from streampca.passes import tallying
+from tests.compatibility.cases import counts
+from tests.support import svd
+
+STORED = Path(__file__).with_name("with-probes")
+DATA = counts(20_000, 8)[:, 3:] / 7
+DATA[:, 1] += DATA[:, 0]  # a component is a difference of features, for which no pilot vouches
+DATA = DATA.astype(np.float32)
+OPTIONS = {"n_components": 5, "precision": "float32", "n_jobs": 1, "checkpoint_every": 1e-6}
+
+
+class TooManyRows(Exception):
+    pass
+
+
+def fit(folder, most_rows):
+    rows, add = [], tallying.TallyAccumulator.add
+
+    def counted(total, tile):
+        rows.append(len(tile.rows))
+        if sum(rows) > most_rows:
+            raise TooManyRows
+        add(total, tile)
+
+    with mock.patch.object(tallying.TallyAccumulator, "add", counted):
+        return streampca.fit(DATA, checkpoint=folder, **OPTIONS)
+
+
+@pytest.mark.filterwarnings("error")  # that float32 could not be shown to be accurate
+def test_it_goes_on_from_where_it_was(tmp_path):
+    model = fit(shutil.copytree(STORED, tmp_path / "saved"), most_rows=len(DATA) // 2)
+    assert_allclose(model.explained_variance, svd(DATA).variances, rtol=1e-6)
+
+
+if __name__ == "__main__":
+    with mock.patch.object(tallying, "TILE_BYTES", 0), pytest.raises(TooManyRows):
+        fit(STORED, most_rows=len(DATA))
