@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from streampca.context import Context
+from streampca.engine import signals
 from streampca.model import Model
 from streampca.options import Path
 from streampca.passes.writing import Written
@@ -57,7 +58,7 @@ class Destination:
                 self.require_space(table)
                 self.writer.lay_out(replace(table, attrs=attrs), _fitted(model))
             checkpoint.put("output", attrs.get("run"))
-        return self.writer.filling(table)
+        return self.writer.filling(table, signals.check)
 
 
 class Applied(Destination, ABC):

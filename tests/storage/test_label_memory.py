@@ -1,14 +1,18 @@
 """Labels are read and written by range, so the memory limit holds however many there are."""
 
+import re
 import subprocess
 import sys
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import zarr
 
-from tests.support import run_measured
+from tests.storage.tables import vectors
+from tests.support import run, run_measured
 
 pytestmark = pytest.mark.slow
 
@@ -59,3 +63,18 @@ def test_the_plan_counts_the_writers_library(batches, imported, tmp_path):
     options = "-k", 1, "--dry-run", "-o", tmp_path / "scores.h5ad"
     summary, _ = run_measured("fit-transform", batches / "*.h5ad", *options)
     assert summary["plan"]["peak_memory_bytes"] > imported
+
+
+@pytest.mark.parametrize(("count", "length", "distinct"), [(40, 60, 10**6), (1, 3000, 50)])
+def test_the_least_limit_holds_for_the_labels_of_a_table(tmp_path, count, length, distinct):
+    """Many columns, and long text that a dictionary stores in a few bits."""
+    texts = pa.array([f"{row % distinct:0{length}}" for row in range(70_000)])
+    table = vectors(np.random.default_rng(0).random((len(texts), 4), "f4"))
+    for number in range(count):
+        table = table.append_column(f"text {number}", texts)
+    pq.write_table(table, tmp_path / "a.parquet")
+    job = "fit-transform", tmp_path / "a.parquet", "-k", 1, "-o", tmp_path / "scores.parquet"
+    refusal = run(*job, "--memory-limit", "100MB", status=1).stderr
+    limit = int(re.search(r"needs (\d+) MB", refusal)[1]) * 10**6 + 2**23  # imports vary a little
+    assert run_measured(*job, "--memory-limit", limit)[1] < limit
+    assert pq.read_table(job[-1]).drop_columns("scores") == table.drop_columns("embedding")

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,8 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca.errors import OutputError
+from streampca.engine import signals
+from streampca.errors import OutputError, Stopped
 from streampca.storage import writers
 from streampca.storage.files.location import Location
 from streampca.storage.matrix.axes import Axes
@@ -113,7 +115,7 @@ def test_a_sequential_output_follows_the_rows_as_they_come(path, followed):
     with writer.sink(table).open() as write:  # by a run that was stopped
         write(chunks[8], {"scores": values[chunks[8].slice]})
 
-    with writer.filling(table) as sink, sink.open() as write:
+    with writer.filling(table, signals.check) as sink, sink.open() as write:
         for number in (1, 0, 3, 2, 9, 5, 4):
             write(chunks[number], {"scores": values[chunks[number].slice]})
         deadline, copy = time.monotonic() + 60, Path(f"{path}.final")
@@ -130,7 +132,11 @@ def test_an_error_stops_the_copy_and_keeps_the_staged_rows(path, followed):
     table, values = followed
     writer, threads = make_writer(path, table), threading.active_count()
     writer.lay_out(table)
-    with pytest.raises(KeyboardInterrupt), writer.filling(table) as sink, sink.open() as write:
+    with (
+        pytest.raises(KeyboardInterrupt),
+        writer.filling(table, signals.check) as sink,
+        sink.open() as write,
+    ):
         write(Span(0, 200), {"scores": values[:200]})
         raise KeyboardInterrupt
     assert threading.active_count() <= threads
@@ -138,17 +144,36 @@ def test_an_error_stops_the_copy_and_keeps_the_staged_rows(path, followed):
 
 
 @pytest.mark.parametrize("path", READERS)
-def test_a_copy_that_fails_is_reported(path, followed):
+def test_a_copy_that_fails_ends_the_pass(path, followed):
     table, values = followed
-    writer = make_writer(path, table)
+    writer, deadline = make_writer(path, table), time.monotonic() + 60
     writer.lay_out(table)
     os.mkdir(f"{path}.final")
     with (
         pytest.raises(OutputError, match=f"cannot write .*{path}"),
-        writer.filling(table) as sink,
+        writer.filling(table, signals.check) as sink,
         sink.open() as write,
     ):
-        write(Span(0, 2000), {"scores": values})
+        while True:
+            assert time.monotonic() < deadline
+            write(Span(0, 200), {"scores": values[:200]})
+
+
+def test_a_signal_does_not_wait_for_the_copy(monkeypatch, followed):
+    pieces = []
+
+    def slow_disk(descriptor):
+        pieces.append(descriptor)
+        time.sleep(0.5)
+
+    table, _ = followed
+    monkeypatch.setattr("streampca.storage.writers.sequential.start_writeback", slow_disk)
+    writer = make_writer("out.csv", table)
+    writer.lay_out(table)
+    with signals.deferred(swallow=True), pytest.raises(Stopped):  # noqa: SIM117
+        with writer.filling(table, signals.check):
+            signal.raise_signal(signal.SIGTERM)
+    assert len(pieces) < 20
 
 
 def test_workers_never_share_a_zarr_chunk(monkeypatch):

@@ -5,6 +5,7 @@ import gzip
 import os
 import subprocess
 import sys
+from collections import Counter
 
 import duckdb
 import numpy as np
@@ -21,6 +22,8 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca import InputError, StreamPCAWarning
+from streampca.passes.extent import Extent
+from streampca.storage.formats.parquet import ParquetTable
 from tests.field_files import cells
 from tests.storage.tables import EXPECTED, TEXT_WRITERS, VALUES, WRITERS, check, columns, vectors
 from tests.support import read_h5, run_measured, svd
@@ -174,6 +177,26 @@ def test_row_groups_are_where_tasks_begin(select, seams):
     pq.write_table(vectors().slice(0, 120), "a.parquet", row_group_size=90)
     pq.write_table(vectors().slice(120), "b.parquet", row_group_size=90)
     assert streampca.open_source("?.parquet", select=select).source.layout(0).seams == seams
+
+
+@pytest.mark.parametrize("n_jobs", [1, 24])
+def test_neither_labels_nor_workers_make_a_row_group_start_over(monkeypatch, n_jobs):
+    data = vectors(np.tile(VALUES, (n_jobs * 10, 1)))
+    for number in range(20):
+        data = data.append_column(f"label {number}", data["id"])
+    pq.write_table(data, "a.parquet", row_group_size=3000)
+    model, starts, batches = streampca.fit(VALUES, n_components=2), Counter(), ParquetTable.batches
+
+    def counted(table, group, columns):
+        starts[group, *columns] += 1
+        return batches(table, group, columns)
+
+    monkeypatch.setattr(ParquetTable, "batches", counted)
+    monkeypatch.setattr(Extent, "tile_rows", lambda *_, **__: 100)
+    monkeypatch.setattr("streampca.passes.writing._CHUNK_BYTES", 800)
+    streampca.transform("a.parquet", "s.parquet", model=model, n_jobs=n_jobs)
+    assert max(starts.values()) <= 2  # a look at the first rows, and then all of them
+    assert pq.read_table("s.parquet")["label 19"] == data["id"]
 
 
 def test_shards_in_updates_and_parts():

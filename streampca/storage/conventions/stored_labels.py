@@ -36,7 +36,8 @@ def stored_label(
         chunks = node.chunks and node.chunks[: len(shape)]
         attrs = kept_attributes(node.attrs)
         raw = Label(dims, shape, stored, partial(container.values, path), attrs, chunks)
-        raw = replace(raw, piece=raw.piece // 4) if node.is_text else raw  # writers copy text often
+        if node.is_text:  # writers copy it often
+            raw = replace(raw, find_piece=partial(int, raw.piece // 4))
         packing = _needed(Packing.of(node, stored), raw)
         read = container.values if while_open else partial(_reopened, reopener(container))
         if not (while_open or node.is_text) and node.dims and math.prod(shape) <= _FEW:

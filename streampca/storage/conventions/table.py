@@ -16,7 +16,7 @@ from streampca.options import Reading
 from streampca.storage.files.location import Location
 from streampca.storage.formats.boxes import Box
 from streampca.storage.formats.places import Place
-from streampca.storage.formats.table import BATCH_BYTES, Table, pa, pc
+from streampca.storage.formats.table import Table, pa, pc
 from streampca.storage.matrix import naming, times
 from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.storage.matrix.labels import PIECE, Label, Shown
@@ -151,7 +151,6 @@ def _label(table: Table, name: str) -> Label:
         dtype, attrs = f"i{kind.byte_width}", times.since_1970(unit)
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         dtype = kind.to_pandas_dtype()
-    piece = int(np.clip(2 * BATCH_BYTES / max(1.0, table.row_bytes([name])), 1, PIECE))
     read = partial(_read, table, name, np.dtype(dtype))
     stored = table.schema.field(name).type
     if pa.types.is_dictionary(stored):  # all the inputs' values may outnumber one's codes
@@ -163,9 +162,13 @@ def _label(table: Table, name: str) -> Label:
         read,
         attrs,
         may_have_gaps=True,
-        piece=piece,
+        find_piece=partial(_piece, table, name),
         stored_type=stored,
     )
+
+
+def _piece(table: Table, name: str) -> int:
+    return min(PIECE, table.batch_rows([name]))
 
 
 def _is_string(kind: Any) -> bool:

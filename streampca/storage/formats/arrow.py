@@ -9,7 +9,7 @@ import numpy as np
 from streampca.errors import InputError, StreamPCAError
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
-from streampca.storage.formats.table import BATCH_BYTES, Table, pa
+from streampca.storage.formats.table import BATCH_BYTES, Table, pa, sizes_of
 from streampca.types import Span
 
 
@@ -114,12 +114,6 @@ class ArrowStream(Batches):
         with location.open() as source:
             reader = pa.ipc.open_stream(source)
             super().__init__(reader, reader.schema, spool or Spool())
-
-
-def sizes_of(batch: Any) -> dict[str, float]:
-    """The bytes of each column in one row."""
-    columns = zip(batch.schema.names, batch.columns, strict=True)
-    return {name: column.nbytes / max(1, len(batch)) for name, column in columns}
 
 
 def _encoded(batch: Any) -> Any:

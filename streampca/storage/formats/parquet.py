@@ -6,13 +6,14 @@ from typing import Any
 
 from streampca.errors import require
 from streampca.storage.files.location import Location
-from streampca.storage.formats.table import BATCH_BYTES, Table, pa
+from streampca.storage.formats.table import BATCH_BYTES, Table, pa, sizes_of
 
 pq: Any = require("pyarrow.parquet", "reading and writing tables")
 
 _LOCAL_BUFFER_BYTES = 2**14  # a page that is larger than this is spared a copy
 _REMOTE_BUFFER_BYTES = 2**23
 _PAGE_BYTES = 2**20  # what writers aim for
+_SAMPLE_ROWS = 256
 
 
 class ParquetTable(Table):
@@ -29,13 +30,18 @@ class ParquetTable(Table):
         groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
         super().__init__(file.schema_arrow, [group.num_rows for group in groups])
 
-        self._group_rows, self._sizes = 1, Counter[str]()
-        if largest := max(groups, key=lambda group: group.num_rows, default=None):
-            self._group_rows, names = max(1, largest.num_rows), set(self.schema.names)
+        self._group_rows, self._sizes = 1, Counter[str]()  # of the largest group
+        self._coded: dict[str, float | None] = {}  # text with a dictionary, and its decoded size
+        if groups:
+            self._largest = max(range(len(groups)), key=lambda number: groups[number].num_rows)
+            largest, names = groups[self._largest], set(self.schema.names)
+            self._group_rows = max(1, largest.num_rows)
             for column in map(largest.column, range(largest.num_columns)):
                 path = column.path_in_schema
-                size = max(column.total_uncompressed_size, 4 * column.num_values)
-                self._sizes[path if path in names else path.partition(".")[0]] += size
+                name = path if path in names else path.partition(".")[0]
+                self._sizes[name] += max(column.total_uncompressed_size, 4 * column.num_values)
+                if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page:
+                    self._coded[name] = None
 
     def _source(self) -> Any:
         """pyarrow reads a file of its own without the GIL."""
@@ -43,7 +49,16 @@ class ParquetTable(Table):
         return pa.OSFile(location.url) if location.is_local else location.open()
 
     def row_bytes(self, columns: Sequence[str]) -> float:
-        return sum(self._sizes[name] for name in columns) / self._group_rows
+        return sum(map(self._value_bytes, columns))
+
+    def _value_bytes(self, name: str) -> float:
+        """Long text that repeats is stored once, and the footer does not say how long it is."""
+        stored = self._sizes[name] / self._group_rows
+        if self.n_rows and self._coded.get(name, 0) is None:
+            rows = max(1, int(min(_SAMPLE_ROWS, BATCH_BYTES / stored)))
+            with self.location.reading():
+                self._coded[name] = sizes_of(next(self._batches(self._largest, [name], rows)))[name]
+        return max(stored, self._coded.get(name) or 0)
 
     def reading_bytes(self, columns: Sequence[str]) -> int:
         pages = (
@@ -56,7 +71,9 @@ class ParquetTable(Table):
         return max(2**12, size // len(columns))
 
     def batches(self, group: int, columns: Sequence[str]) -> Iterator[Any]:
-        rows = max(1, int(BATCH_BYTES / max(1.0, self.row_bytes(columns))))
+        return self._batches(group, columns, self.batch_rows(columns))
+
+    def _batches(self, group: int, columns: Sequence[str], rows: int) -> Iterator[Any]:
         with self._source() as source:
             file = pq.ParquetFile(
                 source,

@@ -51,6 +51,9 @@ class Table(Container):
     def row_bytes(self, columns: Sequence[str]) -> float:
         """Roughly, once they are decoded."""
 
+    def batch_rows(self, columns: Sequence[str]) -> int:
+        return max(1, int(BATCH_BYTES / max(1.0, self.row_bytes(columns))))
+
     def read(self, columns: Sequence[str], rows: Span) -> Iterator[tuple[Span, Any]]:
         """These rows in batches. A reader that stops within a group is kept for the next range."""
         with self.location.reading() if self.location else nullcontext():
@@ -128,8 +131,7 @@ class Table(Container):
         return self._array(columns, (self.n_rows, len(columns)), dtype)
 
     def _array(self, columns: Sequence[str], shape: tuple[int, ...], dtype: DType) -> StoredArray:
-        batch = max(1, int(BATCH_BYTES / max(1.0, self.row_bytes(columns))))
-        group = next(filter(None, self.starts), 1)
+        batch, group = self.batch_rows(columns), next(filter(None, self.starts), 1)
         return _Numbers(
             shape=shape,
             dtype=dtype,
@@ -194,6 +196,7 @@ class _Cursor:
     def __init__(self, key: Any, batches: Iterator[Any], start: int) -> None:
         self.key, self._batches, self.rows = key, batches, Span(start, start)
         self.batch: Any = None
+        self.thread = threading.current_thread()  # that used it last
 
     def advance(self) -> None:
         self.batch = next(self._batches)
@@ -214,14 +217,25 @@ class _Paused:
             return cursor
 
     def put(self, cursor: _Cursor) -> None:
+        """Each thread has its own allowance, out of which it keeps those of ended threads too."""
+        cursor.thread = threading.current_thread()
         with self._lock:
             self._cursors.append(cursor)
-            sizes = [_CURSOR_BYTES + 3 * each.batch.nbytes for each in self._cursors]
+            own = [c for c in self._cursors if c.thread is cursor.thread or not c.thread.is_alive()]
+            sizes = [_CURSOR_BYTES + 3 * each.batch.nbytes for each in own]
             while len(sizes) > 1 and sum(sizes) > _PAUSED_BYTES:
-                del self._cursors[0], sizes[0]
+                self._cursors.remove(own.pop(0))
+                del sizes[0]
 
 
 _PAUSED = _Paused()
+
+
+def sizes_of(batch: Any) -> dict[str, float]:
+    """The bytes of each column in one row, once any codes are looked up."""
+    values = (getattr(column, "dictionary", column) for column in batch.columns)
+    pairs = zip(batch.schema.names, values, strict=True)
+    return {name: each.nbytes / max(1, len(each)) for name, each in pairs}
 
 
 def _number_type(kind: Any) -> DType | None:

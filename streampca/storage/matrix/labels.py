@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Label:
     may_have_gaps: bool = False
     categories: Array | None = None
     is_ordered: bool = False
-    piece: int = PIECE  # fewer for long texts
+    find_piece: Callable[[], int] | None = None  # it may have to look at some values
     stored_type: Any = None  # Arrow's, for a column of a table
 
     @classmethod
@@ -60,6 +60,11 @@ class Label:
     def is_decimal(self) -> bool:
         """Then it is text, so that no digit is lost, but each value is a numeral."""
         return str(self.stored_type).startswith("decimal")
+
+    @cached_property
+    def piece(self) -> int:
+        """How many values to read at a time: fewer for long texts."""
+        return self.find_piece() if self.find_piece else PIECE
 
     def pieces(self) -> Iterator[Box]:
         """The boxes in which to read it all. Each is made of whole chunks."""
@@ -193,9 +198,13 @@ def _joined(parts: Sequence[Label], dim: str) -> Label | None:
         finest.attrs,
         max((part.chunks for part in parts if part.chunks), key=math.prod, default=None),
         any(part.may_have_gaps for part in parts),
-        piece=min(part.piece for part in parts),
+        find_piece=partial(_least_piece, parts),
         stored_type=finest.stored_type if len(kinds) == 1 and finest.dtype == dtype else None,
     )
+
+
+def _least_piece(parts: Sequence[Label]) -> int:
+    return min(part.piece for part in parts)
 
 
 def _in_units_of(label: Label, other: Label) -> Label | None:

@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any
 
 from streampca.storage.writers.hdf5 import RawSink
 from streampca.storage.writers.writer import WriteRows
 from streampca.types import Array, Span, union, without
+
+_POLL_SECONDS = 0.1
 
 
 class Followed:
@@ -17,6 +19,7 @@ class Followed:
     def __init__(self, sink: RawSink) -> None:
         self._sink, self._changed = sink, threading.Condition()
         self._written, self._is_over = list[Span](), False
+        self._following = Future[None]()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Followed, (self._sink,)
@@ -26,6 +29,8 @@ class Followed:
         def write_and_note(rows: Span, arrays: Mapping[str, Array]) -> None:
             write(rows, arrays)
             self._note(rows)
+            if self._following.done():
+                self._following.result()  # an error there makes the rest of the pass useless
 
         with self._sink.open() as write:
             yield write_and_note
@@ -34,19 +39,25 @@ class Followed:
         """It waits for them."""
         with self._changed:
             self._changed.wait_for(lambda: self._is_over or not without([rows], self._written))
-        if self._is_over:
-            raise CancelledError
+        self.check()
         return self._sink.read(rows)
 
+    def check(self) -> None:
+        """Stops the follower, if the job has ended without it."""
+        if self._is_over:
+            raise CancelledError
+
     @contextmanager
-    def by(self, follower: Callable[[], None]) -> Iterator[None]:
-        """Runs the follower aside. It is waited for at the end, or stopped after an error."""
+    def by(self, follower: Callable[[], None], waiting: Callable[[], None]) -> Iterator[None]:
+        """Runs the follower aside. At the end it is waited for, calling `waiting` now and then."""
         with ThreadPoolExecutor(1, "streampca-follower") as pool:
             try:
-                following = pool.submit(follower)
+                self._following = pool.submit(follower)
                 yield
                 self._note(Span(0, self._sink.table.samples.size))  # an earlier run's rows too
-                following.result()
+                while not wait([self._following], _POLL_SECONDS).done:
+                    waiting()
+                self._following.result()
             finally:
                 with self._changed:
                     self._is_over = True

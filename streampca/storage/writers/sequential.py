@@ -6,9 +6,11 @@ Tasks end in any order and jobs resume, so the rows go to HDF5 first, and are co
 import itertools
 import json
 import os
+import pickle
 import re
+import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -30,7 +32,9 @@ from streampca.storage.writers.writer import Fitted, Sink, Table, start_writebac
 from streampca.types import Array, Span
 
 _PIECE_BYTES = 2**23
-_PIECES_HELD = 5  # two in turn, what they are encoded to, and the labels
+_PIECES_HELD = 4  # two in turn, and what they are encoded to
+_LABEL_READING_BYTES = 24 * 2**20
+_SAMPLE_ROWS = 256
 _ENCODED_VALUES = 2**16  # at a time; pyarrow's default takes half as long again
 
 
@@ -46,7 +50,7 @@ class _Sequential(Hdf5Writer):
                 allocate(file, name, (table.samples.size, *axes.shape), table.dtype)
 
     @contextmanager
-    def filling(self, table: Table) -> Iterator[Sink]:
+    def filling(self, table: Table, waiting: Callable[[], None]) -> Iterator[Sink]:
         """Encoding takes one core, so it begins while the others still compute."""
         with self.target.writing(), h5py.File(self.staging.url, "r") as file:
             marks = {key: np.asarray(v).item() for key, v in file.attrs.items() if key != "run"}
@@ -56,7 +60,7 @@ class _Sequential(Hdf5Writer):
             with self.target.writing():
                 self._write(self._final, replace(table, attrs=marks), rows)
 
-        with rows.by(copy):
+        with rows.by(copy, waiting):
             yield rows
         with self.target.writing():
             os.replace(self._final, self.staging.url)
@@ -67,9 +71,8 @@ class _Sequential(Hdf5Writer):
     @abstractmethod
     def _write(self, path: str, table: Table, rows: Followed) -> None: ...
 
-    def _spans(self, table: Table, most: int = 2**20) -> Iterator[Span]:
+    def _spans(self, table: Table, step: int) -> Iterator[Span]:
         """The disk begins on what was written for each, while the next is encoded."""
-        step = max(1, min(most, _PIECE_BYTES // table.row_bytes))
         for span in Span(0, table.samples.size).split(step):
             yield span
             with open(self._final, "ab") as file:
@@ -87,7 +90,7 @@ class NpyWriter(_Sequential):
         header = {"descr": table.dtype.str, "fortran_order": False, "shape": table.shape("scores")}
         with open(path, "wb") as file:
             np.lib.format.write_array_header_1_0(file, header)
-            for span in self._spans(table):
+            for span in self._spans(table, max(1, _PIECE_BYTES // table.row_bytes)):
                 file.write(rows.read(span)["scores"].data)
 
 
@@ -102,16 +105,35 @@ class _Tabular(_Sequential):
         found = {**samples.labels, **samples.columns}
         self._columns = {name: label.flattened(axes) for name, label in found.items()}
 
+    def filling_bytes(self, table: Table) -> int:
+        labelled = _PIECES_HELD * _PIECE_BYTES + _LABEL_READING_BYTES
+        return labelled if self._columns else super().filling_bytes(table)
+
     def _batches(self, table: Table, rows: Followed) -> Iterator[Any]:
+        """Labels are set aside one after another, as a reader for each could take any memory."""
+        step, places = self._step(table), dict[str, int]()
+        with tempfile.TemporaryFile(dir=os.path.dirname(self._final)) as aside:
+            for name, label in self._columns.items():
+                places[name] = aside.tell()
+                for span in Span(0, table.samples.size).split(step):
+                    rows.check()
+                    pickle.dump(self._typed(label, (span,)), aside, pickle.HIGHEST_PROTOCOL)
+
+            for span in self._spans(table, step):
+                own, labels = self._results(rows.read(span)), {}
+                for name, place in places.items():
+                    aside.seek(place)
+                    # A label is never lost to a result of the same name.
+                    labels[f"input_{name}" if name in own else name] = pickle.load(aside)
+                    places[name] = aside.tell()
+                yield self._pa.record_batch(labels | own)
+
+    def _step(self, table: Table) -> int:
+        """As many rows as fill a piece, going by the labels of the first few."""
         most = min((label.piece for label in self._columns.values()), default=2**20)
-        for span in self._spans(table, most):
-            own = self._results(rows.read(span))
-            # A label is never lost to a result of the same name.
-            labels = {
-                f"input_{name}" if name in own else name: self._typed(label, (span,))
-                for name, label in self._columns.items()
-            }
-            yield self._pa.record_batch(labels | own)
+        first = Span(0, min(most, _SAMPLE_ROWS, table.samples.size))
+        sizes = (self._typed(label, (first,)).nbytes for label in self._columns.values())
+        return max(1, min(most, _PIECE_BYTES // (table.row_bytes + sum(sizes) // first.size)))
 
     @abstractmethod
     def _results(self, arrays: Mapping[str, Array]) -> dict[str, Any]: ...

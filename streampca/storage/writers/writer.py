@@ -109,8 +109,11 @@ class FileWriter(Writer):
         self.staging, self.target, self._sample_labels = staging, target, samples.labels
 
     @contextmanager
-    def filling(self, table: Table) -> Iterator[Sink]:
-        """For the rows that are left to write. The output is complete when this ends."""
+    def filling(self, table: Table, waiting: Callable[[], None]) -> Iterator[Sink]:
+        """For the rows that are left to write. The output is complete when this ends.
+
+        If that takes a while, `waiting` is called now and then.
+        """
         yield self.sink(table)
 
     def filling_bytes(self, table: Table) -> int:
