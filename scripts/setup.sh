@@ -8,9 +8,12 @@ fi
 export PATH="$root/.venv/bin:$PATH"
 
 installed="$root/.venv/installed-${1:-plain}"
-recipe=("$root/pyproject.toml" "$root/streampca/loops/loops.c")
-if ! cat "${recipe[@]}" | cmp -s - "$installed"; then
+recipe() {
+  cat "$root/pyproject.toml" "$root/streampca/loops/loops.c"
+  command -v "${CC:-cc}" || true
+}
+if ! recipe | cmp -s - "$installed"; then
   echo "Installing streampca${1:+[$1]} into .venv" >&2
   pip install --quiet --disable-pip-version-check --editable "$root${1:+[$1]}"
-  cat "${recipe[@]}" >"$installed"
+  recipe >"$installed"
 fi

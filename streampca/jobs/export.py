@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -49,7 +50,7 @@ def _write_maps(model: Model, output: Output) -> None:
         {name: features if values.ndim > 1 else Axes(()) for name, (values, _) in arrays.items()},
         FLOAT64,
         chunk_rows=1,
-        attrs={**records.header("maps"), "n_samples": model.n_samples, **model._marks},
+        attrs=_marks(model),
         notes={name: attrs for name, (_, attrs) in arrays.items()},
     )
     kind = writers.writer_for(output.target)
@@ -58,6 +59,10 @@ def _write_maps(model: Model, output: Output) -> None:
     with writer.sink(table).open() as write:
         for mode in Span(0, count).split(1):
             write(mode, {n: np.ascontiguousarray(v[mode.slice]) for n, (v, _) in arrays.items()})
+
+
+def _marks(model: Model) -> dict[str, Any]:
+    return {**records.header("maps"), "n_samples": model.n_samples, **model._marks}
 
 
 def _columns(model: Model) -> dict[str, Array]:
@@ -90,7 +95,8 @@ def _write_csv(model: Model, output: Output) -> None:
 def _write_parquet(model: Model, output: Output) -> None:
     pyarrow, parquet = (require(name, "writing Parquet") for name in ("pyarrow", "pyarrow.parquet"))
     columns = {name: pyarrow.array(v, from_pandas=True) for name, v in _columns(model).items()}
-    parquet.write_table(pyarrow.table(columns), output.staging.url)
+    marks = {"streampca": json.dumps(_marks(model))}
+    parquet.write_table(pyarrow.table(columns, metadata=marks), output.staging.url)
 
 
 _TABLES = {".csv": _write_csv, ".parquet": _write_parquet}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streampca.context import Context
-from streampca.errors import InputError
+from streampca.errors import InputError, OptionError
 from streampca.jobs.counted import within_counts
 from streampca.jobs.destination import Applied
 from streampca.jobs.plan import Plan, Result
@@ -47,6 +47,8 @@ class ScoreFile(Applied):
         if self.writer.is_always_labelled or dims is not None:
             modes = modes.labelled({name: Coordinate((name,), np.arange(1, count + 1))})
         extra = {"t2": Axes(()), "q": Axes(())} if self._context.options["diagnostics"] else {}
+        if extra and self.output.target.suffix == ".npy":
+            raise OptionError("a .npy file holds only the scores; for --diagnostics, write .h5")
         return table_for(samples, {"scores": modes, **extra}, samples.score_dtype)
 
     def plan(self, preparation: Preparation, count: int, dtype: DType = FLOAT64) -> PassPlan:

@@ -65,3 +65,9 @@ def test_the_command_reports_drift(cli):
     text = cli(*command, "-o", "b.h5").stdout
     assert "26.53%" in text
     assert "92.86%" in text
+
+
+def test_a_npy_file_has_no_room_for_them(tmp_path):
+    with pytest.raises(ValueError, match="holds only the scores"):
+        streampca.fit_transform(planted(20, 3), tmp_path / "scores.npy", diagnostics=True)
+    assert not list(tmp_path.iterdir())

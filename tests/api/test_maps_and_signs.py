@@ -62,6 +62,15 @@ def test_a_table_has_a_row_for_each_feature(read):
     assert_allclose(table.set_index(["lat", "lon"]).PC2[expected.index], expected)
 
 
+def test_an_exported_table_is_not_taken_for_data():
+    pd.DataFrame({"x": [1.0, 2, 4], "y": [3.0, 1, 2]}).to_parquet("a.parquet")
+    streampca.export(streampca.fit("a.parquet"), "b.parquet")
+    with pytest.raises(
+        streampca.InputError, match=r"b\.parquet is among the inputs, but is a maps"
+    ):
+        streampca.fit("*.parquet")
+
+
 def test_names_stay_text_in_a_spreadsheet():
     data = cells(genes=8)
     data.var_names = ["=1+1", "-x", 'a,"b"', "ü", "@c", "e", "f", "g"]

@@ -117,7 +117,9 @@ def cloudy():
 
 def test_land_is_left_out_with_a_notice(cli):
     (notice,) = cli("fit", write(ocean()), "-k", 2, "--json").summary["warnings"]
-    assert "4 of 48 features are missing in every sample" in notice and "lat=2, lon=1" in notice
+    assert (
+        "4 of 48 features are missing in every sample" in notice and "lat=-15.0, lon=45.0" in notice
+    )
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -126,7 +128,7 @@ def test_any_other_gap_is_an_error(cli, solver, row):
     data = ocean()
     data["sst"][row, 5, 1] = np.nan
     stderr = cli("fit", write(data), "-k", 2, "--solver", solver, status=1).stderr
-    assert f"sst.nc, row {row}, column 41 (lat=5, lon=1) is missing" in stderr
+    assert f"sst.nc, row {row}, column 41 (lat=75.0, lon=45.0) is missing" in stderr
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -150,7 +152,7 @@ def test_new_gaps_follow_the_models_rule(cli):
         cli("fit", "clear.nc", "--missing", rule, "-k", 2, "-o", f"{rule}.h5")
     for rule in ("error", "drop-features"):
         stderr = cli("transform", "gappy.nc", "-m", f"{rule}.h5", "-o", "s.nc", status=1).stderr
-        assert "gappy.nc, row 0, column 3 (lat=0, lon=3)" in stderr
+        assert "gappy.nc, row 0, column 3 (lat=-75.0, lon=135.0)" in stderr
     scores = Model.load("drop-samples.h5").transform("gappy.nc")
     assert_array_equal(np.flatnonzero(np.isnan(scores).any(axis=1)), [0, 9])
     model = Model.load("mean.h5")

@@ -121,14 +121,20 @@ class Axes:
         return self.spread(np.degrees(values) if is_radians else values, coord.dims)
 
     def describe(self, position: int) -> str:
-        """A position as its number, with its name or grid index."""
+        """A position as its number, with its name or its place on the grid."""
         if self.names is not None:
             return f"{position} ({self.names[position]})"
         if len(self.shape) < 2:
             return str(position)
         index = np.unravel_index(position, self.shape)
-        prefixes = [f"{dim}=" for dim in self.dims] if self.dims else [""] * len(index)
-        return f"{position} ({', '.join(f'{p}{i}' for p, i in zip(prefixes, index, strict=True))})"
+        places = map(self._place, self.dims, index) if self.dims else map(str, index)
+        return f"{position} ({', '.join(places)})"
+
+    def _place(self, dim: str, index: Any) -> str:
+        coord = self.coords.get(dim)
+        if coord is None or coord.dims != (dim,) or times.is_time(coord.attrs):
+            return f"{dim}[{index}]"
+        return f"{dim}={coord.values[index]!s}"
 
     def difference(self, other: "Axes") -> str | None:
         """The first way in which these differ from `other`. Labels that one lacks cannot."""
