@@ -99,29 +99,33 @@ def _setting(environment: Mapping[str, str], name: str) -> int:
 
 _blas_lock = threading.Lock()
 _blas_requests: list[int] = []
+_blas_settings: list[int] = []  # of each library, before the first of the requests
 
 
 @functools.cache
-def _blas() -> tuple[Any, list[Any]]:
-    """The BLAS libraries, and a place for the limiter that remembers their own settings."""
-    return threadpoolctl.ThreadpoolController().select(user_api="blas"), []
+def _blas_libraries() -> Any:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
     """The setting is process-wide, so among overlapping requests the smallest holds."""
-    libraries, first = _blas()
     with _blas_lock:
+        if not _blas_requests:
+            _blas_settings[:] = [library.num_threads for library in _blas_libraries()]
         _blas_requests.append(count)
-        limiter = libraries.limit(limits=min(_blas_requests))
-        if not first:
-            first.append(limiter)
+        _set_blas_threads()
     try:
         yield
     finally:
         with _blas_lock:
             _blas_requests.remove(count)
-            if _blas_requests:
-                libraries.limit(limits=min(_blas_requests))
-            else:
-                first.pop().restore_original_limits()
+            _set_blas_threads()
+
+
+def _set_blas_threads() -> None:
+    for library, setting in zip(_blas_libraries(), _blas_settings, strict=True):
+        library.set_num_threads(min(_blas_requests, default=setting))
+        # From 3.8, threadpoolctl would ignore all other threads for as long as this one lives.
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()

@@ -75,7 +75,7 @@ class Session:
             todo = [Span(*pair) for pair in left.tolist()]
 
         work, done = Work(job, plan), lines - sum(span.size for span in todo)
-        # Tasks ask for one BLAS thread too, but threadpoolctl may heed only the first to ask.
+        # Tasks ask for one BLAS thread too, but are not heeded within a user's `threadpool_limits`.
         with self._progress(plan.name, done, lines) as advance, resources.blas_threads(1):
             if executor.is_local:
                 work.advance, work.should_stop = advance, executor.should_stop

@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -77,15 +79,21 @@ def test_a_slurm_allocation(cgroups, allocation):
 
 
 def blas_settings():
-    return [
-        lib["num_threads"] for lib in threadpoolctl.threadpool_info() if lib["user_api"] == "blas"
-    ]
+    """Of NumPy's and SciPy's. Other tests load FAISS, which brings one that no job uses."""
+    found = threadpoolctl.threadpool_info()
+    ours = (lib for lib in found if lib["user_api"] == "blas" and "faiss" not in lib["filepath"])
+    return [lib["num_threads"] for lib in ours]
 
 
 def test_tasks_see_one_blas_thread_and_the_setting_is_restored(monkeypatch):
+    """Whichever thread ran a job before, and lives on."""
     before, seen, syrk = blas_settings(), [], blas.syrk
     monkeypatch.setattr(blas, "syrk", lambda *given: (seen.extend(blas_settings()), syrk(*given)))
-    streampca.fit(planted(20_000, 100), n_components=2, n_jobs=2)
+    fit = partial(streampca.fit, planted(20_000, 100), n_components=2, n_jobs=2)
+    with ThreadPoolExecutor(1) as pool:
+        fit()
+        pool.submit(fit).result()
+        fit()
     assert set(seen) == {1}
     assert blas_settings() == before
 
