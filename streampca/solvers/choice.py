@@ -48,15 +48,17 @@ def choose(extent: Extent, goal: Goal, options: FitOptions, capacity: Capacity) 
         raise min(refusals.values(), key=lambda refusal: refusal.needed)
 
     name = min(seconds, key=seconds.__getitem__)
+    # A single pass is worth more work, unless its matrices leave no room for a second worker's.
+    allowance = _MUCH_SLOWER if 2 * covariance.matrix_bytes(extent.width) <= capacity.memory else 1
     if not is_free:
         reason = "it was asked for"
     elif "covariance" in refusals:
         reason = f"the covariance route needs {format_size(refusals['covariance'].needed)}"
-    elif seconds["covariance"] <= _MUCH_SLOWER * seconds[name] + _NEGLIGIBLE_SECONDS:
+    elif seconds["covariance"] <= allowance * seconds[name] + _NEGLIGIBLE_SECONDS:
         name, reason = "covariance", "it fits in memory and takes one pass"
     else:
         ratio = seconds["covariance"] / seconds[name]
-        reason = f"the covariance route would take about {ratio:,.0f} times as long"
+        reason = f"the covariance route would take about {ratio:,.1f} times as long"
 
     solver, asked = SOLVERS[name], options["precision"]
     pays = (

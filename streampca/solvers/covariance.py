@@ -31,10 +31,15 @@ def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity)
     )
 
 
+def matrix_bytes(width: int) -> int:
+    """The scatter matrix and a scaled copy."""
+    return 2 * 8 * width**2
+
+
 def plan_eigensolve(kept: Preparation, count: int, regressors: int, capacity: Capacity) -> Stage:
-    """The scatter matrix, a scaled copy, the solver's work and the model."""
+    """The matrices, the solver's work and the model."""
     width, n_features = len(kept.columns), kept.n_features
-    size = 2 * 8 * width**2 + eigensolve.work_bytes(width, count) + 8 * count * n_features
+    size = matrix_bytes(width) + eigensolve.work_bytes(width, count) + 8 * count * n_features
     if regressors:
         size += 8 * width**2 + 32 * regressors * (width + 2 * regressors)
     return plan_stage("eigensolve", size, eigensolve.seconds(width, count), capacity)

@@ -4,6 +4,7 @@ import pty
 import subprocess
 import sys
 
+import h5py
 import numpy as np
 import pytest
 import zarr
@@ -61,6 +62,18 @@ def test_a_dry_run_writes_nothing(cli, data, tmp_path):
     plan = cli(*arguments, "--dry-run", "--json").summary["plan"]
     assert (plan["solver"], plan["passes"], plan["output_bytes"]) == ("covariance", 2, 600 * 4 * 8)
     assert list(tmp_path.iterdir()) == [data]
+
+
+@pytest.mark.parametrize(("limit", "solver"), [("4GB", "covariance"), ("1GB", "krylov")])
+def test_one_pass_is_worth_more_work_only_with_memory_to_spare(tmp_path, limit, solver):
+    with h5py.File(tmp_path / "large.h5", "w") as file:
+        file.create_dataset("x", (20_000, 6000), "f4")
+    arguments = "fit", "large.h5", "-k", "50", "--memory-limit", limit, "--dry-run", "--json"
+    plans = [
+        json.loads(run(*arguments, "--solver", asked, cwd=tmp_path).stdout)["plan"]
+        for asked in ("auto", "covariance")
+    ]
+    assert [plan["solver"] for plan in plans] == [solver, "covariance"]
 
 
 @pytest.mark.parametrize(
