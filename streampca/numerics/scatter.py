@@ -19,6 +19,7 @@ DENSIFIED_ROWS = 256
 DENSIFY_ABOVE = 0.15 if IS_COMPILED else 0.04  # the density from which a dense syrk is faster
 BATCH_ENTRIES = 2**17  # each batch of sparse rows walks the whole matrix, so small tiles wait
 _PROBED_VALUES = 2**17  # at a time, so that the second product finds them in the cache
+_PROBED_ROWS = 1024  # at most: some kernels add them one by one, and the rounding drowns the probe
 _PADDING = 16  # with a stride that is a power of two, a column's cells evict each other from cache
 
 
@@ -65,7 +66,8 @@ class Scatter:
             return
         if self._probes.size:
             probes = self._probes.astype(tile.dtype)
-            for rows in Span(0, len(tile)).split(max(64, _PROBED_VALUES // tile.shape[1])):
+            step = min(max(64, _PROBED_VALUES // tile.shape[1]), _PROBED_ROWS)
+            for rows in Span(0, len(tile)).split(step):
                 some = tile[rows.slice]
                 self._probed += sign * ((some @ probes.T).T @ some)
         if self._threads > 1:

@@ -1,6 +1,7 @@
 """float32 products are used where they keep the promise, and only there."""
 
 import re
+import warnings
 
 import h5py
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca.solvers import choice
+from tests.compatibility.cases import counts
 from tests.support import planted, read_h5, svd
 
 N, D = 20_000, 48
@@ -46,6 +48,16 @@ def test_a_long_spectrum_is_proved_on_all_the_rows(dtype, standardize):
     units = 10.0 ** np.linspace(-2, 2, 200) if standardize else 1
     data = (planted(3 * N, 200, offset=0.1) * units).astype(dtype)
     assert fit_and_check(data, 120, standardize=standardize) == "float32"
+
+
+def test_probes_raise_no_false_doubt_on_few_features_of_few_values():
+    data = counts(N, 8)[:, 3:] / 7
+    data[:, 1] += data[:, 0]  # so that no pilot vouches
+    data = data.astype(np.float32)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model = streampca.fit(data, n_components=5, precision="float32", n_jobs=1)
+    assert np.abs(model.explained_variance / svd(data).variances - 1).max() < 2e-6
 
 
 def test_probes_find_errors_in_rows_that_the_pilot_missed():
