@@ -23,6 +23,13 @@ def counts(n_rows, width):
     return values
 
 
+def needing_probes():
+    """A component is a difference of features, for which no pilot vouches."""
+    values = counts(20_000, 8)[:, 3:] / 7
+    values[:, 1] += values[:, 0]
+    return values.astype(np.float32)
+
+
 def with_gaps(values):
     values = values.copy()
     values[[3, 35], [4, 5]] = np.nan  # on both sides of every stop, and of HALF

@@ -4,19 +4,16 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import streampca
 from streampca.passes import tallying
-from tests.compatibility.cases import counts
+from tests.compatibility.cases import needing_probes
 from tests.support import svd
 
 STORED = Path(__file__).with_name("with-probes")
-DATA = counts(20_000, 8)[:, 3:] / 7
-DATA[:, 1] += DATA[:, 0]  # a component is a difference of features, for which no pilot vouches
-DATA = DATA.astype(np.float32)
+DATA = needing_probes()
 OPTIONS = {"n_components": 5, "precision": "float32", "n_jobs": 1, "checkpoint_every": 1e-6}
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca.solvers import choice
-from tests.compatibility.cases import counts
+from tests.compatibility.cases import needing_probes
 from tests.support import planted, read_h5, svd
 
 N, D = 20_000, 48
@@ -51,9 +51,7 @@ def test_a_long_spectrum_is_proved_on_all_the_rows(dtype, standardize):
 
 
 def test_probes_raise_no_false_doubt_on_few_features_of_few_values():
-    data = counts(N, 8)[:, 3:] / 7
-    data[:, 1] += data[:, 0]  # so that no pilot vouches
-    data = data.astype(np.float32)
+    data = needing_probes()
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         model = streampca.fit(data, n_components=5, precision="float32", n_jobs=1)
