@@ -159,9 +159,10 @@ def _as_one_tile(model: "Model", data: Any) -> Floats | None:
     try:
         with np.errstate(all="ignore"):
             scores = model._scorer.score(tile).arrays["scores"]
-    except BadValue:
+        with np.errstate(over="raise"):
+            return scores.astype(np.promote_types(data.dtype, FLOAT32), copy=False)
+    except (BadValue, FloatingPointError):
         return None
-    return scores.astype(np.promote_types(data.dtype, FLOAT32), copy=False)
 
 
 def _tile(values: Array, precision: DType = FLOAT64) -> Tile:

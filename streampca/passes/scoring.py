@@ -35,6 +35,8 @@ class Scorer:
         self.preparation.apply(tile)
         scores, distance = projection.project(tile, by_row=diagnostics)
         explained = projection.explained(scores)
+        if not (np.isfinite(explained).all() or np.isfinite(scores).all()):
+            raise FloatingPointError  # BLAS overflows without a word
         arrays = {"scores": scores}
         if diagnostics:
             arrays["t2"] = projection.hotelling(scores)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streampca.errors import InputError
 from streampca.numerics.tiles import Tile
 from streampca.passes.extent import Extent
 from streampca.passes.rows import RowPass
@@ -71,8 +72,15 @@ class WritingPass(RowPass[Written]):
             chunks = _ChunkBuffer(self.table, write)
             for tile in tiles:
                 rows = Span(int(tile.rows[0]), int(tile.rows[-1]) + 1)
-                scored = self.compute(tile)
-                chunks.put(rows, scored.arrays)
+                try:
+                    scored = self.compute(tile)
+                    chunks.put(rows, scored.arrays)
+                except FloatingPointError:
+                    raise InputError(
+                        f"{self.samples.describe_row(rows.start)} begins {rows.size:,} rows with a "
+                        f"result too large for {self.table.dtype}. Look for a fill value or a "
+                        "wrong scale among them; float64 inputs get float64 results"
+                    ) from None
                 total += Written(scored.explained, scored.total, scored.n_dropped)
         return replace(total, unsent=unsent or None)
 
@@ -121,6 +129,7 @@ class _ChunkBuffer:
             chunk = self._chunks.around(rows.start)
             for name, values in arrays.items():
                 some = values[rows.shifted(-span.start).slice].reshape(rows.size, -1)
-                self._buffers[name][rows.shifted(-chunk.start).slice] = some
+                with np.errstate(over="raise"):
+                    self._buffers[name][rows.shifted(-chunk.start).slice] = some
             if rows.stop == chunk.stop:
                 self._write(chunk, {k: buffer[: chunk.size] for k, buffer in self._buffers.items()})
