@@ -85,7 +85,7 @@ def fit_transform(
 
 @with_options
 def inverse_transform(
-    scores: Any, output: Path, *, model: Model | Path, **options: Unpack[groups.Running]
+    scores: Any, output: Path, *, model: Model | Path, **options: Unpack[groups.InverseOptions]
 ) -> dict[str, Any]:
     """Write the samples that `scores` stand for to a .zarr, .h5 or .nc file; return a summary."""
     with start("inverse_transform", options) as context:

@@ -20,8 +20,6 @@ def check(options: Mapping[str, Any], own: Collection[str]) -> None:
         raise OptionError(f"poisson scales raw counts in its own way, so leave out {others[0]}")
     if options["part"] and options["update"]:
         raise OptionError("part and update exclude each other: merge the parts, then update")
-    if options["repeats"] != "refuse" and "update" in own and not options["update"]:
-        raise OptionError("repeats needs update; without it every row of the inputs is counted")
     if scheduler and options["scheduler_file"]:
         raise OptionError("give scheduler or scheduler_file, not both")
     if scheduler not in (None, "threads", "processes") and ":" not in scheduler:

@@ -14,7 +14,6 @@ from streampca.errors import OptionError
 from streampca.options import (
     SIDE_ARRAYS,
     VERB_OPTIONS,
-    Options,
     Path,
     Reading,
     Running,
@@ -38,7 +37,6 @@ _ALWAYS_STORED = {
     *("missing", "log1p", "standardize", "whiten", "center", "ddof"),
     *("solver", "precision", "diagnostics", "update"),
 }
-_LISTS = parsers.axes, parsers.part, parsers.texts
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class Context:
         return self.verb.replace("_", "-")
 
     def is_given(self, name: str) -> bool:
-        value, default = self.options.get(name), declared(Options)[name].default
+        value, default = self.options.get(name), declared(VERB_OPTIONS[self.verb])[name].default
         return value is not None if default is None else value != default
 
     def warn(self, texts: Iterable[str]) -> None:
@@ -105,7 +103,7 @@ class Context:
             data = open_samples(data, reading, None, access, fallback, join, self._spool)
         elif reading != Reading():
             raise OptionError(
-                "this source is open already; give dataset and sample_axes to open_source"
+                "this source is open already; give the options for reading it to open_source"
             )
         check_width(data.shape[1], self.session.measure())  # a writer may yet import a library
         samples = with_weights(data, options["sample_weights"])
@@ -140,7 +138,7 @@ class Context:
             value = self.options.get(name)
             if isinstance(value, str):
                 value = str(Location(value))
-            elif not (isinstance(value, int | float | None) or own[name].parse in _LISTS):
+            elif value is not None and own[name].parse in (parsers.array_or_name, parsers.model):
                 value = "an array"
             if name in _ALWAYS_STORED or value != own[name].default:
                 chosen[name] = value

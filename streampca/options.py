@@ -5,15 +5,17 @@ import functools
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypedDict, cast, get_type_hints
 
 from streampca import conflicts, parsers
+from streampca.doubts import DOUBTS
 from streampca.errors import OptionError
 
 Path: TypeAlias = str | os.PathLike[str]
 NAME_LISTS = ".txt", ".csv", ".tsv"  # `features` with such an ending is a file of names
 SIDE_ARRAYS = "sample_weights", "features", "feature_weights"
+_GAP_RULES = "error", "drop-features", "drop-samples", "mean"
 
 
 class Option(NamedTuple):
@@ -24,6 +26,7 @@ class Option(NamedTuple):
     help: str
     default: Any = None
     short: str = ""
+    repeats: bool = False  # on the command line
     step: str = ""  # the class that it asks for, in the module of `prepare` named as the option is
 
 
@@ -36,11 +39,33 @@ def choice(*allowed: str, help: str, step: str = "") -> Option:
     return Option(parsers.one_of(*allowed), "|".join(allowed), help, allowed[0], step=step)
 
 
+def several(metavar: str, help: str, step: str = "") -> Option:
+    return Option(parsers.texts, metavar, f"{help}; may repeat.", repeats=True, step=step)
+
+
+def pairs(help: str) -> Option:
+    return Option(parsers.mapping, "KEY=VALUE", f"{help}; may repeat.", repeats=True)
+
+
 def array(help: str, metavar: str = "DATASET") -> Option:
     return Option(parsers.array_or_name, metavar, help)
 
 
-class Choosing(TypedDict, total=False):
+class Accepting(TypedDict, total=False):
+    """For any verb that may have a doubt."""
+
+    accept: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            parsers.some_of(*DOUBTS),
+            "DOUBT",
+            "Go on despite the doubt that an error names; may repeat.",
+            repeats=True,
+        ),
+    ]
+
+
+class Choosing(Accepting, total=False):
     """Which matrix of an input is meant."""
 
     dataset: Annotated[
@@ -54,13 +79,27 @@ class Choosing(TypedDict, total=False):
     ]
     sample_axes: Annotated[
         int | str | Sequence[int | str] | None,
-        Option(parsers.axes, "AXES", "Axes that index samples, by number or name. Default: 0."),
+        Option(
+            parsers.axes,
+            "AXES",
+            "Axes that index samples, by number or name. Default: as declared, or else 0.",
+        ),
     ]
+    labels: Annotated[
+        str | Sequence[str] | None,
+        Option(parsers.names, "A,B,'C*'", "The columns of a table that are labels."),
+    ]
+    csv: Annotated[
+        Mapping[str, Any] | None,
+        pairs(
+            "For a text table: delimiter, decimal, thousands, header, skip, na, quote, comment or "
+            "encoding"
+        ),
+    ]
+    nodata: Annotated[float | None, Option(parsers.finite, "VALUE", "This value is a gap.")]
     select: Annotated[
         str | Sequence[str] | None,
-        Option(
-            parsers.texts, "LABEL=VALUES", "Keep the samples or features that match; may repeat."
-        ),
+        several("LABEL=VALUES", "Keep the samples or features that match"),
     ]
     join: Annotated[
         str, choice("exact", "inner", "outer", help="For inputs whose features differ.")
@@ -78,11 +117,7 @@ class Preparing(TypedDict, total=False):
 
     missing: Annotated[
         str,
-        choice(
-            *("error", "drop-features", "drop-samples", "mean"),
-            help="What to do about gaps.",
-            step="Missing",
-        ),
+        choice(*_GAP_RULES, help="What to do about gaps.", step="Missing"),
     ]
     normalize_total: Annotated[
         float | None,
@@ -106,11 +141,11 @@ class Preparing(TypedDict, total=False):
     ]
     center_by: Annotated[
         str | Sequence[str] | None,
-        Option(parsers.texts, "LABEL", "Remove each group's mean; may repeat.", step="Regression"),
+        several("LABEL", "Remove each group's mean", step="Regression"),
     ]
     regress_out: Annotated[
         str | Sequence[str] | None,
-        Option(parsers.texts, "LABEL", "Remove a linear term in a number or a time; may repeat."),
+        several("LABEL", "Remove a linear term in a number or a time"),
     ]
     clip: Annotated[
         float | None,
@@ -159,11 +194,7 @@ class Access(TypedDict, total=False):
 
     storage_options: Annotated[
         Mapping[str, Any] | None,
-        Option(
-            parsers.mapping,
-            "KEY=VALUE",
-            "A setting for fsspec, such as endpoint_url=...; may repeat.",
-        ),
+        pairs("A setting for fsspec, such as endpoint_url=..."),
     ]
 
 
@@ -215,7 +246,16 @@ class OpenOptions(Weighting, Access):
     """The keywords of `open_source`."""
 
 
-class FitOptions(Weighting, Preparing, Modelling, Multiplying, Running, total=False):
+class Joining(Accepting, total=False):
+    """For any verb that puts rows together."""
+
+    repeats: Annotated[
+        str,
+        choice("refuse", "count", "skip", help="What to do with rows that seem to come twice."),
+    ]
+
+
+class FitOptions(Weighting, Joining, Preparing, Modelling, Multiplying, Running, total=False):
     """The keywords of `fit`."""
 
     solver: Annotated[
@@ -223,23 +263,31 @@ class FitOptions(Weighting, Preparing, Modelling, Multiplying, Running, total=Fa
     ]
 
 
-class TransformOptions(Choosing, Running, total=False):
-    """The keywords of `transform`."""
+class Scoring(TypedDict, total=False):
+    """For any verb that writes scores."""
 
     diagnostics: Annotated[bool, flag("Also write each sample's Hotelling t2 and residual q.")]
 
 
-class FitTransformOptions(FitOptions, TransformOptions):
+class TransformOptions(Choosing, Scoring, Running, total=False):
+    """The keywords of `transform`."""
+
+    missing: Annotated[
+        str | None,
+        Option(
+            parsers.one_of(*_GAP_RULES),
+            "|".join(_GAP_RULES),
+            "What to do about gaps. Default: the model's rule.",
+        ),
+    ]
+
+
+class FitTransformOptions(FitOptions, Scoring):
     """The keywords of `fit_transform`."""
 
 
-class Joining(TypedDict, total=False):
-    """For adding rows to those that are counted."""
-
-    repeats: Annotated[
-        str,
-        choice("refuse", "count", "skip", help="What to do with rows that may be counted already."),
-    ]
+class InverseOptions(Accepting, Running):
+    """The keywords of `inverse_transform`."""
 
 
 class MergeOptions(Joining, Limits):
@@ -256,7 +304,7 @@ class AccumulateOptions(Weighting, Preparing, Multiplying, Running, Joining, tot
     update: Annotated[bool, flag("Create the output, or add the rows that it lacks.")]
 
 
-class SolveOptions(Modelling, Limits):
+class SolveOptions(Modelling, Accepting, Limits):
     """The keywords of `solve`."""
 
 
@@ -277,7 +325,7 @@ VERB_OPTIONS: dict[str, type] = {
     "fit": FitOptions,
     "transform": TransformOptions,
     "fit_transform": FitTransformOptions,
-    "inverse_transform": Running,
+    "inverse_transform": InverseOptions,
     "denoise": FitOptions,
     "accumulate": AccumulateOptions,
     "merge": MergeOptions,
@@ -291,10 +339,16 @@ VERB_OPTIONS: dict[str, type] = {
 
 @dataclass(frozen=True)
 class Reading:
-    """The options of `Choosing`, as a value that a model remembers."""
+    """How inputs are read: the options of `Choosing`, as a value that a model remembers."""
 
     dataset: str | None = None
     sample_axes: tuple[int | str, ...] | None = None
+    nodata: float | None = None
+    labels: tuple[str, ...] = ()
+    csv: Mapping[str, Any] = field(default_factory=dict)
+    accept: tuple[str, ...] = field(default=(), compare=False)
+    # Files before format 3 took the first axis for the samples, and a time's stamp for its date.
+    is_by_position: bool = False
     # For a table, and not remembered: the columns that options name as labels, and a model's.
     label_names: tuple[str, ...] = field(default=(), compare=False)
     feature_names: tuple[str, ...] = field(default=(), compare=False)
@@ -305,7 +359,27 @@ class Reading:
         names = [re.split("!?=", text)[0].strip() for text in options["select"] or ()]
         names += [*(options["center_by"] or ()), *(options["regress_out"] or ())]
         names += [weights] if isinstance(weights, str) else []
-        return cls(options["dataset"], None if axes is None else parsers.axes(axes), tuple(names))
+        return cls(
+            options["dataset"],
+            None if axes is None else parsers.axes(axes),
+            options["nodata"],
+            tuple(options["labels"] or ()),
+            options["csv"] or {},
+            tuple(options["accept"] or ()),
+            label_names=tuple(names),
+        )
+
+    def over(self, remembered: "Reading") -> "Reading":
+        """With what a model remembers, but for its array and axes, which an input may lack."""
+        return replace(
+            self,
+            nodata=remembered.nodata if self.nodata is None else self.nodata,
+            labels=self.labels or remembered.labels,
+            csv={**remembered.csv, **self.csv},
+            accept=tuple(sorted({*self.accept, *remembered.accept})),
+            is_by_position=remembered.is_by_position,
+            label_names=self.label_names + remembered.label_names,
+        )
 
 
 @functools.cache
@@ -318,7 +392,7 @@ def parsed(verb: str, given: Mapping[str, Any]) -> Options:
     """With a default for each that was not given. Refuses unknown names and bad values."""
     own = declared(VERB_OPTIONS[verb])
     reject_unknown(given, list(own), verb)
-    options = {name: option.default for name, option in declared(Options).items()}
+    options = {name: option.default for name, option in (declared(Options) | own).items()}
     if "scheduler" not in own:
         options["scheduler"] = "threads"
     for name, value in given.items():

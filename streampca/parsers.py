@@ -39,12 +39,32 @@ def texts(value: Any) -> tuple[str, ...] | None:
     return tuple(item.strip() for item in items) or None
 
 
+def names(value: Any) -> tuple[str, ...] | None:
+    return texts(value.split(",") if isinstance(value, str) else value)
+
+
+def some_of(*allowed: str) -> Parser:
+    def parse(value: Any) -> tuple[str, ...] | None:
+        chosen = {name.strip() for text in texts(value) or () for name in text.split(",")}
+        if not chosen <= {*allowed}:
+            raise ValueError(f"among {', '.join(allowed)}")
+        return tuple(sorted(chosen)) or None
+
+    return parse
+
+
 def _as_number(value: Any) -> float:
     """The value of a number or a numeral; NaN, which fails every comparison, for all else."""
     try:
         return math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
+
+
+def finite(value: Any) -> float:
+    if not math.isfinite(number := _as_number(value)):
+        raise ValueError("a number")
+    return number
 
 
 def positive(value: Any) -> float:

@@ -24,15 +24,27 @@ def _flag(name: str) -> str:
 def _option(name: str, option: Option) -> click.Option:
     """Values stay text here, and are parsed as those from Python and TOML are."""
     help, metavar = option.help, option.metavar
-    if name == "storage_options":
-        names = ["--storage-option", name]
+    if option.parse is parsers.mapping:
+        names = [_flag(name).removesuffix("s"), name]  # --storage-option gives one of them
         return click.Option(names, multiple=True, metavar=metavar, help=help, callback=_settings)
-    if option.parse is parsers.texts:
+    if option.repeats:
         return click.Option([_flag(name)], multiple=True, metavar=metavar, help=help)
     if isinstance(option.default, bool):
         flag = _flag(f"no_{name}" if option.default else name)
         return click.Option([flag, name], flag_value=not option.default, default=None, help=help)
-    return click.Option([*filter(None, [option.short]), _flag(name)], metavar=metavar, help=help)
+    return _single(name, option.short, metavar=metavar, help=help)
+
+
+def _single(name: str, short: str, **settings: Any) -> click.Option:
+    """An option that takes one value. click alone would keep the last of several."""
+
+    def only(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+        if len(values) > 1:
+            raise click.BadParameter(f"it takes one value, and is given {len(values)} times")
+        return values[0] if values else None
+
+    names = [short, _flag(name)] if short else [_flag(name)]
+    return click.Option(names, multiple=True, callback=only, **settings)
 
 
 def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
@@ -41,6 +53,8 @@ def _settings(context: click.Context, option: click.Parameter, pairs: tuple[str,
     for key, equals, value in (pair.partition("=") for pair in pairs):
         if not equals:
             raise click.BadParameter("write each as KEY=VALUE")
+        if key in settings:
+            raise click.BadParameter(f"{key} is given twice")
         truth = {"true": True, "false": False}.get(value.lower(), value)
         try:
             settings[key] = json.loads(value) if value.startswith("{") else truth
@@ -77,10 +91,8 @@ def _command(name: str) -> click.Command:
         )
     ]
     for path, help in verb.paths.items():
-        names = [*filter(None, [_SHORT.get(path)]), _flag(path)]
-        parameters.append(
-            click.Option(names, required=path not in verb.optional, metavar="PATH", help=help)
-        )
+        is_required, short = path not in verb.optional, _SHORT.get(path, "")
+        parameters.append(_single(path, short, required=is_required, metavar="PATH", help=help))
     parameters += [_option(*each) for each in declared(VERB_OPTIONS[name]).items()]
     parameters += _console_options(dry_run=name not in ("inspect", "report", "export"))
     return click.Command(name.replace("_", "-"), None, callback, parameters, help=verb.help)

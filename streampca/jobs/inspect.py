@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from streampca.context import Context
+from streampca.doubts import DOUBTS
 from streampca.errors import StreamPCAError
 from streampca.jobs import merge, modelling
 from streampca.jobs.plan import Plan, Result
@@ -14,9 +15,10 @@ from streampca.options import Path, Reading
 from streampca.statistics import record
 from streampca.storage import conventions
 from streampca.storage.files.location import Location
+from streampca.storage.folders import files_in
 from streampca.storage.formats import open_container
 from streampca.storage.formats.container import Container, Node
-from streampca.storage.inputs import files_in, open_samples
+from streampca.storage.inputs import open_samples
 from streampca.storage.matrix import naming
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.selecting import feature_labels
@@ -47,7 +49,8 @@ def _inspect(location: Location, storage_options: Mapping[str, Any] | None) -> R
         found |= merge.describe(record.read(location, with_scatter=False))
     elif kind == "data":
         with suppress(StreamPCAError):  # it may hold several arrays, or none of numbers
-            found["labels"] = _labels(open_samples(location.url, Reading(), None, storage_options))
+            reading = Reading(accept=tuple(DOUBTS))
+            found["labels"] = _labels(open_samples(location.url, reading, None, storage_options))
     return Result(None, found)
 
 

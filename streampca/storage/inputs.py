@@ -5,7 +5,6 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from streampca.storage import selecting
 from streampca.storage.conventions.member import check_shape, open_member
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
+from streampca.storage.folders import files_in
 from streampca.storage.formats.places import is_table
 from streampca.storage.lookalikes import Template
 from streampca.storage.matrix import matching, naming
@@ -35,7 +35,8 @@ def open_samples(
     join: str = "exact",
     spool: Spool | None = None,
 ) -> Samples:
-    spool = spool or Spool()
+    spool, fallback = spool or Spool(), fallback or Reading()
+    reading = reading.over(fallback)
     spool.is_for_all = isinstance(data, Iterator)
     members, owns = list[Member](), list[Axes]()
     has_pattern, template = False, None
@@ -43,7 +44,7 @@ def open_samples(
         if template and (member := template.matching(item)):
             own = owns[-1]
         else:
-            member, own = open_member(item, reading, fallback or Reading(), spool)
+            member, own = open_member(item, reading, fallback, spool)
             template = Template(member)
         if not members:
             first = member
@@ -74,7 +75,7 @@ def open_samples(
 
     # Names outlast numbers when another file stores the same axes in another order.
     axes = reading.sample_axes and (first.samples.dims or first.sample_axes)
-    remembered = Reading(first.dataset or None, axes)
+    remembered = replace(reading, dataset=first.dataset or None, sample_axes=axes)
     samples = Samples(members, features, remembered, None, storage_options)
     check_shape(samples.shape, samples.source.is_sparse, samples.label)
     return with_weights(samples, sample_weights)
@@ -127,27 +128,6 @@ def _items(data: Any, options: Mapping[str, Any] | None) -> Iterator[tuple[Any, 
                 raise InputError(f"{each} is among the inputs twice, so its rows would be too")
             seen.add(name)
             yield each, each != given
-
-
-def files_in(location: Location) -> list[Location]:
-    """A folder of Parquet files stands for them all, at any depth."""
-    with location.reading():
-        is_folder = location.suffix != ".zarr" and location.is_directory()
-        if is_folder and not location.is_zarr_store():
-            if (location / "_delta_log").exists():
-                raise InputError(
-                    f"{location} is a Delta table, whose files may hold deleted rows; give a "
-                    "reader of it in Python, or its files as a glob"
-                )
-            with suppress(InputError):
-                found = (location / "**/*.parquet").matches()
-                # Spark names folders like files, and what begins with an underscore is not data.
-                folders = {f.url.rpartition(".parquet/")[0] + ".parquet" for f in found}
-                files = [f for f in found if f.url not in folders]
-                return [f for f in files if "/_" not in f.url.removeprefix(location.url)] or [
-                    location
-                ]
-    return [location]
 
 
 def _check_count(files: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any, cast
 from streampca.errors import InputError
 from streampca.options import Reading
 from streampca.storage import conventions
-from streampca.storage.conventions import packing
+from streampca.storage.conventions import absent, packing
 from streampca.storage.conventions.convention import Convention, SampleAxes
 from streampca.storage.conventions.stored_labels import check_numeric, label_array, stored_label
 from streampca.storage.files.location import Location
@@ -36,8 +36,7 @@ def open_member(
     item: Any, reading: Reading, fallback: Reading, spool: Spool | None = None
 ) -> tuple[Member, Axes]:
     """The member and its feature axes. `fallback` fills in for `reading` where it applies."""
-    reading = replace(reading, label_names=reading.label_names + fallback.label_names)
-    place = place_of(item, spool, bool(reading.dataset or reading.label_names))
+    place = place_of(item, spool, reading)
     with place.open() as container:
         if container.is_table:
             from streampca.storage.conventions.table import table_member  # it needs pyarrow
@@ -47,7 +46,7 @@ def open_member(
         if not (given and conventions.is_matrix(container, given)):
             given = _chosen(container, place.path, reading.dataset, fallback.dataset)
         data = conventions.followed_by(container, given)
-        return _member(data, reading.sample_axes, fallback.sample_axes, place.path, spool)
+        return _member(data, reading, fallback.sample_axes, place.path, spool)
 
 
 def check_shape(shape: tuple[int, int], is_sparse: bool, label: str) -> None:
@@ -76,14 +75,14 @@ def _chosen(container: Container, group: str, name: str | None, remembered: str 
 
 
 def _member(
-    data: Convention, given: SampleAxes, remembered: SampleAxes, group: str, spool: Spool | None
+    data: Convention, reading: Reading, remembered: SampleAxes, group: str, spool: Spool | None
 ) -> tuple[Member, Axes]:
     container, node, form = data.container, data.node, data.sparse_form()
     label = f"{node.name} in {container}" if node.name else str(container)
     whole = Axes(data.shape() or (), data.dims())
     if node.shape is not None:
         check_numeric(node, label)
-    wanted = data.sample_axes(given, _applicable(remembered, data, whole), label)
+    wanted = data.sample_axes(reading.sample_axes, _applicable(remembered, data, whole), label)
     step = _single_step(data, wanted)
     sample_axes = () if step else _resolve(wanted, whole, label)
     samples = Axes((1,), (step,)) if step else whole.only(sample_axes)
@@ -95,12 +94,13 @@ def _member(
         arrays = tuple(replace(array, kept=(spool.decoded, uuid.uuid4().int)) for array in arrays)
     source: Source
     if form is None:
-        source = packing.decoding(Flattened(arrays[0], sample_axes), node)
+        source = packing.decoding(Flattened(arrays[0], sample_axes), node, reading.nodata)
     elif step:
         raise InputError(f"{label} is sparse, so its samples must lie along one of its axes")
     else:
         major = ROWS if form.major == sample_axes[0] else COLUMNS
         source = Compressed(arrays, (samples.size, features.size), major, label)
+    source, absent_advice = absent.as_gaps(source, arrays, sample_axes, node, label, reading)
     notices = data.notices() + (
         data.axes_notices(features.dims or (), label) if wanted is None else ()
     )
@@ -119,7 +119,7 @@ def _member(
         notices,
         data.is_logarithmic(),
         packing.valid_range(node),
-        implied.advice if implied else "",
+        absent_advice or (implied.advice if implied else ""),
         str(container.attrs.get("streampca_kind", "")),
     )
     if whole.dims:

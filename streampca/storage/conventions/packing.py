@@ -1,5 +1,6 @@
 """Packed values and fill values, as CF defines them and other files borrow them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -26,6 +27,11 @@ from streampca.types import (
 )
 
 _NEVER_WRITTEN = 9.969209968386869e36  # what NetCDF puts in floats that have no _FillValue
+# CF's two, and what GDAL, ENVI, NEON and HDF-EOS call the same.
+_NO_DATA = re.compile(
+    r"(?i)_?fill[_ ]?value|missing[_ ]?value|(gdal_)?no[_ ]?data([_ ]?val(ue)?s?)?"
+    r"|data[_ ]ignore[_ ]value"
+)
 
 
 @dataclass(frozen=True)
@@ -38,12 +44,12 @@ class Packing:
     offset: float
 
     @classmethod
-    def of(cls, node: Node, dtype: DType) -> "Packing | None":
+    def of(cls, node: Node, dtype: DType, nodata: float | None = None) -> "Packing | None":
         """None if the stored values stand for themselves."""
         attrs = node.attrs
         if dtype.kind not in "iuf":
             return None
-        marks = [attrs[key] for key in ("_FillValue", "missing_value") if key in attrs]
+        marks = [nodata, *(mark for key, mark in attrs.items() if _NO_DATA.fullmatch(key))]
         if implied := implied_fill(node):
             marks.append(implied.value)
         elif node.dims and "_FillValue" not in attrs and dtype.kind == "f" and dtype.itemsize > 2:
@@ -160,8 +166,9 @@ def _as_stored(mark: Any, written: DType, stored: DType) -> Iterator[Any]:
                     break
 
 
-def decoding(raw: Source, node: Node) -> Source:
-    packing = Packing.of(node, raw.dtype)
+def decoding(raw: Source, node: Node, nodata: float | None = None) -> Source:
+    """`nodata` is one more stored value that stands for a gap."""
+    packing = Packing.of(node, raw.dtype, nodata)
     return raw if packing is None else Decoded(raw, packing)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import h5py
 
+from streampca.options import Reading
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
 from streampca.storage.formats import Opener, open_container, reopener
@@ -23,10 +24,11 @@ class Place(NamedTuple):
     path: str = ""
 
 
-def place_of(item: Any, spool: Spool | None = None, names_columns: bool = False) -> Place:
+def place_of(item: Any, spool: Spool | None = None, reading: Reading | None = None) -> Place:
     """An open object is read from its file, if any process could open that and find the same."""
     if isinstance(item, Location):
         return Place(partial(open_container, item, spool))
+    names_columns = reading and (reading.dataset or reading.labels or reading.label_names)
     if is_table(item) and (names_columns or not _is_all_numbers(item)):
         from streampca.storage.formats.arrow import table_of  # it needs pyarrow
 

@@ -121,15 +121,13 @@ class Samples:
 
     @property
     def notices(self) -> list[str]:
-        found = [text for member in self.members for a in member.arrays for text in a.notices]
-        more = [f"{len(found) - 3:,} more arrays have absent chunks"] if found[3:] else []
         mixed = []
         for what in ("dataset", "units"):
             kinds = {getattr(member, what): member.label for member in self.members}
             if len(named := [f"{kind} in {label}" for kind, label in kinds.items() if kind]) > 1:
                 mixed.append(f"the inputs differ in their {what}: {named[0]}, but {named[1]}")
         about_values = next((member.notices for member in self.members if member.notices), ())
-        return [*found[:3], *more, *mixed, *about_values]
+        return [*mixed, *about_values]
 
     def checked_for_range(self, as_gaps: bool) -> tuple["Samples", list[str]]:
         """With values outside their valid range made gaps, or left; and a notice of them."""
