@@ -142,6 +142,11 @@ def without_absent(
     values, columns = samples.source.read_rows(Span(row, row + 1)), preparation.columns
     first = tile_of(values, FLOAT64, np.array([row]), np.arange(samples.shape[1]))
     present = np.isfinite(first.dense()[0, columns])
+    has_holes = samples.members[samples.source.member_at(row)].arrays[0].holes
+    if has_holes and preparation.missing.refuses and not present.any():
+        return (
+            preparation  # an array that is yet to be written can be planned; a pass stops at once
+        )
     with locating(samples):
         rule = preparation.missing.given_first_row(row, columns, present)
     return replace(preparation, columns=columns[present], steps=(rule, *preparation.steps[1:]))

@@ -31,6 +31,12 @@ DATA = planted(40, 6)
 PACKED = {"sst": {"dtype": "i2", "scale_factor": 0.001, "_FillValue": -1, "chunks": (6, 6, 8)}}
 
 
+def count_chunks(data):
+    """How many are stored, and of how many; None if all are."""
+    holes = streampca.open_source(data, accept=["absent-chunks"]).members[0].arrays[0].holes
+    return holes and (holes.n_stored, np.prod(holes.grid))
+
+
 @pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("kind", ["memory", "fsspec", "zip"])
 def test_an_open_zarr_store(kind, version, tmp_path):
@@ -52,7 +58,7 @@ def test_an_open_zarr_store(kind, version, tmp_path):
     for given in (group, group["sst"]):
         assert_array_equal(values_of(given), values_of("x.zarr"))
         assert labels_of(given) == labels_of("x.zarr")
-        assert "1 of 4 chunks" in streampca.open_source(given).notices[0]
+        assert count_chunks(given) == (3, 4)
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -70,16 +76,16 @@ def test_holes_within_shards_are_counted(index):
     shards = {"shape": (15, 6), "index_location": index}
     array = zarr.create_array("x.zarr", shape=(40, 6), dtype="f8", chunks=(5, 3), shards=shards)
     array[...] = DATA
-    assert streampca.open_source("x.zarr").notices == []
+    assert count_chunks("x.zarr") is None
     array[20:25, :3] = 0
-    assert "1 of 16 chunks" in streampca.open_source("x.zarr").notices[0]
+    assert count_chunks("x.zarr") == (15, 16)
 
 
 def test_a_stray_file_does_not_stand_in_for_a_chunk():
     zarr.create_array("x.zarr", data=DATA, chunks=(10, 6), zarr_format=2)
     os.rename("x.zarr/1.0", "x.zarr/1.0.bak")
     os.rename("x.zarr/2.0", "x.zarr/7.0")
-    assert "2 of 4 chunks" in streampca.open_source("x.zarr").notices[0]
+    assert count_chunks("x.zarr") == (2, 4)
 
 
 class Files(http.server.SimpleHTTPRequestHandler):
@@ -124,9 +130,9 @@ def test_zarr_over_http(web, version):
     assert_array_equal(values_of(f"{web.url}/sst", dataset="sst"), values_of("sst"))
     zarr.consolidate_metadata("sst")
     assert labels_of(f"{web.url}/sst") == labels_of("sst")
-    assert streampca.open_source(f"{web.url}/sst").notices == []
+    assert count_chunks(f"{web.url}/sst") is None
     os.remove("sst/sst/1.0.0" if version == 2 else "sst/sst/c/1/0/0")
-    assert "1 of 4 chunks" in streampca.open_source(f"{web.url}/sst").notices[0]
+    assert count_chunks(f"{web.url}/sst") == (3, 4)
 
 
 def test_classic_netcdf_over_http(web):
@@ -186,7 +192,7 @@ def test_a_virtual_dataset_that_grows_with_its_sources(name):
     with h5py.File("all.h5", "w") as file:
         h5py.h5d.create(file.id, b"X", h5py.h5t.IEEE_F64LE, spaces[0], properties)
     assert_array_equal(values_of("all.h5"), DATA)
-    assert streampca.open_source("all.h5").notices == []
+    assert count_chunks("all.h5") is None
 
 
 _WRITER = """

@@ -90,7 +90,7 @@ def test_contract(path, shape, chunk_rows, dtype):
         assert path.endswith(ONE_ROW_A_SAMPLE) or found.shape == table.shape(name)
         assert_array_equal(found.reshape(expected.shape), expected)
     if path.endswith(".zarr"):
-        assert streampca.open_source(path, dataset="q").notices == []
+        assert streampca.open_source(path, dataset="q").members[0].arrays[0].holes is None
 
 
 READERS = {
@@ -102,9 +102,12 @@ READERS = {
 
 @pytest.fixture
 def followed(monkeypatch):
-    """A table of ten chunks, each copied in a few pieces, and its values."""
-    monkeypatch.setattr("streampca.storage.writers.sequential._PIECE_BYTES", 70 * 24)
-    return Table(Axes((2000,)), {"scores": Axes((3,))}, np.dtype("f8"), 200), planted(2000, 3)
+    """A table of ten chunks, each copied in a few pieces, and its values.
+
+    A chunk is about as large as the 128 kB that Python 3.14 buffers before it writes to a file.
+    """
+    monkeypatch.setattr("streampca.storage.writers.sequential._PIECE_BYTES", 70 * 8 * 80)
+    return Table(Axes((2000,)), {"scores": Axes((80,))}, np.dtype("f8"), 200), planted(2000, 80)
 
 
 @pytest.mark.parametrize("path", READERS)

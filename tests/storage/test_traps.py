@@ -1,5 +1,6 @@
 """Layouts and library habits that give other tools wrong numbers without an error."""
 
+import ctypes
 import os
 import resource
 import shutil
@@ -97,6 +98,7 @@ def test_more_rows_than_32_bits_can_count(cli):
     assert stage["blocks"] * stage["block_size"] >= n > (stage["blocks"] - 1) * stage["block_size"]
     last = streampca.open_source("tall.h5").source.read_rows(Span(n - 3, n))
     assert last.tolist() == [[0, 0], [1, 2], [3, 4]]
+    assert np.isnan(streampca.open_source("tall.h5").source.read_rows(Span(0, 3))).all()
 
 
 def test_more_entries_than_32_bits_can_count():
@@ -107,7 +109,7 @@ def test_more_entries_than_32_bits_can_count():
         group["indptr"] = np.array([0, n - 2, n], np.int64)
         group.create_dataset("data", (n,), "f4", chunks=(2**12,))[-2:] = 7, 9
         group.create_dataset("indices", (n,), "i4", chunks=(2**12,))[-2:] = 4, 1
-    last = streampca.open_source("wide.h5").source.read_rows(Span(1, 2))
+    last = streampca.open_source("wide.h5", accept=["absent-chunks"]).source.read_rows(Span(1, 2))
     assert last.toarray().tolist() == [[0, 9, 0, 0, 7]]
 
 
@@ -179,8 +181,8 @@ def test_a_virtual_dataset_with_a_hole():
     layout[:40] = h5py.VirtualSource(write_h5("part.h5", DATA), "X", DATA.shape)
     with h5py.File("virtual.h5", "w") as file:
         file.create_virtual_dataset("X", layout, fillvalue=-1)
-    assert "6 values" in streampca.open_source("virtual.h5").notices[0]
-    assert_array_equal(read_all("virtual.h5"), [*DATA, [-1] * 6])
+    assert_array_equal(read_all("virtual.h5"), [*DATA, [np.nan] * 6])
+    assert_array_equal(read_all("virtual.h5", accept=["absent-chunks"]), [*DATA, [-1] * 6])
 
 
 def test_a_virtual_dataset_is_not_read_through_a_file_object():
@@ -220,14 +222,34 @@ def test_a_file_truncated_while_it_is_read(layout):
 def test_chunks_that_were_never_written(layout):
     with h5py.File("x.h5", "w") as file:
         file.create_dataset("X", (1500, 8), "f8", chunks=(500, 8), **layout)[:500] = 1
-    assert "2 of 3 chunks" in streampca.open_source("x.h5").notices[0]
-    assert_array_equal(read_all("x.h5")[:, 0], [1] * 500 + [0] * 1000)
+    assert_array_equal(read_all("x.h5")[:, 0], [1] * 500 + [np.nan] * 1000)
+    assert_array_equal(read_all("x.h5", accept=["absent-chunks"])[:, 0], [1] * 500 + [0] * 1000)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_edge_chunks_that_are_stored_unfiltered(shuffle):
+    data, properties = planted(700, 12), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_chunk((500, 8))
+    if shuffle:
+        properties.set_shuffle()
+    properties.set_deflate(4)
+    set_options = ctypes.CDLL(h5py.h5p.__file__).H5Pset_chunk_opts  # h5py does not offer it
+    assert set_options(ctypes.c_int64(properties.id), 2) == 0
+    with h5py.File("x.h5", "w", libver="latest") as file:
+        space = h5py.h5s.create_simple(data.shape)
+        dataset = h5py.Dataset(
+            h5py.h5d.create(file.id, b"X", h5py.h5t.IEEE_F64LE, space, properties)
+        )
+        dataset[...] = data
+        assert dataset.id.get_chunk_info(3).size == 500 * 8 * 8
+    assert_array_equal(read_all("x.h5"), data)
 
 
 def test_an_unwritten_dataset_behind_a_user_block():
     with h5py.File("x.h5", "w", userblock_size=512) as file:
         file.create_dataset("X", (4, 2), "f8", fillvalue=3)
-    assert_array_equal(read_all("x.h5"), np.full((4, 2), 3))
+    assert_array_equal(read_all("x.h5", accept=["absent-chunks"]), np.full((4, 2), 3))
+    assert np.isnan(read_all("x.h5")).all()
 
 
 def test_values_that_this_process_has_not_flushed():
@@ -262,7 +284,7 @@ def test_a_damaged_hdf5_chunk(layout):
 
 
 @pytest.mark.parametrize("layout", [{}, {"zarr_format": 2}, {"shards": (10, 6)}])
-def test_a_lost_zarr_chunk_is_counted(cli, layout):
+def test_a_lost_zarr_chunk_stops_the_job(cli, layout):
     data = DATA.copy()
     data[10:20] = 0
     config = {"write_empty_chunks": True}
@@ -270,8 +292,9 @@ def test_a_lost_zarr_chunk_is_counted(cli, layout):
     whole = cli("fit", "x.zarr", "--json").summary
     assert whole["warnings"] == []
     os.remove(Path("x.zarr", array.metadata.encode_chunk_key((1, 0))))
-    thinned = cli("fit", "x.zarr", "--json").summary
-    assert "1 of 4 chunks" in thinned["warnings"][0]
+    assert "absent" in cli("fit", "x.zarr", status=1).stderr
+    thinned = cli("fit", "x.zarr", "--accept", "absent-chunks", "--json").summary
+    assert thinned["warnings"] == []
     assert thinned["explained_variance"] == whole["explained_variance"]
     assert_allclose(whole["explained_variance"], svd(data).variances, rtol=1e-9)
 

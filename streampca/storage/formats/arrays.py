@@ -16,6 +16,7 @@ from streampca.storage.files.decoded import DecodedChunks
 from streampca.storage.files.location import Location
 from streampca.storage.formats import boxes
 from streampca.storage.formats.boxes import Box, Shape
+from streampca.storage.formats.holes import Holes
 from streampca.types import Array, DType, Span, ceil_div
 
 ReadBox: TypeAlias = Callable[[Box, Array], None]
@@ -44,6 +45,7 @@ class StoredArray(ABC):
     files: tuple[Location, ...] = ()
     stamp: str = ""  # changes when the stored bytes do
     notices: tuple[str, ...] = ()
+    holes: Holes | None = None  # if some of it is not stored
     kept: tuple[DecodedChunks, Hashable] | None = None  # for later passes, and its key there
 
     @classmethod
@@ -91,15 +93,6 @@ def count_chunks(shape: Shape, chunks: Shape, where: str) -> int:
             f"{where} has {count:,} chunks, and the limit is {MOST_CHUNKS:,}; make them larger"
         )
     return count
-
-
-def absent_chunks_notice(where: str, absent: int, total: int, fill: Any) -> tuple[str, ...]:
-    if absent <= 0:
-        return ()
-    return (
-        f"{absent:,} of {total:,} chunks of {where} are absent and read as the fill value {fill}; "
-        "that is right only if they were left out for holding nothing else",
-    )
 
 
 def chunk_reader(array: StoredArray, decode: Callable[[Shape, Array], None]) -> ReadBox:

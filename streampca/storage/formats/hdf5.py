@@ -21,9 +21,9 @@ from streampca.storage.formats.container import (
     plain_attribute,
 )
 from streampca.storage.formats.hdf5_array import (
-    absent_chunks,
     check_chunks,
     filters_of,
+    holes_of,
     load_filters,
     recipe,
 )
@@ -92,13 +92,13 @@ class Hdf5Tree(Container):
 
     def _stored(self, dataset: Any) -> StoredArray:
         if not (dataset.is_virtual or dataset.external):
-            return replace(LiveArray.of(dataset), notices=absent_chunks(dataset, str(self)))
+            return replace(LiveArray.of(dataset), holes=holes_of(dataset, str(self)))
         if dataset.file.driver == "fileobj":
             raise InputError(
                 f"{dataset.name} keeps its data in other files, so open it by its path"
             )
         checked = recipe(dataset, Location.of(os.fsdecode(dataset.file.filename), None))
-        return replace(LiveArray.of(dataset), notices=checked.notices, files=checked.files)
+        return replace(LiveArray.of(dataset), holes=checked.holes, files=checked.files)
 
     def _item(self, name: str) -> Any:
         if name in self._found:

@@ -1,10 +1,12 @@
 """Reading one HDF5 dataset, as fast as its layout allows."""
 
+import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from operator import floordiv
 from typing import Any
 
 import deflate
@@ -18,8 +20,9 @@ from streampca.storage.formats import arrays, boxes, hdf5_virtual
 from streampca.storage.formats.arrays import ReadBox, StoredArray
 from streampca.storage.formats.boxes import Box, Shape
 from streampca.storage.formats.hdf5_file import limit_metadata_cache, open_file
+from streampca.storage.formats.holes import BoxHoles, ChunkHoles, Holes
 from streampca.storage.formats.raw_array import RawArray
-from streampca.types import Array
+from streampca.types import Array, Span
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _OWN_DECODING_FROM = 16 * 2**10  # smaller chunks are faster in the library's own loop
@@ -59,10 +62,9 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
     if dataset.is_virtual or dataset.external:
         array = _with_other_files(array, dataset)
     else:
-        notices = absent_chunks(dataset, str(location))
-        array = replace(array, notices=notices, has_holes=bool(notices))
+        array = replace(array, holes=holes_of(dataset, str(location)))
 
-    ours = filters in ((_DEFLATE,), (_SHUFFLE, _DEFLATE)) and plain_type and not array.has_holes
+    ours = filters in ((_DEFLATE,), (_SHUFFLE, _DEFLATE)) and plain_type and not array.holes
     if chunks and not filters and array.chunk_bytes > arrays.PIECE_BYTES and location.is_local:
         array = replace(array, chunks=pages)  # part of an unfiltered chunk can be read alone
     return replace(
@@ -81,8 +83,14 @@ def count_absent(dataset: Any, where: str) -> tuple[int, int]:
     return 0 if dataset.id.get_storage_size() else total, total
 
 
-def absent_chunks(dataset: Any, where: str) -> tuple[str, ...]:
-    return arrays.absent_chunks_notice(where, *count_absent(dataset, where), dataset.fillvalue)
+def holes_of(dataset: Any, where: str) -> Holes | None:
+    if not count_absent(dataset, where)[0]:
+        return None
+    chunks = dataset.chunks
+    holes = ChunkHoles(dataset.shape, chunks or dataset.shape, dataset.fillvalue)
+    if chunks and dataset.id.get_num_chunks():
+        dataset.id.chunk_iter(lambda chunk: holes.add(map(floordiv, chunk.chunk_offset, chunks)))
+    return holes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +101,6 @@ class Hdf5Array(StoredArray):
     name: str
     fill: Any
     filters: tuple[int, ...]  # with those of a virtual dataset's sources
-    has_holes: bool = False
     inflates: bool = False  # the filters are undone here, outside h5py's process-wide lock
     reopen_steps: Shape | None = None
     folder: str | None = None  # the working directory, in which HDF5 looks for sources too
@@ -141,7 +148,7 @@ class Hdf5Array(StoredArray):
             raise InputError(f"{error.filename} has gone since the job began") from None
 
     def _read_by_library(self, file: Any, dataset: Any, box: Box, out: Array) -> None:
-        if self.has_holes:  # the library may leave them untouched
+        if self.holes or self.reopen_steps:  # the library may leave holes untouched
             out[...] = self.fill
         steps = self.reopen_steps or boxes.grouped(self.shape, self.chunks, arrays.PIECE_CHUNKS)
         for piece in boxes.pieces(box, steps):
@@ -155,6 +162,14 @@ class Hdf5Array(StoredArray):
 
     def _inflate(self, dataset: Any, corner: Shape, out: Array) -> None:
         skipped, data = dataset.id.read_direct_chunk(corner)
+        edge = tuple(
+            Span(at, min(at + size, length))
+            for at, size, length in zip(corner, self.chunks, self.shape, strict=True)
+        )
+        # H5Pset_chunk_opts stores partial chunks unfiltered, and their masks do not say so.
+        if len(data) == out.nbytes and boxes.shape_of(edge) != self.chunks:
+            out[boxes.slices(edge, edge)] = dataset[boxes.slices(edge)]
+            return
         applied = [f for bit, f in enumerate(self.filters) if not skipped >> bit & 1]
         if _DEFLATE in applied:
             data = deflate.zlib_decompress(data, out.nbytes)
@@ -212,6 +227,7 @@ def _with_other_files(array: Hdf5Array, dataset: Any) -> Hdf5Array:
 
 def _with_virtual_sources(array: Hdf5Array, dataset: Any) -> tuple[Hdf5Array, list[Location]]:
     files: list[Location] = []
+    parts: list[StoredArray] = []
     pieces = list(hdf5_virtual.pieces(dataset, array.location))
     for piece in pieces:
         problem = f"{array.location} is a virtual dataset of {piece.dataset} in {piece.file}, which"
@@ -227,12 +243,31 @@ def _with_virtual_sources(array: Hdf5Array, dataset: Any) -> tuple[Hdf5Array, li
         if not files and len(part.chunks) == len(array.chunks):
             array = replace(array, chunks=part.chunks, rate=part.rate)
         files += part.files
-        array = replace(array, notices=array.notices + part.notices, filters=tuple(filters))
+        parts.append(part)
+        array = replace(array, filters=tuple(filters))
 
-    if (unmapped := math.prod(array.shape) - sum(piece.size for piece in pieces)) > 0:
-        notice = f"{unmapped:,} values of {array.location} have no source and read as {array.fill}"
-        array = replace(array, notices=(*array.notices, notice))
+    is_mapped = sum(piece.size for piece in pieces) >= math.prod(array.shape)
+    if not is_mapped or any(part.holes for part in parts):
+        array = replace(array, holes=_virtual_holes(array, pieces, parts, is_mapped))
     # Each source stays open as long as the dataset does, so read a few at a time and reopen it.
     sizes = zip(*(boxes.shape_of(piece.bounds) for piece in pieces), strict=True)
     steps = boxes.grouped(array.shape, tuple(map(min, sizes)) or array.chunks, _OPEN_SOURCES)
-    return replace(array, reopen_steps=steps, has_holes=True, folder=os.getcwd()), files
+    return replace(array, reopen_steps=steps, folder=os.getcwd()), files
+
+
+def _virtual_holes(
+    array: Hdf5Array, pieces: list[hdf5_virtual.Piece], parts: list[StoredArray], is_mapped: bool
+) -> Holes:
+    """What is unmapped, and what is mapped to the holes of a source."""
+    fills = [] if is_mapped else [array.fill]
+    stored, is_exact = list[Iterable[Box]](), True
+    for piece, part in zip(pieces, parts, strict=True):
+        regions = None
+        if part.holes:
+            fills += part.holes.fills
+            regions = piece.mapped(part.holes.stored(), part.shape)
+            is_exact = is_exact and part.holes.is_exact and regions is not None
+        stored.append(piece.blocks() if regions is None else regions)
+    holes = BoxHoles(array.shape, itertools.chain(*stored), tuple(np.unique(fills)))
+    holes.is_exact = is_exact
+    return holes

@@ -11,6 +11,7 @@ from streampca.storage.formats import boxes
 from streampca.storage.formats.arrays import ReadBox, StoredArray
 from streampca.storage.formats.boxes import Box, Shape
 from streampca.storage.formats.container import Node, ancestors, plain_attribute
+from streampca.storage.formats.holes import BoxHoles, stored_regions
 from streampca.types import Array, Span
 
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
@@ -74,7 +75,10 @@ def padded(written: StoredArray, node: Node, dataset: Any) -> StoredArray:
     """A variable that stops short of an unlimited dimension goes on with its fill value."""
     if node.shape == written.shape:
         return written
-    return _Padded.like(written, shape=node.shape, written=written, fill=dataset.fillvalue)
+    shape, fill = node.shape or (), dataset.fillvalue
+    stored = stored_regions(written.shape, written.holes) if all(written.shape) else []
+    holes = BoxHoles(shape, stored, (fill,))
+    return _Padded.like(written, shape=shape, holes=holes, written=written, fill=fill)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -62,7 +62,7 @@ def sliced(
     shape = tuple(sum(run.size for run in axis) for axis in runs)
     if shape == array.shape:
         return array, moved
-    return _Sliced.like(array, shape=shape, whole=array, runs=tuple(runs)), moved
+    return _Sliced.like(array, shape=shape, holes=None, whole=array, runs=tuple(runs)), moved
 
 
 def _parts(span: Span, runs: tuple[Span, ...]) -> Iterator[tuple[Span, Span]]:

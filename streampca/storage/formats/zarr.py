@@ -69,7 +69,7 @@ class ZarrTree(Container):
 
     def array(self, name: str) -> StoredArray:
         found = census(self._item(name), None, str(self))
-        return replace(LiveArray.of(self._item(name)), notices=found.notices)
+        return replace(LiveArray.of(self._item(name)), holes=found.holes)
 
     def _item(self, name: str) -> Any:
         """Each from its own metadata: consolidated ones go stale when rows are appended."""
@@ -128,7 +128,7 @@ class ZarrContainer(ZarrTree):
             scratch_bytes=held + _DECODER_BYTES,
             files=(self.location,),
             stamp=found.stamp,
-            notices=found.notices,
+            holes=found.holes,
             location=self.location,
             path=array.path,
             codec=codec,

@@ -20,6 +20,7 @@ from streampca.storage.files.location import Location, stamp_of
 from streampca.storage.formats import arrays
 from streampca.storage.formats.boxes import Shape
 from streampca.storage.formats.container import joined_path
+from streampca.storage.formats.holes import ChunkHoles, Holes
 from streampca.types import ceil_div
 
 _AT_ONCE = 32  # requests
@@ -29,7 +30,7 @@ _MOST_BANDS = 2**17
 class Census(NamedTuple):
     """`stamp` changes when a chunk does."""
 
-    notices: tuple[str, ...]
+    holes: Holes | None
     stamp: str
     has_all_objects: bool
     band_stamps: bytes
@@ -38,7 +39,8 @@ class Census(NamedTuple):
 def census(array: Any, location: Location | None, where: str) -> Census:
     total = arrays.count_chunks(array.shape, array.chunks, where)
     grid = tuple(map(ceil_div, array.shape, array.shards or array.chunks))
-    digest, objects, stored = hashlib.sha256(), 0, 0
+    digest, objects = hashlib.sha256(), 0
+    holes = ChunkHoles(array.shape, array.chunks, array.fill_value or 0)
     bands = np.zeros(min(grid[0], _MOST_BANDS), np.uint64)
     for batch in _batches(_stored_objects(array, grid, location, where)):
         for place, version in batch:
@@ -47,9 +49,11 @@ def census(array: Any, location: Location | None, where: str) -> Census:
             bands[place[0] : place[0] + 1] ^= np.frombuffer(own, "<u8", 1)
         objects += len(batch)
         places = [place for place, _ in batch]
-        stored += sum(_each(lambda at: _filled(array, at), places)) if array.shards else len(batch)
-    notices = arrays.absent_chunks_notice(where, total - stored, total, array.fill_value)
-    return Census(notices, digest.hexdigest(), objects == math.prod(grid), bands.tobytes())
+        by_object = _each(lambda at: _filled(array, at), places) if array.shards else [places]
+        for place in itertools.chain(*by_object):
+            holes.add(place)
+    found = holes if holes.n_stored < total else None
+    return Census(found, digest.hexdigest(), objects == math.prod(grid), bands.tobytes())
 
 
 def _stored_objects(
@@ -103,8 +107,8 @@ def _probed(array: Any, grid: Shape, location: Location) -> Iterator[tuple[str, 
             yield from filter(None, pool.map(look, batch))
 
 
-async def _filled(array: Any, place: Shape) -> int:
-    """How many chunks a shard holds. Its index has two numbers for each, all ones if absent."""
+async def _filled(array: Any, place: Shape) -> Iterator[Shape]:
+    """The places of a shard's chunks. Its index has two numbers for each, all ones if absent."""
     codec = next(codec for codec in array.metadata.codecs if hasattr(codec, "index_codecs"))
     counts = tuple(map(ceil_div, array.shards, array.chunks))
     size = 16 * math.prod(counts)
@@ -115,8 +119,8 @@ async def _filled(array: Any, place: Shape) -> int:
     if len(data) != padded:
         raise OSError(f"the shard {_path(array, place).path} has a wrong size")
     is_filled = np.frombuffer(data[:size], np.int64)[::2].reshape(counts) != -1
-    axes = zip(array.shape, array.chunks, place, counts, strict=True)
-    return int(is_filled[tuple(slice(ceil_div(n, c) - at * k) for n, c, at, k in axes)].sum())
+    first = np.multiply(place, counts)
+    return (tuple((first + at).tolist()) for at in np.argwhere(is_filled))
 
 
 def _path(array: Any, place: Shape) -> Any:
