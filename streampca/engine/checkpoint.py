@@ -26,6 +26,7 @@ class Checkpoint:
         self._entries, self._write, self._every = dict(saved or {}), write, every
         self._saved_at, self._save_seconds = time.monotonic(), 0.0
         self.before_saving: list[Callable[[], None]] = []
+        self.check_inputs: Callable[[], None] = lambda: None  # raises if the work is not to be kept
 
     def get(self, name: str, kind: type[T]) -> T | None:
         return _from_tree(self._entries[name], kind) if name in self._entries else None
@@ -47,6 +48,7 @@ class Checkpoint:
     def save(self) -> None:
         if self._write is not None:
             began = time.monotonic()
+            self.check_inputs()
             for prepare in self.before_saving:
                 prepare()
             self._write(self._entries)

@@ -13,10 +13,13 @@ from streampca.engine import resources, signals
 from streampca.engine.checkpoint import Checkpoint
 from streampca.engine.executors import Executor, open_executor
 from streampca.engine.graph import Outcome, Work, graph_of
+from streampca.engine.inputs import InputWatch
 from streampca.engine.progress import Progress, silent
+from streampca.errors import InputError
 from streampca.loops import IS_COMPILED
 from streampca.options import Running
 from streampca.passes import Pass
+from streampca.passes.rows import RowPass
 from streampca.planning.plan import Capacity, PassPlan
 from streampca.types import Span, ceil_div, union
 
@@ -38,7 +41,7 @@ class Session:
     ) -> None:
         self.executor, self.checkpoint = executor, Checkpoint()
         self.cores = running["n_jobs"] or resources.cores()
-        self.passes = 0.0
+        self.passes, self._inputs = 0.0, InputWatch()
         self._running, self._progress, self._whole_process = running, progress, whole_process
 
     @cached_property
@@ -70,6 +73,9 @@ class Session:
             "%s: %d workers, blocks of %d, tiles of %d",
             *(plan.name, plan.workers, plan.blocks.longest, plan.tile_lines),
         )
+        if isinstance(job, RowPass):  # a pass over columns follows one over all the rows
+            self._inputs = InputWatch(job.arrays(todo))
+        checkpoint.check_inputs = self._inputs.check
         total = checkpoint.get(f"{job.key}: total", job.result_type)
         if (left := checkpoint.get(f"{job.key}: todo", np.ndarray)) is not None:
             todo = [Span(*pair) for pair in left.tolist()]
@@ -84,7 +90,11 @@ class Session:
                 began = time.monotonic()
                 waves, todo = plan.next_round(todo)
                 graph = graph_of(work, waves, executor.slots()[: plan.workers])
-                outcome: Outcome[T] = executor.compute(graph, plan.workers)
+                try:
+                    outcome: Outcome[T] = executor.compute(graph, plan.workers)
+                except InputError:
+                    self._inputs.check()  # a new version often looks like damage
+                    raise
                 if not executor.is_local:
                     advance(sum(span.size for wave in waves for task in wave for span in task))
                 if outcome.result is not None:
@@ -95,7 +105,10 @@ class Session:
                 del outcome
                 resources.return_freed_memory()
                 signals.check()
+                if todo:
+                    self._inputs.check_if_due()
                 checkpoint.save_if_due(time.monotonic() - began)
+        self._inputs.check()
         assert total is not None
         return total
 

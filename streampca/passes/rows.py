@@ -13,6 +13,7 @@ from streampca.passes import Pass
 from streampca.passes.selection import through_scratch
 from streampca.planning.plan import PassPlan
 from streampca.prepare.preparation import Preparation
+from streampca.storage.formats.arrays import StoredArray
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.matrix.source import Source
 from streampca.types import FLOAT64, ROWS, UNSCALED, Array, DType, Floats, Matrix, Span
@@ -32,6 +33,13 @@ class RowPass(Pass[T]):
     key: str
     samples: Samples
     dtype: DType  # of the products
+
+    def arrays(self, spans: Iterable[Span]) -> list[StoredArray]:
+        """Those that a pass over these rows reads."""
+        samples = self.samples
+        used = {index for span in spans for index, _ in samples.source.split(span)}
+        own = [array for index in sorted(used) for array in samples.members[index].arrays]
+        return [*own, *_arrays_behind(samples.weights)]
 
     @contextmanager
     def tiles(
@@ -97,6 +105,15 @@ class RowPass(Pass[T]):
 
         with block_reader(source, plan) as read:
             yield read_block
+
+
+def _arrays_behind(item: object) -> Iterator[StoredArray]:
+    """Those that a source is a view of, through any number of other views."""
+    if isinstance(item, StoredArray):
+        yield item
+    elif isinstance(item, Source | list):
+        for part in vars(item).values() if isinstance(item, Source) else item:
+            yield from _arrays_behind(part)
 
 
 @contextmanager

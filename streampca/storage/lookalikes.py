@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from streampca.storage.files.location import Location
+from streampca.storage.formats.arrays import stamped
 from streampca.storage.formats.places import place_of
 from streampca.storage.formats.raw_array import RawArray
 from streampca.storage.matrix.samples import Member
@@ -33,7 +34,7 @@ class Template:
             return None
         if item.suffix != array.location.suffix or _metadata_of(item, array) != self._metadata:
             return None
-        array = replace(array, location=item, files=(item,) * len(array.files), stamp=item.stamp())
+        array = replace(array, location=item, files=(item,) * len(array.files), **stamped(item))
         source, home = Flattened(array, member.sample_axes), member.home.path
         place = place_of(item)._replace(path=home)
         return replace(member, source=source, arrays=(array,), location=item, home=place)

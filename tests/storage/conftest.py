@@ -2,9 +2,16 @@ import pytest
 
 from streampca.storage.files import spool
 from streampca.storage.formats import table
+from tests.storage.servers import serving
 
 
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(table, "BATCH_BYTES", 1000)
     monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 0)
+
+
+@pytest.fixture
+def web(tmp_path):
+    with serving(tmp_path) as server:
+        yield server

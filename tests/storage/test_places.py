@@ -1,12 +1,8 @@
 """Inputs in unusual places: open stores, web servers, other files, and names that mislead."""
 
-import functools
-import http.server
-import io
 import os
 import subprocess
 import sys
-import threading
 import time
 import tracemalloc
 from pathlib import Path
@@ -86,40 +82,6 @@ def test_a_stray_file_does_not_stand_in_for_a_chunk():
     os.rename("x.zarr/1.0", "x.zarr/1.0.bak")
     os.rename("x.zarr/2.0", "x.zarr/7.0")
     assert count_chunks("x.zarr") == (2, 4)
-
-
-class Files(http.server.SimpleHTTPRequestHandler):
-    """Serves ranges and lists no folder, as a bucket's web address does."""
-
-    def send_head(self):
-        if not os.path.isfile(path := self.translate_path(self.path)):
-            return self.send_error(404)
-        if not (wanted := self.headers["Range"]):
-            return super().send_head()
-        first, last = map(int, wanted.removeprefix("bytes=").split("-"))
-        data = Path(path).read_bytes()[first : last + 1]
-        self.server.sent += len(data)
-        self.send_response(206)
-        self.send_header("Content-Length", len(data))
-        self.end_headers()
-        return io.BytesIO(data)
-
-    def end_headers(self):
-        self.send_header("ETag", f'"{self.directory}"')  # a later test may get the same port
-        super().end_headers()
-
-    def log_message(self, *message):
-        pass
-
-
-@pytest.fixture
-def web(tmp_path):
-    handler = functools.partial(Files, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        server.sent, server.url = 0, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.mark.parametrize("version", [2, 3])

@@ -321,6 +321,8 @@ def test_a_zarr_chunk_that_goes_after_opening(layout):
     samples = streampca.open_source("x.zarr")
     os.remove("x.zarr/c/1/0")
     with pytest.raises(InputError, match="has gone"):
+        samples.source.read_rows(Span(0, 40))
+    with pytest.raises(InputError, match=r"x\.zarr has changed"):
         streampca.fit(samples)
 
 

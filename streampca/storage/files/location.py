@@ -4,8 +4,9 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import IO, Any, cast
 
 from streampca.errors import InputError, MissingExtraError, OutputError, StreamPCAError
@@ -103,8 +104,7 @@ class Location:
     def stamp(self) -> str:
         """Changes when the file does."""
         if self.is_local:
-            status = os.stat(self.url)
-            return f"{status.st_size}:{status.st_mtime_ns}"
+            return local_stamp(os.stat(self.url))
         return stamp_of(self.fs.info(self.path))
 
     def matches(self) -> list["Location"]:
@@ -119,7 +119,8 @@ class Location:
                 urls = glob.glob(pattern, recursive=True)
             else:
                 # As in a shell, wildcards pass over hidden names, such as unfinished outputs.
-                paths = [p for p in self.fs.glob(pattern) if p.count("/.") <= pattern.count("/.")]
+                found = _globbed(self.fs, pattern)
+                paths = [p for p in found if p.count("/.") <= pattern.count("/.")]
                 urls = [self.url.removesuffix(self.path) + path for path in paths]
         if not urls:
             raise InputError(f"no file matches {self}")
@@ -175,11 +176,32 @@ class Location:
         import fsspec
 
         try:
+            if self.is_http:
+                from streampca.storage.files.http import RetryingHttp  # it needs aiohttp
+
+                return RetryingHttp(**self.options), self.url
             fs, path = fsspec.core.url_to_fs(self.url, **self.options)
         except ImportError as error:
             raise MissingExtraError(f"{self} needs a package: {error}") from None
         fs.invalidate_cache()  # a cached listing would hide what other jobs have written since
         return fs, path
+
+
+def _globbed(fs: Any, pattern: str) -> list[str]:
+    """Level by level, since fsspec would take a folder that it fails to list for an empty one."""
+    if "**" in pattern:  # an object store answers that with one listing
+        return list(fs.glob(pattern))
+    above, _, name = pattern.rpartition("/")
+    found = list[str]()
+    for folder in _globbed(fs, above) if glob.has_magic(above) else [above]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            paths = {path.rstrip("/") for path in fs.ls(folder, detail=False)} - {folder}
+            found += [path for path in paths if fnmatchcase(path.rpartition("/")[2], name)]
+    return found
+
+
+def local_stamp(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}"
 
 
 def stamp_of(info: Mapping[str, Any]) -> str:

@@ -14,6 +14,7 @@ import scipy.sparse
 from streampca.errors import InputError
 from streampca.storage.files.decoded import DecodedChunks
 from streampca.storage.files.location import Location
+from streampca.storage.files.version import Version
 from streampca.storage.formats import boxes
 from streampca.storage.formats.boxes import Box, Shape
 from streampca.storage.formats.holes import Holes
@@ -44,9 +45,15 @@ class StoredArray(ABC):
     scratch_bytes: int = 0  # needed during a read, whatever its size
     files: tuple[Location, ...] = ()
     stamp: str = ""  # changes when the stored bytes do
+    versions: tuple[Version, ...] | None = None  # of its files; by default, as they are now
     notices: tuple[str, ...] = ()
     holes: Holes | None = None  # if some of it is not stored
     kept: tuple[DecodedChunks, Hashable] | None = None  # for later passes, and its key there
+
+    def __post_init__(self) -> None:
+        if self.versions is None and self.files:
+            found = map(Version.of, dict.fromkeys(self.files))
+            object.__setattr__(self, "versions", tuple(filter(None, found)))
 
     @classmethod
     def like(cls, other: "StoredArray", **changes: Any) -> Self:
@@ -56,6 +63,11 @@ class StoredArray(ABC):
 
     @abstractmethod
     def open(self) -> AbstractContextManager[ReadBox]: ...
+
+    def check_unchanged(self) -> None:
+        """Raise if a read might not give the values that it had when it was opened."""
+        for version in self.versions or ():
+            version.check()
 
     def sealed(self, length: int) -> tuple[int, str]:
         """How much of this length of the first axis an append leaves untouched, and its stamp."""
@@ -74,6 +86,13 @@ class StoredArray(ABC):
         """The box in pieces of whole chunks, each small enough to hand to a library."""
         most = min(PIECE_CHUNKS, PIECE_BYTES // self.chunk_bytes)
         return boxes.pieces(box, boxes.grouped(self.shape, self.chunks, most))
+
+
+def stamped(location: Location, is_growing: bool = False) -> dict[str, Any]:
+    """The `stamp` and `versions` of an array in this file, from one request."""
+    if (version := Version.of(location)) is None:
+        return {"stamp": location.stamp(), "versions": ()}
+    return {"stamp": version.stamp, "versions": (version._replace(is_growing=is_growing),)}
 
 
 def read_rate(location: Location, compressed: bool) -> float:

@@ -98,7 +98,10 @@ class Hdf5Tree(Container):
                 f"{dataset.name} keeps its data in other files, so open it by its path"
             )
         checked = recipe(dataset, Location.of(os.fsdecode(dataset.file.filename), None))
-        return replace(LiveArray.of(dataset), holes=checked.holes, files=checked.files)
+        # This process may have the virtual file itself open to write.
+        sources = tuple(each for each in checked.versions or () if each.file != checked.files[0])
+        live = LiveArray.of(dataset)
+        return replace(live, holes=checked.holes, files=checked.files, versions=sources)
 
     def _item(self, name: str) -> Any:
         if name in self._found:

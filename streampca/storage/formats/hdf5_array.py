@@ -16,6 +16,7 @@ import numpy as np
 from streampca.errors import InputError, require
 from streampca.loops import loops
 from streampca.storage.files.location import Location
+from streampca.storage.files.version import Version
 from streampca.storage.formats import arrays, boxes, hdf5_virtual
 from streampca.storage.formats.arrays import ReadBox, StoredArray
 from streampca.storage.formats.boxes import Box, Shape
@@ -44,9 +45,11 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
         "dtype": dtype,
         "location": location,
         "files": (opened, location),
-        "stamp": location.stamp(),
+        **arrays.stamped(location, is_growing=dataset.file.swmr_mode),
         "rate": arrays.read_rate(location, bool(filters)),
     }
+    if opened != location:
+        common["versions"] += arrays.stamped(opened)["versions"]
     pages = arrays.page_chunks(shape, dtype.itemsize)
     plain_type = dataset.id.get_type() == h5py.h5t.py_create(dtype)
     # Asked of a chunked dataset, this would visit every chunk.
@@ -219,6 +222,8 @@ def _with_other_files(array: Hdf5Array, dataset: Any) -> Hdf5Array:
         if not files[-1].exists() or os.path.getsize(name) < offset + min(size, remaining):
             raise InputError(f"{location} keeps its data in {name}, which is missing or too short")
         remaining -= min(size, remaining)
+    versions = [*(array.versions or ()), *filter(None, map(Version.of, files))]
+    array = replace(array, versions=tuple(versions))
     if dataset.is_virtual:
         array, files = _with_virtual_sources(array, dataset)
     stamp = ",".join([array.stamp, *(file.stamp() for file in files)])
@@ -246,6 +251,8 @@ def _with_virtual_sources(array: Hdf5Array, dataset: Any) -> tuple[Hdf5Array, li
         parts.append(part)
         array = replace(array, filters=tuple(filters))
 
+    versions = (version for each in (array, *parts) for version in each.versions or ())
+    array = replace(array, versions=tuple(dict.fromkeys(versions)))
     is_mapped = sum(piece.size for piece in pieces) >= math.prod(array.shape)
     if not is_mapped or any(part.holes for part in parts):
         array = replace(array, holes=_virtual_holes(array, pieces, parts, is_mapped))

@@ -128,7 +128,7 @@ def raw_array(location: Location, node: Node, fortran: bool = False, **where: An
         chunks=arrays.page_chunks(node.shape, node.dtype.itemsize, fortran),
         rate=arrays.read_rate(location, compressed=False),
         files=(location,),
-        stamp=location.stamp(),
+        **arrays.stamped(location),
         location=location,
         fortran=fortran,
         **where,

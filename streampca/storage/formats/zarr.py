@@ -18,11 +18,12 @@ import zarr
 
 from streampca.errors import InputError
 from streampca.storage.files.location import ZARR_METADATA, Location
+from streampca.storage.files.version import changed
 from streampca.storage.formats import arrays, boxes
 from streampca.storage.formats.arrays import LiveArray, ReadBox, StoredArray
 from streampca.storage.formats.boxes import Box, Shape
 from streampca.storage.formats.container import Container, ImpliedFill, Node, joined_path
-from streampca.storage.formats.zarr_chunks import census
+from streampca.storage.formats.zarr_chunks import census, stamps
 from streampca.types import Array
 
 _NOT_CHUNKS = (*ZARR_METADATA, ".zattrs", ".zmetadata")
@@ -36,6 +37,9 @@ _UNWRITTEN = np.frombuffer(b"\x9b\xe7\x01\x5a\xc3\x7f\xf1\xfe", np.uint8)
 
 
 def open_store(location: Location, read_only: bool = True) -> Any:
+    if location.is_http:
+        files = type(location.fs)(**{**location.options, "asynchronous": True})
+        return zarr.storage.FsspecStore(files, read_only, location.url)
     if not location.is_local:
         options = dict(location.options)
         return zarr.storage.FsspecStore.from_url(location.url, options, read_only=read_only)
@@ -128,6 +132,7 @@ class ZarrContainer(ZarrTree):
             scratch_bytes=held + _DECODER_BYTES,
             files=(self.location,),
             stamp=found.stamp,
+            versions=(),
             holes=found.holes,
             location=self.location,
             path=array.path,
@@ -207,6 +212,20 @@ class ZarrArray(StoredArray):
     def sealed(self, length: int) -> tuple[int, str]:
         bands = min(length // self.band, self.shape[0] // self.band, len(self.band_stamps) // 8)
         return bands * self.band, hashlib.sha256(self.band_stamps[: 8 * bands]).hexdigest()[:16]
+
+    def check_unchanged(self) -> None:
+        """Appending may rewrite a last band of objects that was not full, but no earlier one."""
+        with self.location.reading(), open_store(self.location) as store:
+            array = zarr.open_array(store, path=self.path, mode="r")
+            if array.ndim != len(self.shape) or np.less(array.shape, self.shape).any():
+                raise changed(self.location)
+            stamp, bands = stamps(array, self.shape, self.location)
+        n_full = self.shape[0] // self.band
+        is_appended = n_full and self.shape[0] % self.band and array.shape[0] > self.shape[0]
+        if is_appended and bands[: 8 * n_full] == self.band_stamps[: 8 * n_full]:
+            return
+        if stamp != self.stamp:
+            raise changed(self.location)
 
     @contextmanager
     def open(self) -> Iterator[ReadBox]:

@@ -39,21 +39,44 @@ class Census(NamedTuple):
 def census(array: Any, location: Location | None, where: str) -> Census:
     total = arrays.count_chunks(array.shape, array.chunks, where)
     grid = tuple(map(ceil_div, array.shape, array.shards or array.chunks))
-    digest, objects = hashlib.sha256(), 0
+    digest, objects = _Digest(grid), 0
     holes = ChunkHoles(array.shape, array.chunks, array.fill_value or 0)
-    bands = np.zeros(min(grid[0], _MOST_BANDS), np.uint64)
     for batch in _batches(_stored_objects(array, grid, location, where)):
         for place, version in batch:
-            digest.update(version.encode())
-            own = hashlib.sha256(version.encode()).digest()
-            bands[place[0] : place[0] + 1] ^= np.frombuffer(own, "<u8", 1)
+            digest.add(place, version)
         objects += len(batch)
         places = [place for place, _ in batch]
         by_object = _each(lambda at: _filled(array, at), places) if array.shards else [places]
         for place in itertools.chain(*by_object):
             holes.add(place)
     found = holes if holes.n_stored < total else None
-    return Census(found, digest.hexdigest(), objects == math.prod(grid), bands.tobytes())
+    stamp, bands = digest.result()
+    return Census(found, stamp, objects == math.prod(grid), bands)
+
+
+def stamps(array: Any, shape: Shape, location: Location) -> tuple[str, bytes]:
+    """The `stamp` and `band_stamps` of a census, of the objects within an earlier shape."""
+    grid = tuple(map(ceil_div, shape, array.shards or array.chunks))
+    digest = _Digest(grid)
+    for place, version in _stored_objects(array, grid, location, str(location)):
+        digest.add(place, version)
+    return digest.result()
+
+
+class _Digest:
+    """Of the versions of all stored objects, and of those in each band along the first axis."""
+
+    def __init__(self, grid: Shape) -> None:
+        self._whole = hashlib.sha256()
+        self._bands = np.zeros(min(grid[0], _MOST_BANDS), np.uint64)
+
+    def add(self, place: Shape, version: str) -> None:
+        self._whole.update(version.encode())
+        own = hashlib.sha256(version.encode()).digest()
+        self._bands[place[0] : place[0] + 1] ^= np.frombuffer(own, "<u8", 1)
+
+    def result(self) -> tuple[str, bytes]:
+        return self._whole.hexdigest(), self._bands.tobytes()
 
 
 def _stored_objects(
@@ -85,11 +108,21 @@ def _listed(path: str, location: Location) -> Iterator[tuple[str, int, str]]:
                 if key.startswith(f"{path}/".lstrip("/")) and not entry.is_dir():
                     yield key, entry.file_size, str(entry.CRC)
         return
-    for _, folders, files in location.fs.walk((location / path).path, detail=True):
-        for key in sorted(folders):
-            folders[key] = folders.pop(key)
-        for _, info in sorted(files.items()):
+    yield from _walked(location.fs, (location / path).path)
+
+
+def _walked(fs: Any, folder: str) -> Iterator[tuple[str, int, str]]:
+    """fsspec's `walk` takes a folder that it fails to list for an empty one."""
+    try:
+        entries = sorted(fs.ls(folder, detail=True), key=lambda info: info["name"].rstrip("/"))
+    except FileNotFoundError:
+        return
+    for info in entries:
+        if info["type"] != "directory":
             yield info["name"], info["size"], stamp_of(info)
+    for info in entries:
+        if info["type"] == "directory" and info["name"].rstrip("/") != folder.rstrip("/"):
+            yield from _walked(fs, info["name"])
 
 
 def _probed(array: Any, grid: Shape, location: Location) -> Iterator[tuple[str, int, str]]:
