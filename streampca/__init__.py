@@ -6,7 +6,6 @@ Only the names exported here are public.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from streampca import pickles
 from streampca.errors import InputError, StreamPCAError, StreamPCAWarning
 from streampca.version import __version__
 
@@ -53,7 +52,6 @@ __all__ = [
 
 # Loaded on first use, so that `streampca --help` and the verbs pay only for what they need.
 _HOMES = {"Model": "model", "Statistics": "statistics", "PCA": "estimator", "report": "reporting"}
-pickles.forward_old_modules()
 
 
 def __dir__() -> list[str]:

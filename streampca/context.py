@@ -30,13 +30,8 @@ from streampca.storage.files.output import Output
 from streampca.storage.files.spool import Spool
 from streampca.storage.inputs import open_samples, with_weights
 from streampca.storage.matrix.samples import Samples
+from streampca.storage.overlaps import without_repeats
 from streampca.storage.selecting import selected
-
-# Any other option is stored only where it is set, so adding one leaves checkpoints valid.
-_ALWAYS_STORED = {
-    *("missing", "log1p", "standardize", "whiten", "center", "ddof"),
-    *("solver", "precision", "diagnostics", "update"),
-}
 
 
 @dataclass(frozen=True)
@@ -73,6 +68,10 @@ class Context:
     def command(self) -> str:
         return self.verb.replace("_", "-")
 
+    @property
+    def accepted(self) -> tuple[str, ...]:
+        return tuple(self.options["accept"] or ())
+
     def is_given(self, name: str) -> bool:
         value, default = self.options.get(name), declared(VERB_OPTIONS[self.verb])[name].default
         return value is not None if default is None else value != default
@@ -92,9 +91,7 @@ class Context:
         self.inputs.append(self.locate(path))
         return self.inputs[-1]
 
-    def open(
-        self, data: Any, fallback: Reading | None = None, missing: str = "", join: str = ""
-    ) -> Samples:
+    def open(self, data: Any, fallback: Reading | None = None, join: str = "") -> Samples:
         """With the selection made, but for conditions on counts. The settings are a model's."""
         options, reading = self.options, Reading.of(self.options)
         if not isinstance(data, Samples):
@@ -105,6 +102,9 @@ class Context:
             raise OptionError(
                 "this source is open already; give the options for reading it to open_source"
             )
+        else:
+            accept = tuple(sorted({*data.reading.accept, *reading.accept}))
+            data = data.describing(reading=replace(data.reading, accept=accept))
         check_width(data.shape[1], self.session.measure())  # a writer may yet import a library
         samples = with_weights(data, options["sample_weights"])
         self.inputs += samples.files
@@ -114,9 +114,14 @@ class Context:
         if is_list_file(options["features"], samples):
             self.input(options["features"])
         samples = selected(samples, options["select"] or ())
-        samples, outside = samples.checked_for_range((missing or options["missing"]) != "error")
-        self.warn([*samples.notices, *outside])
+        self.warn([*samples.notices, *(text for m in samples.members[:1] for text in m.notices)])
         return replace(samples, kept=DecodedChunks())
+
+    def distinct(self, samples: Samples) -> Samples:
+        """With --repeats applied to samples that come twice."""
+        samples, notices = without_repeats(samples, self.options["repeats"])
+        self.warn(notices)
+        return samples
 
     def claim(
         self, path: Path, suffixes: Sequence[str] = (".h5", ".hdf5"), job: str | None = None
@@ -140,7 +145,7 @@ class Context:
                 value = str(Location(value))
             elif value is not None and own[name].parse in (parsers.array_or_name, parsers.model):
                 value = "an array"
-            if name in _ALWAYS_STORED or value != own[name].default:
+            if value is not None:
                 chosen[name] = value
         return chosen
 

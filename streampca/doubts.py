@@ -14,11 +14,15 @@ DOUBTS = {
     "feature-types": "take them all together",
     "valid-range": "use the values outside it",
     "absent-chunks": "read them as the fill value",
-    "zero-fill": "take the zeros for gaps",
+    "zero-fill": "take the zeros for values",
     "identifiers": "count it as a feature",
     "residuals": "get the residuals",
+    "rounding": "export it all the same",
 }
 """What accepting each kind means, in the words that end its message."""
+
+ABOUT_READING = "valid-range", "absent-chunks", "zero-fill", "identifiers"
+"""These say what the data mean, so a model or statistics accept them in new data too."""
 
 
 def advice(kind: str) -> str:

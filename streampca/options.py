@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypedDict, cast, get_type_hints
 
 from streampca import conflicts, parsers
-from streampca.doubts import DOUBTS
+from streampca.doubts import ABOUT_READING, DOUBTS
 from streampca.errors import OptionError
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -376,7 +376,7 @@ class Reading:
             nodata=remembered.nodata if self.nodata is None else self.nodata,
             labels=self.labels or remembered.labels,
             csv={**remembered.csv, **self.csv},
-            accept=tuple(sorted({*self.accept, *remembered.accept})),
+            accept=tuple(sorted({*self.accept} | ({*remembered.accept} & {*ABOUT_READING}))),
             is_by_position=remembered.is_by_position,
             label_names=self.label_names + remembered.label_names,
         )

@@ -42,13 +42,13 @@ VERBS = {
     "inverse_transform": Verb(
         "Rebuild samples from their scores.",
         *("jobs.inverse_transform:plan", "SCORES"),
-        {"output": "The reconstruction (.zarr, .h5 or .nc)."} | _MODEL_IN,
+        {"output": "The reconstruction (.zarr, .h5, .nc, .parquet or .csv)."} | _MODEL_IN,
     ),
     "denoise": Verb(
         "Rebuild the inputs from a few components, in their own shape.",
         *("jobs.denoise:plan", "INPUT..."),
         {
-            "output": "The reconstruction (.zarr, .h5 or .nc).",
+            "output": "The reconstruction (.zarr, .h5, .nc, .parquet or .csv).",
             "model": "Use this model, and fit none.",
             "save_model": "Also save the model here (.h5).",
         },

@@ -11,14 +11,14 @@ from streampca.jobs.counted import conditions, within_counts
 from streampca.jobs.plan import Plan, Result
 from streampca.jobs.resuming import resuming
 from streampca.numerics.sketch import level_for
-from streampca.options import Path
+from streampca.options import Path, Reading
 from streampca.parsers import part as parse_part
 from streampca.passes.marking import Marking
 from streampca.planning.grid import Grid
 from streampca.planning.plan import PassPlan
 from streampca.prepare.features import asked_for
 from streampca.statistics import Statistics, merging, record
-from streampca.statistics.counting import Count, blank_record, counted, matched, selection_notices
+from streampca.statistics.counting import Count, blank_record, counted, matched
 from streampca.statistics.ledger import Part, split_identity
 from streampca.statistics.update import Update
 from streampca.storage.files.output import Output
@@ -55,21 +55,22 @@ def plan(context: Context, data: Any, output: Path | None = None) -> Plan[Statis
     return Plan(run, [*stages, *count.stages], count.output_bytes, {"precision": blank.precision})
 
 
-def _opened(context: Context, data: Any) -> tuple[Samples, list[PassPlan]]:
+def _opened(context: Context, data: Any, reading: Reading | None = None) -> tuple[Samples, list[PassPlan]]:
     if on_features := conditions(context, FEATURE_COUNTS):
         raise OptionError(
             f"--select {on_features[0].text} depends on all the rows at once, so its statistics "
             "could not be merged; use fit for it, or name the features with --features"
         )
-    samples = context.open(data)
+    samples = context.open(data, reading)
+    if not context.options["update"]:  # the ledger judges those of an update
+        samples = context.distinct(samples)
     asked_for(context.options, samples)  # its errors come before any counting
     return within_counts(context, samples)
 
 
 def _plan_update(context: Context, data: Any, claimed: Output) -> Plan[Statistics]:
     """A lock orders local runs. A remote file is replaced only if it is the one that was read."""
-    version, samples = claimed.version(), _opened(context, data)[0]
-    claimed.refuse_inputs(context.inputs)
+    version = claimed.version()
 
     def again(error: Exception) -> Plan[Statistics]:
         if claimed.version() == version:
@@ -85,23 +86,24 @@ def _plan_update(context: Context, data: Any, claimed: Output) -> Plan[Statistic
         return retry.run()
 
     try:
-        planned = _plan_missing_rows(context, samples, claimed, version)
+        planned = _plan_missing_rows(context, data, claimed, version)
     except (InputError, OutputError) as error:
         return again(error)
     return replace(planned, run=run)
 
 
 def _plan_missing_rows(
-    context: Context, samples: Samples, claimed: Output, version: str
+    context: Context, data: Any, claimed: Output, version: str
 ) -> Plan[Statistics]:
-    name, old = str(claimed.target), None
-    if version:
-        old = record.read(claimed.target, with_scatter=False)
+    name = str(claimed.target)
+    old = record.read(claimed.target, with_scatter=False) if version else None
+    samples, _ = _opened(context, data, old and old.reading)
+    claimed.refuse_inputs(context.inputs)
+    if old:
         samples = matched(samples, name, old, context.options["join"])
     blank, samples = blank_record(context, samples)
     old = old or blank
-    context.warn(selection_notices(old, blank))
-    merging.check_alike(name, old, "the new input", blank)
+    merging.check_alike(name, old, samples.label, blank, samples.reading.accept)
     merge.check_complete(old, name)
     update = Update(context, samples, blank, old)
 

@@ -8,7 +8,7 @@ import numpy as np
 from streampca.context import Context
 from streampca.model import Model, file
 from streampca.solvers.problem import Solution
-from streampca.storage import selecting
+from streampca.storage.matrix.description import Description, compare
 from streampca.storage.matrix.axes import Axes
 
 _CLOSE = 0.8  # the least cosine of a partner; below 0.71, another one could be closer
@@ -23,8 +23,9 @@ class Alignment:
         if given is not None:
             is_held = isinstance(given, Model)
             self._earlier = given if is_held else Model(*file.read(context.locate(given)))
-            problem = f"the model to align to{'' if is_held else f', {given},'} has"
-            self._found = selecting.located(self._earlier._schema.features, features, problem)
+            name = "the model to align to" if is_held else f"{given}, the model to align to,"
+            earlier = Description(self._earlier._schema.features)  # signs outlast other units
+            self._found = compare(earlier, Description(features), (name, "the data"), ())
 
     def applied(self, solution: Solution) -> tuple[Solution, dict[str, Any]]:
         """With facts for the summary. Features that only one of the two has count as zeros."""

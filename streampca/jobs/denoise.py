@@ -7,7 +7,7 @@ from typing import Any
 from streampca.context import Context
 from streampca.errors import OptionError
 from streampca.jobs import fit, transform
-from streampca.jobs.destination import Applied
+from streampca.jobs.destination import Applied, table_like
 from streampca.jobs.plan import Plan
 from streampca.model import Model
 from streampca.options import FitOptions, Path, TransformOptions, declared
@@ -15,7 +15,7 @@ from streampca.passes.extent import Extent
 from streampca.passes.writing import WritingPass, Written, table_for, writing_cost
 from streampca.planning.plan import PassPlan, plan_pass
 from streampca.prepare.preparation import Preparation
-from streampca.storage import selecting
+from streampca.storage.matrix import matching
 from streampca.storage.writers.writer import Table
 from streampca.types import FLOAT64, ROWS
 
@@ -31,7 +31,7 @@ def plan(
 ) -> Plan[Any]:
     if model is None:
         if context.options["n_components"] is None:
-            context.warn(["every component is kept, so the noise is too; give -k, or -k auto"])
+            raise OptionError("denoise needs -k, as all the components hold the noise too; try -k auto")
         return fit.plan(context, data, save_model, output, Denoised)
 
     fitting = declared(FitOptions).keys() - declared(TransformOptions).keys()
@@ -45,14 +45,7 @@ class Denoised(Applied):
     """It has the inputs' own features and order of axes, whatever the model's are."""
 
     def table(self, count: int) -> Table:
-        samples, first = self.samples, self.samples.members[0]
-        table = table_for(samples, {self.kind: samples.features}, samples.score_dtype)
-        notes = {self.kind: {"units": first.units}} if first.units else {}
-        ndim = len(table.shape(self.kind))
-        stored = [*first.sample_axes, *(a for a in range(ndim) if a not in first.sample_axes)]
-        is_whole = len(table.samples.shape) == len(first.sample_axes) and len(stored) == ndim
-        order = tuple(map(stored.index, range(ndim))) if is_whole else None
-        return replace(table, notes=notes, order=order)
+        return table_like(self.samples, self.samples.described, self.writer)
 
     def plan(self, preparation: Preparation, count: int) -> PassPlan:
         if lossy := [step.option() for step in preparation.steps if not step.is_reversible]:
@@ -63,12 +56,14 @@ class Denoised(Applied):
         cost = writing_cost(extent, FLOAT64, table, 2 * count, self.returns_rows)
         copies = 24 * (self.samples.shape[1] + preparation.n_features)
         cost = replace(cost, tile_line_bytes=cost.tile_line_bytes + copies)
+        cost = replace(cost, kept_bytes=self.writer.filling_bytes(table))
         return plan_pass(_KEY, extent.layout(ROWS), cost, self._context.session.capacity)
 
     def write(self, model: Model) -> Written:
         preparation, samples = model._solution.preparation.bound(self.samples)
         table, stage = self.table(model.n_components), self.plan(preparation, model.n_components)
-        columns = selecting.located(samples.features, model._schema.features, samples.label)
+        columns = matching.lookup(samples.features, model._schema.features)
+        assert columns is not None
         rebuild = partial(model._scorer.denoise, columns=columns)
         with self.open(table, _KEY, model) as sink:
             job = WritingPass(_KEY, samples, FLOAT64, rebuild, table, sink, self.returns_rows)

@@ -12,13 +12,14 @@ from streampca.context import Context
 from streampca.engine import signals
 from streampca.model import Model
 from streampca.options import Path
-from streampca.passes.writing import Written
+from streampca.passes.writing import Written, table_for
+from streampca.storage.matrix.description import Description
 from streampca.planning.plan import PassPlan
 from streampca.prepare.preparation import Preparation
 from streampca.storage import records, writers
 from streampca.storage.formats import root_attributes
 from streampca.storage.matrix.samples import Samples
-from streampca.storage.writers.writer import Fitted, Sink, Table
+from streampca.storage.writers.writer import Fitted, Sink, Table, Writer
 
 
 class Destination:
@@ -80,6 +81,19 @@ class Applied(Destination, ABC):
             "variance_explained_at_fit": min(1.0, float(model.explained_variance_ratio.sum())),
             "output": str(self.output.target),
         }
+
+
+def table_like(samples: Samples, described: Description, writer: Writer) -> Table:
+    """For a reconstruction of these samples, with the axes, units and projection described."""
+    table = table_for(samples, {Destination.kind: described.features}, described.dtype)
+    units = described.quantity.units
+    return replace(
+        table,
+        notes={Destination.kind: {"units": units} if units else {}},
+        order=described.axis_order(len(table.samples.shape)) if writer.has_axes else None,
+        projection=described.projection,
+        column=described.quantity.variable,
+    )
 
 
 def _fitted(model: Model) -> Fitted:

@@ -51,6 +51,7 @@ def _write_maps(model: Model, output: Output) -> None:
         FLOAT64,
         chunk_rows=1,
         attrs=_marks(model),
+        projection=model._schema.projection if len(features.shape) > 1 else {},
         notes={name: attrs for name, (_, attrs) in arrays.items()},
     )
     kind = writers.writer_for(output.target)

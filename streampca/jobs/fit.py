@@ -21,7 +21,6 @@ from streampca.passes.selection import is_worth_keeping
 from streampca.planning.plan import PassPlan, scan_notices, together
 from streampca.prepare.features import asked_for
 from streampca.prepare.preparation import Preparation
-from streampca.schema import Schema
 from streampca.solvers import fitting
 from streampca.solvers.choice import Choice, choose
 from streampca.solvers.problem import Goal, Problem
@@ -40,24 +39,25 @@ def plan(
 ) -> Plan[Model]:
     options, session = context.options, context.session
     targets = [context.locate(p).canonical for p in (model_path, scores_path) if p is not None]
-    if len(set(targets)) < len(targets):
-        raise OptionError(f"the model and the {kind.kind} need different files")
-    samples = context.open(data)
+    if len(targets) > 1 and f"{max(targets)}/".startswith(f"{min(targets)}/"):
+        raise OptionError(f"the model and the {kind.kind} need different files, outside each other")
+    samples = context.distinct(context.open(data))
     wanted, goal = _asked(context, samples)
     alignment = Alignment(context, samples.features)
     more = *targets, wanted.columns, goal.weights
     job = context.stack.enter_context(resuming(context, samples, *more))
     claimed = None if model_path is None else context.claim(model_path, job=job)
+    if isinstance(options["align_to"], str):  # only a model may take its place
+        context.input(options["align_to"])
     scores = None if scores_path is None else kind(context, samples, scores_path, job)
     samples, counting = within_counts(context, samples)
     if counting:
         (wanted, goal), alignment = _asked(context, samples), Alignment(context, samples.features)
     wanted, samples = wanted.bound(samples)
-    context.warn(samples.overlap_notices)
     if scores and counting:
         scores.take(samples)
 
-    capacity, schema, n_rows = session.capacity, Schema.of(samples), samples.shape[0]
+    capacity, n_rows = session.capacity, samples.shape[0]
     preparation = without_absent(samples, wanted, [Span(0, n_rows)], capacity.memory)
     problem = Problem(samples, preparation, goal)
     # How many components a fraction or the noise leaves is known only later, and checked then.
@@ -86,12 +86,11 @@ def plan(
         context.warn([*doubts, *modelling.notices_on(solution, wanted.columns, goal)])
         solution, aligned = alignment.applied(solution)
         labels = [member.label for member in samples.members]
-        model = modelling.model_of(context, solution, schema, labels, choice)
+        model = modelling.model_of(context, solution, samples.described, labels, choice)
         facts = {**modelling.describe(model), **aligned, "passes": round(session.passes, 2)}
         if first := samples.members[0].columns:
-            facts["feature_columns"] = (
-                [*first] if schema.features.names is None else [*schema.features.names]
-            )
+            names = samples.features.names
+            facts["feature_columns"] = [*first] if names is None else [*names]
         if scores:
             facts |= scores.facts(scores.write(model), model)
         if claimed:
@@ -110,6 +109,6 @@ def plan(
 def _asked(context: Context, samples: Samples) -> tuple[Preparation, Goal]:
     (wanted, notices), n_rows = asked_for(context.options, samples), samples.shape[0]
     context.warn(notices)
-    goal = modelling.goal_for(context, Schema.of(samples), samples.members[0].home)
+    goal = modelling.goal_for(context, samples.features, samples.members[0].home)
     goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.expected().columns))
     return wanted, goal

@@ -9,7 +9,10 @@ import numpy as np
 from streampca.context import Context
 from streampca.errors import InputError
 from streampca.jobs import transform
-from streampca.jobs.destination import Destination
+from streampca.jobs.destination import Destination, table_like
+from dataclasses import replace
+from streampca.storage.conventions.marks import marks_of
+from streampca.storage.matrix.description import Description
 from streampca.jobs.plan import Plan, Result
 from streampca.model import Model, scoring
 from streampca.options import Path, Reading
@@ -29,12 +32,14 @@ _KEY = "reconstruction pass"
 def plan(context: Context, scores: Any, output: Path, model: Model | Path) -> Plan[None]:
     fitted = transform.load(context, model)
     samples, count = open_scores(context, scores, fitted), fitted.n_components
+    samples, described = _for_the_way_back(context, samples, fitted)
     job = transform.resume(context, samples, output, fitted)
     destination = Destination(context, samples, output, job)
-    table = table_for(samples, {"reconstruction": fitted._schema.features}, fitted._schema.dtype)
+    table = table_like(samples, described, destination.writer)
     destination.require_space(table)
-    extent = Extent.of(samples, Preparation.of(context.options, count, np.arange(count)))
+    extent = Extent.of(samples, Preparation.of({"missing": "error"}, count, np.arange(count)))
     cost = writing_cost(extent, FLOAT64, table, count, destination.returns_rows)
+    cost = replace(cost, kept_bytes=destination.writer.filling_bytes(table))
     stage = plan_pass(_KEY, extent.layout(ROWS), cost, context.session.capacity)
 
     def run() -> Result[None]:
@@ -48,13 +53,33 @@ def plan(context: Context, scores: Any, output: Path, model: Model | Path) -> Pl
     return Plan(run, [stage], table.nbytes())
 
 
+def _for_the_way_back(
+    context: Context, samples: Samples, model: Model
+) -> tuple[Samples, Description]:
+    """The scores, with any labels that undoing the steps needs; and what that will give."""
+    preparation, described = model._solution.preparation, model._schema
+    wants_residuals = bool(preparation.label_names) and "residuals" in context.accepted
+    if not wants_residuals:
+        for name in preparation.label_names:
+            if not all(m.spelling(name) in m.labels_by_name for m in samples.members):
+                scoring.doubt_residuals(f"{samples.label} has no {name}", context.accepted)
+        _, samples = preparation.bound(samples)
+    is_normalised = not all(step.is_in_scores for step in preparation.steps)
+    if is_normalised:
+        context.warn(["scores do not hold the samples' totals, so these come back normalised"])
+    if is_normalised or (wants_residuals and not all(s.keeps_units for s in preparation.steps)):
+        described = replace(described, quantity=described.quantity._replace(units=""))
+    projection = samples.described.projection or described.projection
+    return samples, replace(described, projection=projection)
+
+
 def open_scores(context: Context, scores: Any, model: Model) -> Samples:
     """Scores as samples × k, after checking that this model made them."""
     name, ndim = None, len(getattr(scores, "shape", (0, 0)))
     if isinstance(scores, str | os.PathLike):
         location = context.locate(scores)
         with open_container(location) as container:
-            if "streampca_kind" in (attrs := container.attrs):
+            if "streampca_kind" in (attrs := marks_of(container)):
                 records.check_kind(attrs, "scores", location)
                 if any(attrs.get(key, mark) != mark for key, mark in model._marks.items()):
                     raise InputError(

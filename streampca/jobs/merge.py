@@ -26,7 +26,7 @@ def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[
     width = max(len(held.tally.columns) for _, held in parts)
 
     def run() -> Result[Statistics]:
-        both = merging.merged(parts, repeats=context.options["repeats"])
+        both = merging.merged(parts, False, context.options["repeats"], context.accepted)
         context.warn(text for text in both.notices if text not in earlier)
         if claimed:
             record.write(both, claimed)

@@ -7,7 +7,9 @@ import numpy as np
 from streampca.context import Context
 from streampca.model import Model
 from streampca.numerics import spectrum
-from streampca.schema import Schema
+from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.description import Description
+from dataclasses import replace
 from streampca.solvers.choice import Choice
 from streampca.solvers.problem import Goal, Solution
 from streampca.storage.formats.places import Place
@@ -17,8 +19,8 @@ from streampca.types import Indices
 _LISTED_INPUTS = 20
 
 
-def goal_for(context: Context, schema: Schema, first_input: Place | None) -> Goal:
-    options, features = context.options, schema.features
+def goal_for(context: Context, features: Axes, first_input: Place | None) -> Goal:
+    options = context.options
     weights = options["feature_weights"]
     if weights is not None and not (isinstance(weights, str) and weights == "coslat"):
         weights = read_feature_array(weights, features, first_input, options["storage_options"])
@@ -26,7 +28,7 @@ def goal_for(context: Context, schema: Schema, first_input: Place | None) -> Goa
 
 
 def model_of(
-    context: Context, solution: Solution, schema: Schema, inputs: list[str], choice: Choice
+    context: Context, solution: Solution, described: Description, inputs: list[str], choice: Choice
 ) -> Model:
     provenance = {
         "command": context.command,
@@ -37,7 +39,9 @@ def model_of(
         "solver_reason": choice.reason,
         "warnings": list(context.warnings),
     }
-    return Model(solution, schema, context.options["whiten"], provenance)
+    # New data need not have the same weights, nor be the same selection.
+    described = replace(described, is_weighted=None, selections=None)
+    return Model(solution, described, context.options["whiten"], provenance)
 
 
 def describe(model: Model) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,9 @@ from streampca.storage import records, writers
 from streampca.storage.files.location import Location
 from streampca.storage.files.lock import Lock
 from streampca.storage.matrix.samples import Samples
+from streampca.storage.formats import root_attributes
 from streampca.types import Span
+from streampca.version import __version__
 
 log = logging.getLogger("streampca")
 
@@ -46,7 +49,7 @@ def resuming(
 
     def write(entries: Mapping[str, Any]) -> None:
         with writers.claim(file, overwrite=True) as output:
-            records.publish_record(output, "checkpoint", {**entries, **marks})
+            records.publish_record(output, "checkpoint", {**entries, **marks, "code": _code()})
         log.debug("saved a checkpoint")
 
     try:
@@ -64,7 +67,7 @@ def resuming(
 
 
 def _identity(context: Context, samples: Samples, more: tuple[Any, ...]) -> str:
-    """Stored checkpoints hold it, so what goes into it must not change."""
+    """A digest of the verb, its options and its inputs."""
     # A job that was refused for its repeats goes on from where it was, once they are settled.
     settings = {name: value for name, value in context.settings().items() if name != "repeats"}
     digest = hashlib.sha256(json.dumps([context.verb, settings]).encode())
@@ -82,8 +85,20 @@ def _identity(context: Context, samples: Samples, more: tuple[Any, ...]) -> str:
     return digest.hexdigest()
 
 
+@cache
+def _code() -> str:
+    """A digest of this package's source, which alone can read the checkpoints that it writes."""
+    digest = hashlib.sha256(__version__.encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
 def _load(file: Location, marks: Mapping[str, str]) -> dict[str, Any]:
     if not file.exists():
+        return {}
+    if (attrs := root_attributes(file)).get("streampca_kind") and attrs.get("code") != _code():
+        log.info("%s is from another version of streampca; starting again", file)
         return {}
     with records.open_record(file, "checkpoint") as root:
         if any(root.attrs.get(name, mark) != mark for name, mark in marks.items()):

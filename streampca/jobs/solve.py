@@ -23,14 +23,14 @@ def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[
     widest = max((held for _, held in parts), key=lambda held: len(held.tally.columns))
     inputs = list(dict.fromkeys(entry.path for _, held in parts for entry in held.ledger.entries))
     first = place_of(context.locate(inputs[0])) if inputs else None
-    goal = modelling.goal_for(context, widest.schema, first)
+    goal = modelling.goal_for(context, widest.schema.features, first)
     alignment = Alignment(context, widest.schema.features)
     width = len(widest.tally.columns)
     count = min(width, goal.count(sum(held.tally.n_rows for _, held in parts), width))
     choice = Choice("covariance", "the statistics hold the scatter matrix", widest.precision)
 
     def run() -> Result[Model]:
-        held = merging.merged(parts)
+        held = merging.merged(parts, accepted=context.accepted)
         merge.check_complete(held, "the set of statistics" if parts[1:] else parts[0][0])
         preparation, tally = held.preparation.settled(held.tally)
         frame, found = goal.solve(context.session, tally)

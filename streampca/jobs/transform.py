@@ -49,7 +49,9 @@ class ScoreFile(Applied):
         extra = {"t2": Axes(()), "q": Axes(())} if self._context.options["diagnostics"] else {}
         if extra and self.output.target.suffix == ".npy":
             raise OptionError("a .npy file holds only the scores; for --diagnostics, write .h5")
-        return table_for(samples, {"scores": modes, **extra}, samples.score_dtype)
+        table = table_for(samples, {"scores": modes, **extra}, samples.score_dtype)
+        is_map = len(table.samples.shape) > 1
+        return replace(table, projection=samples.described.projection) if is_map else table
 
     def plan(self, preparation: Preparation, count: int, dtype: DType = FLOAT64) -> PassPlan:
         table, capacity = self.table(count), self._context.session.capacity
@@ -79,12 +81,12 @@ def plan(
         matched = scoring.matched(context, samples, fitted)
         return matched if kind.kind == "scores" else samples
 
+    fitted = scoring.adapted(context, scoring.matched(context, opened, fitted), fitted)
     samples = seen(opened)
     applied = kind(context, samples, output, resume(context, samples, output, fitted))
     opened, counting = within_counts(context, opened, by_feature=False)  # a model keeps those
     if counting:
         applied.take(samples := seen(opened))
-    context.warn(samples.overlap_notices)
     count, (preparation, _) = fitted.n_components, fitted._solution.preparation.bound(samples)
     stages = [*counting, applied.plan(preparation, count)]
     context.warn(scan_notices(stages))

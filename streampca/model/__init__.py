@@ -1,7 +1,7 @@
 """The fitted model, as users hold it."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -11,9 +11,9 @@ import numpy as np
 from streampca.context import start
 from streampca.model import exports, file, scoring
 from streampca.numerics.projection import Projection
-from streampca.options import Path
+from streampca.options import Path, parsed
 from streampca.passes.scoring import Scorer
-from streampca.schema import Schema
+from streampca.storage.matrix.description import Description, are_same_units
 from streampca.solvers.problem import Solution
 from streampca.storage.files.location import Location
 from streampca.types import Array, Floats
@@ -27,7 +27,7 @@ class Model:
     """
 
     _solution: Solution
-    _schema: Schema
+    _schema: Description
     _whiten: bool
     _provenance: Mapping[str, Any]
 
@@ -96,17 +96,20 @@ class Model:
         residuals = self._solution.spectrum.residuals
         return None if residuals is None else read_only(residuals)
 
-    def transform(self, data: Any) -> Floats:
+    def transform(
+        self, data: Any, *, missing: str | None = None, accept: str | Sequence[str] | None = None
+    ) -> Floats:
         """The scores of `data`, in memory: its sample axes, then k. A dropped sample is NaN."""
-        return scoring.scores_in_memory(self, data)
+        return scoring.scores_in_memory(self, data, {"missing": missing, "accept": accept})
 
-    def inverse_transform(self, scores: Any) -> Floats:
-        """Samples from scores (..., k), with the feature axes restored.
+    def inverse_transform(self, scores: Any, *, accept: str | Sequence[str] | None = None) -> Floats:
+        """Samples from scores (..., k), with the axes of the data that were fitted.
 
-        Centring, standardising, weights, whitening and `poisson` are undone; normalising, log1p,
-        regression and clipping are not. A feature that was left out is NaN.
+        Every step is undone but normalising and clipping, and a feature that was left out is NaN.
+        An array has no labels to put a regression back by; `accept="residuals"` leaves it out.
         """
-        return scoring.reconstruction_in_memory(self, scores)
+        accepted = parsed("inverse_transform", {"accept": accept})["accept"] or ()
+        return scoring.reconstruction_in_memory(self, scores, accepted)
 
     def save(
         self,
@@ -126,20 +129,23 @@ class Model:
         """A Dataset of `components(mode, ...)` on the features' own grid, and the variances."""
         return exports.to_xarray(self)
 
-    def to_faiss(self) -> Any:
+    def to_faiss(self, *, accept: str | Sequence[str] | None = None) -> Any:
         """A trained `faiss.PCAMatrix` that gives the same scores, in float32."""
-        return exports.to_faiss(self)
+        return exports.to_faiss(self, parsed("merge", {"accept": accept})["accept"] or ())
 
     def to_sklearn(self) -> Any:
-        """A fitted `sklearn.decomposition.PCA` that gives the same scores.
+        """A fitted `sklearn.decomposition.PCA` that gives the same scores, and the same way back.
 
-        Standardising and feature weights are folded into its `components_`; with those, only its
-        `transform` applies.
+        Standardising and feature weights are folded into its `components_`.
         """
         return exports.to_sklearn(self)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Model) and self._marks == other._marks
+        if not (isinstance(other, Model) and self._marks == other._marks):
+            return False
+        own, theirs = self._schema, other._schema
+        is_alike = not own.features.difference(theirs.features)
+        return is_alike and are_same_units(own.quantity.units, theirs.quantity.units)
 
     def __hash__(self) -> int:
         return hash(self._marks["model"])
@@ -148,10 +154,8 @@ class Model:
         return file.to_tree(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles of version 1 hold the fields."""
         names = [field.name for field in fields(self)]
-        parts = [state[name] for name in names] if "_solution" in state else file.from_tree(state)
-        vars(self).update(zip(names, parts, strict=True))
+        vars(self).update(zip(names, file.from_tree(state), strict=True))
 
     def __repr__(self) -> str:
         return (

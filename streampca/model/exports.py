@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streampca.errors import InputError, require, warn
+from collections.abc import Collection
+from streampca.doubts import doubt
+from streampca.errors import InputError, require
 from streampca.numerics import probabilistic
 from streampca.types import FLOAT32, Floats
 
@@ -21,7 +23,7 @@ def by_mode(model: "Model") -> dict[str, tuple[Floats, dict[str, str]]]:
     """What `export` writes, with attributes. Maps are (k, d), and NaN where there is no value."""
     solution, variances = model._solution, model.explained_variance
     preparation, multiplier = solution.preparation, solution.frame.multiplier
-    units = model._schema.units * all(step.keeps_units for step in preparation.steps)
+    units = model._schema.quantity.units * all(step.keeps_units for step in preparation.steps)
     is_coslat = model._provenance["options"].get("feature_weights") == "coslat"
     is_unscaled = (solution.frame.scale == 1).all() and (is_coslat or (multiplier == 1).all())
     squared = f"({units})^2" * bool(units and is_unscaled)
@@ -72,11 +74,25 @@ def to_xarray(model: "Model") -> Any:
         k: (c.dims, c.values, dict(c.attrs)) for k, c in features.coords.items()
     }
     coords["mode"] = np.arange(1, model.n_components + 1)
+    if len(features.shape) > 1:
+        coords |= {name: ((), 0, dict(attrs)) for name, attrs in model._schema.projection.items()}
     return xarray.Dataset(variables, coords, {"n_samples": model.n_samples})
 
 
 def to_sklearn(model: "Model") -> Any:
     rows = _folded_components(model, "scikit-learn's PCA")
+    pca = _sklearn_pca(model, rows)
+    if (multiplier := model._solution.frame.multiplier).min() != 1 or multiplier.max() != 1:
+        # scikit-learn goes back through the same matrix, which here would scale a second time.
+        inverse = 1 / np.where(multiplier > 0, multiplier, np.inf) ** 2
+        back = rows * model._solution.preparation.widened(inverse, 0.0)
+        pca.inverse_transform = _sklearn_pca(model, back).inverse_transform
+    if model.feature_names is not None:
+        pca.feature_names_in_ = model.feature_names.copy()
+    return pca
+
+
+def _sklearn_pca(model: "Model", rows: Floats) -> Any:
     pca = require("sklearn.decomposition", "to_sklearn", "scikit-learn").PCA(
         model.n_components, whiten=model._whiten, svd_solver="full"
     )
@@ -89,17 +105,18 @@ def to_sklearn(model: "Model") -> Any:
     return pca
 
 
-def to_faiss(model: "Model") -> Any:
+def to_faiss(model: "Model", accepted: Collection[str]) -> Any:
     rows, variances = _folded_components(model, "FAISS's PCAMatrix"), model.explained_variance
     faiss = require("faiss", "to_faiss", "faiss-cpu")
     deviations = np.sqrt(np.where(variances > 0, variances, 1.0))
     # FAISS multiplies in float32 and only then takes the mean away.
     error = float(np.max(np.finfo(FLOAT32).eps * (np.abs(rows) @ np.abs(model.mean)) / deviations))
     if error > _FAISS_ERROR:
-        warn(
+        problem = (
             f"the mean is so large beside the spread that FAISS's scores may be off by {error:.1g} "
-            "of their standard deviation; use Model.transform, and give FAISS the scores"
+            "of their standard deviation"
         )
+        doubt("rounding", accepted, problem, "use Model.transform, and give FAISS the scores")
     linear = rows / deviations[:, None] if model._whiten else rows
     matrix = faiss.PCAMatrix(model.n_features, model.n_components, -0.5 if model._whiten else 0.0)
     parts = {"mean": model.mean, "eigenvalues": variances, "PCAMat": rows}

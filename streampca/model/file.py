@@ -9,7 +9,8 @@ from streampca.numerics.centring import Mean
 from streampca.numerics.noise import Noise
 from streampca.numerics.spectrum import Frame, Spectrum
 from streampca.prepare.preparation import Preparation
-from streampca.schema import Schema
+from streampca.storage.matrix.description import Description
+from streampca.storage.migrations import migrated
 from streampca.solvers.problem import Solution
 from streampca.storage import records
 from streampca.storage.files.location import Location
@@ -18,7 +19,7 @@ from streampca.storage.files.output import Output
 if TYPE_CHECKING:
     from streampca.model import Model
 
-Parts = tuple[Solution, Schema, bool, dict[str, Any]]
+Parts = tuple[Solution, Description, bool, dict[str, Any]]
 
 _PROVENANCE = {"command", "inputs", "n_inputs", "options", "solver", "solver_reason", "warnings"}
 
@@ -39,7 +40,7 @@ def to_tree(model: "Model") -> dict[str, Any]:
     solution = model._solution
     frame, preparation, noise = solution.frame, solution.preparation, solution.spectrum.noise
     return {
-        "format_version": preparation.format_version,
+        "format_version": records.FORMAT_VERSION,
         "components": preparation.widened(solution.spectrum.components, 0.0),
         "mean": model.mean,
         "mean_residual": preparation.widened(frame.origin.residual, 0.0),
@@ -60,12 +61,13 @@ def to_tree(model: "Model") -> dict[str, Any]:
         "precision": solution.precision,
         "provenance": json.dumps(model._provenance),
         "preparation": preparation.to_tree(),
-        "input": model._schema.to_tree(),
+        "input": records.description_to_tree(model._schema),
     }
 
 
 def from_tree(tree: dict[str, Any]) -> Parts:
     """Empties the tree as it goes, so that the components are not held twice."""
+    tree = migrated(tree)
     preparation = Preparation.from_tree(tree["preparation"])
 
     def kept(name: str) -> Any:
@@ -82,4 +84,5 @@ def from_tree(tree: dict[str, Any]) -> Parts:
     found = Spectrum(variances, kept("components"), tree.get("residuals"), noise)
     counts = tree["n_samples"], tree["n_samples_dropped"]
     solution = Solution(preparation, frame, found, *counts, tree["precision"])
-    return solution, Schema.from_tree(tree["input"]), tree["whiten"], json.loads(tree["provenance"])
+    described = records.description_from_tree(tree["input"])
+    return solution, described, tree["whiten"], json.loads(tree["provenance"])

@@ -61,6 +61,8 @@ class Projection:
             return self._project_residuals(tile)
         shift, sums, squares = tile.centre_on(self.origin.shift)
         if tile.values.dtype == FLOAT32 and not by_row:  # too coarse to show what the shift left
+            if not np.isfinite(squares).all():  # they were summed in float32
+                squares = np.einsum("ij,ij->j", tile.values, tile.values, dtype=FLOAT64)
             return tile.values @ self._matrix32, np.asarray(squares @ self._weights)
         remainder = (self.origin.shift - shift) + self.origin.residual
         scores: Floats = tile.values @ self._matrix
@@ -73,7 +75,9 @@ class Projection:
     def explained(self, scores: Floats) -> Floats:
         """Each row's squared length within the span of the components."""
         unit = self.variances if self.whiten else np.ones_like(self.variances)
-        return np.square(scores) @ unit.astype(scores.dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            lengths: Floats = np.square(scores) @ unit.astype(scores.dtype)
+        return lengths if np.isfinite(lengths).all() else np.square(scores, dtype=FLOAT64) @ unit
 
     def hotelling(self, scores: Floats) -> Floats:
         """Each row's T²: the sum of its squared scores, each over its variance."""
@@ -111,7 +115,8 @@ class Projection:
         scores: Floats = tile.values @ self._matrix - design @ projected
 
         tile.scale_columns(self.multiplier)
-        own = tile.holding(tile.stored * (tile.stored - 2 * tile.fitted(scaled))).values.sum(axis=1)
+        crossed = tile.stored - 2 * tile.fitted(tile.design, scaled)
+        own = tile.holding(tile.stored * crossed).values.sum(axis=1)
         fitted = tile.design.quadratic(form)
         distance: Floats = np.add(own, fitted)
         doubtful = np.flatnonzero(fitted > _MOST_CANCELLED * distance)

@@ -1,7 +1,7 @@
 """What pass two does to a tile: samples to scores, or scores to samples."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ class Scorer:
             arrays["q"] = projection.residual(distance, explained)
         if n_dropped := len(rows) - len(tile.rows):
             arrays = {k: _among_nans(v, tile.rows - rows[0], len(rows)) for k, v in arrays.items()}
-        return Scored(arrays, float(explained.sum()), float(distance.sum()), n_dropped)
+        return Scored(arrays, float(explained.sum(dtype=float)), float(distance.sum()), n_dropped)
 
     def denoise(self, tile: Tile, columns: Indices) -> Scored:
         """There and back. `columns` has the place of each of the model's features in the tile.
@@ -74,7 +74,8 @@ class Scorer:
 
     def restore(self, tile: Tile) -> Scored:
         """The way back, from a tile of scores."""
-        rows = self.preparation.undo(self.projection.reconstruct(tile.dense()))
+        rows = self.projection.reconstruct(tile.dense())
+        rows = self.preparation.undo(rows, replace(tile, columns=self.preparation.columns))
         return Scored({"reconstruction": rows})
 
 

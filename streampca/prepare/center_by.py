@@ -4,6 +4,7 @@ Until the fit is known, tiles only carry their design into pass one, whose momen
 """
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,13 +19,15 @@ from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
-from streampca.prepare.step import Step
+from streampca.prepare.step import Look, Step
+from streampca.numerics.gapped_regression import NormalEquations, Pairs
 from streampca.storage.matrix import naming
 from streampca.storage.matrix.covariates import Covariate
 from streampca.storage.matrix.samples import Samples
 from streampca.types import Floats, Indices, Mask
 
 MOST_GROUPS = 5000
+_CALENDAR = re.compile(r"(.+) in the (\w+) calendar")
 _OPTIONS = "center_by", "regress_out"
 _FIT = "regressor_origin", "coefficients", "regressed_columns"
 # What is left of a feature that the terms explain wholly is rounding, below these shares of:
@@ -44,6 +47,8 @@ class Regression(Step):
     coefficients: Floats | None = None  # regressors × `columns`
     columns: Indices | None = None
     rounding: Floats | None = None  # each feature's squares that count as none
+    fills_gaps: bool = False  # with what it predicts, under --missing mean
+    centres: Floats | None = None  # for each regressor: a typical value of a number, or else zero
 
     keeps_sparsity = keeps_units = is_reversible = differs_by_row = True
 
@@ -53,7 +58,12 @@ class Regression(Step):
         groups, numbers = (tuple(sorted({*(labels.get(key) or ())})) for key in _OPTIONS)
         kind = _OnCounts if {*numbers} & {*naming.SAMPLE_COUNTS} else Regression
         names = tuple(json.loads(tree.get("regressors", "[]")))
-        return kind((groups, numbers), names, *map(tree.get, _FIT)) if groups or numbers else None
+        if not (groups or numbers):
+            return None
+        is_stored = "regression" in tree
+        fills_gaps = bool(tree.get("fills_gaps")) if is_stored else tree["missing"] == "mean"
+        origin, coefficients, columns = map(tree.get, _FIT)
+        return kind((groups, numbers), names, origin, coefficients, columns, fills_gaps=fills_gaps)
 
     def to_tree(self) -> dict[str, Any]:
         """Statistics have no fit yet, and their groups may differ."""
@@ -61,7 +71,7 @@ class Regression(Step):
         if self.coefficients is None:
             return tree
         fit = dict(zip(_FIT, (self.origin, self.coefficients, self.columns), strict=True))
-        return {**tree, "regressors": json.dumps(self.names), **fit}
+        return {**tree, "regressors": json.dumps(self.names), **fit, "fills_gaps": self.fills_gaps or None}
 
     @property
     def label_names(self) -> tuple[str, ...]:
@@ -71,26 +81,33 @@ class Regression(Step):
     def n_regressors(self) -> int:
         return len(self.names)
 
-    def notices(self, samples: Samples) -> list[str]:
+    def check(self, samples: Samples) -> None:
         for name in {*self.setting[0], *self.setting[1]} - {*naming.SAMPLE_COUNTS}:
             Covariate(samples, name)
         if counts := {*self.setting[0]} & {*naming.SAMPLE_COUNTS}:
             raise InputError(f"{min(counts)} makes no groups; remove it with --regress-out")
-        return []
 
     def bind(self, samples: Samples) -> tuple[Step, Samples]:
         """Reads the labels once, so that a gap or a new group is refused before any data are."""
-        groups = sorted((Covariate(samples, name) for name in self.setting[0]), key=_name)
+        is_fitted = self.coefficients is not None
+        fitted = [_CALENDAR.fullmatch(name) for name in self.names if is_fitted]
+        calendars = {found[1]: found[2] for found in fitted if found}
+
+        def covariate(name: str) -> Covariate:
+            return Covariate(samples, name, is_fitted, calendars.get(name))
+
+        groups = sorted(map(covariate, self.setting[0]), key=_name)
         stored = [name for name in self.setting[1] if name not in naming.SAMPLE_COUNTS]
-        numbers = {(each := Covariate(samples, name)).name: each for name in stored}
+        numbers = {each.name: each for each in map(covariate, stored)}
         counts = [name for name in self.setting[1] if name in naming.SAMPLE_COUNTS]
         setting = tuple(map(_name, groups)), tuple(sorted([*numbers, *counts]))
         names = [
             "intercept",
             *(_number_name(numbers[n]) if n in numbers else n for n in setting[1]),
         ]
+        typical = [0.0, *(numbers[n].middle() if n in numbers else 0.0 for n in setting[1])]
         names += [f"{each.name}={value}" for each in groups for value in _groups_in(each)]
-        if self.coefficients is not None:
+        if is_fitted:
             self._refuse_unknown(names, samples)
             names = [*self.names]
 
@@ -99,7 +116,8 @@ class Regression(Step):
             prefix = f"{each.name}="
             codes = {n.removeprefix(prefix): i for i, n in enumerate(names) if n.startswith(prefix)}
             sources[_key(prefix)] = each.source(codes)
-        bound = replace(self, setting=setting, names=tuple(names))
+        centres = np.append(typical, np.zeros(len(names) - len(typical)))
+        bound = replace(self, setting=setting, names=tuple(names), centres=centres)
         return bound, replace(samples, covariates=sources)
 
     def _refuse_unknown(self, names: list[str], samples: Samples) -> None:
@@ -124,11 +142,36 @@ class Regression(Step):
     def apply(self, tile: Tile) -> None:
         if self.coefficients is None:
             tile.design = self._design(tile)
-        else:
-            tile.subtract(self._design(tile), self._of(self.coefficients, tile.columns))
+            return
+        design, coefficients = self._design(tile), self._of(self.coefficients, tile.columns)
+        if self.fills_gaps and (gaps := tile.gap_places()) is not None:
+            np.copyto(tile.stored, tile.fitted(design, coefficients), where=gaps)
+        tile.subtract(design, coefficients)
 
-    def restore(self, rows: Floats, tile: Tile) -> Floats:
+    def look(self, steps: tuple[Step, ...]) -> Look | None:
+        """Where there are gaps, each feature has its own rows, and so its own equations."""
+        if not (self.fills_gaps and getattr(steps[0], "has_gaps", False)):
+            return None
+        then = replace(self, origin=self.centres)
+        return Look(self._pairs, "regression pass", "--missing mean", then=then)
+
+    def learn(
+        self, found: NormalEquations, columns: Indices, n_features: int
+    ) -> tuple[Step, Indices]:
+        coefficients, rounding = found.solved(self._pairs), _ROUNDING_IN_VALUES * found.squares
+        fit = replace(self, origin=self.centres, coefficients=coefficients, rounding=rounding)
+        return replace(fit, columns=columns), columns
+
+    @property
+    def _pairs(self) -> Pairs:
+        groups, numbers = self.setting
+        sizes = [sum(name.startswith(f"{label}=") for name in self.names) for label in groups]
+        return Pairs((1, *[1] * len(numbers), *sizes))
+
+    def restore(self, rows: Floats, tile: Tile) -> Floats | None:
         assert self.coefficients is not None
+        if not tile.per_row:  # scores without their labels
+            return None
         rows += self._design(tile).matrix() @ self._of(self.coefficients, tile.columns)
         return rows
 
@@ -187,7 +230,7 @@ class Regression(Step):
 class _OnCounts(Regression):
     """With a regressor that is counted in each raw row, over all its features."""
 
-    needs_whole_rows = True
+    needs_whole_rows = counts_all_features = True
 
     def screen(self, tile: Tile, kept: Indices) -> None:
         for name in naming.SAMPLE_COUNTS:
@@ -208,12 +251,12 @@ def _number_name(covariate: Covariate) -> str:
     """A time is measured in its calendar, so that is a part of its name."""
     name, calendars = covariate.name, sorted(covariate.calendars)
     if covariate.is_text:
-        raise InputError(f"{name} holds text, so it has no slope; remove it with --center-by")
+        raise InputError(
+            f"{name} holds text or categories, so it has no slope; remove it with --center-by"
+        )
     if len(calendars) > 1:
         kinds = " and ".join(calendar or "none" for calendar in calendars)
         raise InputError(f"the inputs mix the calendars {kinds} in {name}; convert them to one")
-    for _ in covariate.values():
-        pass
     return f"{name} in the {calendars[0]} calendar" if calendars[0] else name
 
 

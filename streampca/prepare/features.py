@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.doubts import doubt
 from streampca.errors import InputError
 from streampca.options import NAME_LISTS, Preparing, file_of
 from streampca.prepare.preparation import Preparation
@@ -14,6 +15,8 @@ from streampca.storage.matrix.samples import Samples
 from streampca.storage.name_lists import named, read_names
 from streampca.storage.side_arrays import has_array, read_feature_array
 from streampca.types import Array, Indices
+
+_GENES = "Gene Expression"
 
 
 def asked_for(options: Preparing, samples: Samples) -> tuple[Preparation, list[str]]:
@@ -31,7 +34,25 @@ def asked_for(options: Preparing, samples: Samples) -> tuple[Preparation, list[s
         )
         columns = _selected(values, features)
     preparation = Preparation.of(options, features.size, columns)
-    return preparation, notices + preparation.notices(samples)
+    preparation.check(samples)
+    _doubt_mixed_types(samples, slice(None) if preparation.counts_all_features else columns)
+    return preparation, notices
+
+
+def _doubt_mixed_types(samples: Samples, columns: Indices | slice) -> None:
+    """Cell Ranger counts antibodies and guides with the genes; scanpy reads only the genes."""
+    frame = samples.feature_frame()
+    if frame is None or "feature_types" not in frame.columns:
+        return
+    kinds = frame.columns["feature_types"].loaded().values[columns].astype(str)
+    others = kinds[(kinds != _GENES) & (kinds != "")]
+    if others.size and _GENES in kinds:
+        problem = (
+            f"{len(others):,} of {len(kinds):,} features of {samples.label} are not genes but "
+            f"{', '.join(dict.fromkeys(others))}"
+        )
+        remedy = f"keep the genes with --select 'var/feature_types={_GENES}'"
+        doubt("feature-types", samples.reading.accept, problem, remedy)
 
 
 def is_list_file(given: Any, samples: Samples) -> bool:

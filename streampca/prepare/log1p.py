@@ -3,7 +3,7 @@
 import numpy as np
 
 from streampca.numerics.tiles import Tile
-from streampca.prepare.step import Step
+from streampca.prepare.step import Step, doubt_logarithms
 from streampca.storage.matrix.samples import Samples
 from streampca.types import Floats
 
@@ -20,12 +20,8 @@ class Log1p(Step):
         tile.map(np.log1p)
 
     def restore(self, rows: Floats, tile: Tile) -> Floats:
-        return np.expm1(rows, out=rows)
+        with np.errstate(over="raise"):
+            return np.expm1(rows, out=rows)
 
-    def notices(self, samples: Samples) -> list[str]:
-        return [
-            f"X in {member.label} seems to hold logarithms already, as uns/log1p is set; leave "
-            "out --log1p, or choose the counts with --dataset"
-            for member in samples.members
-            if member.is_logarithmic
-        ][:1]
+    def check(self, samples: Samples) -> None:
+        doubt_logarithms("--log1p", samples)

@@ -37,7 +37,7 @@ class Missing(Step):
         rules = {
             "error": Refuse(setting),
             "drop-features": DropFeatures(setting, tree.get("uncounted")),
-            "drop-samples": DropSamples(setting),
+            "drop-samples": DropSamples(setting, tree.get("complete")),
             "mean": FillMean(setting, tree.get("fill")),
         }
         return rules[setting]
@@ -57,6 +57,10 @@ class Missing(Step):
 
     def undo(self, rows: Floats, columns: Indices) -> Floats:
         return rows
+
+    def narrowed(self, columns: Indices) -> "Missing":
+        """For a fit that has ranked these features, and keeps only some."""
+        return self
 
     def given_first_row(self, row: int, wanted: Indices, present: Mask) -> "Missing":
         """For a rule that trusts it, once it is known which features the first row has."""
@@ -108,9 +112,14 @@ class DropFeatures(Missing):
     drops = trusts_first_row = True
     why_left_out = "have gaps"
     problem = (
-        f"{_GAP}; the model uses this feature; for such data fit with --missing drop-samples or "
-        "mean"
+        f"{_GAP}; the model uses this feature, so use --missing drop-samples or mean"
     )
+
+    def given_first_row(self, row: int, wanted: Indices, present: Mask) -> Missing:
+        if not present.any():
+            problem = "as is its whole row, so every feature has a gap and none is left"
+            raise BadValue(row, int(wanted[0]), f"{_GAP}, {problem}; try --missing drop-samples")
+        return self
 
     def to_tree(self) -> dict[str, Any]:
         return {**super().to_tree(), "uncounted": self.uncounted}
@@ -136,10 +145,23 @@ class DropFeatures(Missing):
         return kept if gaps is None else np.extract(gaps.values.sum(axis=0)[kept] == 0, kept)
 
 
+@dataclass(frozen=True)
 class DropSamples(Missing):
     """Leaves out each sample that has a gap in a feature that some sample has."""
 
+    complete: Indices | None = None  # the features that it must have, if fewer are kept
+
     drops = needs_whole_rows = True
+
+    def to_tree(self) -> dict[str, Any]:
+        return {**super().to_tree(), "complete": self.complete}
+
+    def narrowed(self, columns: Indices) -> Missing:
+        return replace(self, complete=columns)
+
+    def close(self, tile: Tile, gaps: Tile, kept: Indices) -> None:
+        needed = kept if self.complete is None else np.intersect1d(self.complete, tile.columns)
+        super().close(tile, gaps, needed)
 
     def _answer(self, tile: Tile, kept_gaps: Tile) -> None:
         if not (complete := kept_gaps.values.sum(axis=1) == 0).all():
@@ -162,6 +184,7 @@ class FillMean(Missing):
     """Puts each feature's mean in its gaps."""
 
     fill: Floats | None = None  # for each input feature
+    has_gaps: bool = True  # until a look has shown otherwise
 
     keeps_values = False
 
@@ -172,8 +195,23 @@ class FillMean(Missing):
         return Look(Census, "census pass", "--missing mean")
 
     def learn(self, found: Census, columns: Indices, n_features: int) -> tuple[Step, Indices]:
-        return replace(self, fill=found.means), columns[found.weight[columns] > 0]
+        columns = columns[found.weight[columns] > 0]
+        return replace(self, fill=found.means, has_gaps=found.gaps[columns].any()), columns
 
     def close(self, tile: Tile, gaps: Tile, kept: Indices) -> None:
         assert self.fill is not None
         np.copyto(tile.stored, tile.by_column(self.fill[tile.columns]), where=gaps.stored)
+        tile.filled = gaps
+
+
+class AtMean(Step):
+    """Moves the stand-ins for gaps to `setting`, the mean of each input feature once prepared."""
+
+    keeps_sparsity = keeps_units = is_reversible = True
+
+    def apply(self, tile: Tile) -> None:
+        if (gaps := tile.gap_places()) is not None:
+            np.copyto(tile.stored, tile.by_column(self.setting[tile.columns]), where=gaps)
+
+    def undo(self, rows: Floats, columns: Indices) -> Floats:
+        return rows

@@ -16,15 +16,12 @@ from streampca.errors import InputError
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
 from streampca.options import Preparing, declared
-from streampca.prepare.missing import Missing
+from streampca.prepare.missing import AtMean, DropSamples, FillMean, Missing
+from streampca.prepare.center_by import Regression
+from streampca.prepare.clip import Clip
 from streampca.prepare.step import Look, Step
 from streampca.storage.matrix.samples import Samples
 from streampca.types import FLOAT64, Floats, Indices
-
-_VERSION_1_KEYS = {
-    *("n_features", "columns", "missing", "normalize_total", "log1p"),
-    *("fill", "uncounted", "lower", "upper"),
-}
 
 
 @dataclass(frozen=True)
@@ -57,20 +54,9 @@ class Preparation:
             tree |= {key: value for key, value in step.to_tree().items() if value is not None}
         return tree
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles of version 1 hold the tree."""
-        if "steps" not in state:
-            state = vars(self.from_tree({k: v for k, v in state.items() if v is not None}))
-        vars(self).update(state)
-
     @property
     def label_names(self) -> tuple[str, ...]:
         return tuple(name for step in self.steps for name in step.label_names)
-
-    @property
-    def format_version(self) -> int:
-        """Readers of version 1 would skip a step that they do not know. Later ones refuse it."""
-        return 1 if self.to_tree().keys() <= _VERSION_1_KEYS else 2
 
     @property
     def digest(self) -> str:
@@ -118,6 +104,10 @@ class Preparation:
         return any(step.needs_whole_rows for step in self.steps)
 
     @property
+    def counts_all_features(self) -> bool:
+        return any(step.counts_all_features for step in self.steps)
+
+    @property
     def differs_by_row(self) -> bool:
         return any(step.needs_whole_rows or step.differs_by_row for step in self.steps)
 
@@ -144,8 +134,30 @@ class Preparation:
             steps[position], tally = step.settle(tally)
         return replace(self, columns=tally.columns, steps=tuple(steps)), tally
 
-    def notices(self, samples: Samples) -> list[str]:
-        return [notice for step in self.steps for notice in step.notices(samples)]
+    def check(self, samples: Samples) -> None:
+        for step in self.steps:
+            step.check(samples)
+
+    def with_rule(self, rule: str, mean: Floats) -> "Preparation":
+        """A model's, with another rule for gaps. `mean` is that of each feature once prepared."""
+        own, *steps = self.steps
+        if rule == own.setting:
+            return self
+        if rule != "mean":
+            return replace(self, steps=(Missing.from_tree({"missing": rule}), *steps))
+        if self.n_regressors:
+            steps = [replace(s, fills_gaps=True) if isinstance(s, Regression) else s for s in steps]
+        else:
+            steps.insert(sum(not isinstance(step, Clip) for step in steps), AtMean(mean))
+        return replace(self, steps=(FillMean(rule, np.zeros(self.n_features)), *steps))
+
+    def lacking(self, absent: Indices) -> "Preparation":
+        """A model's, for data without these features. Unused ones then cost them no sample."""
+        rule = self.missing
+        if not (absent.size and isinstance(rule, DropSamples) and rule.complete is not None):
+            return self
+        complete = np.union1d(np.setdiff1d(rule.complete, absent), self.columns)
+        return replace(self, steps=(rule.narrowed(complete), *self.steps[1:]))
 
     def widen(self, tile: Tile) -> None:
         """Steps work in float64, so that a value is rounded only once it is centred."""
@@ -169,10 +181,10 @@ class Preparation:
         for step in self.steps:
             step.apply(tile)
 
-    def undo(self, rows: Floats) -> Floats:
-        """Back through the steps for as long as they can be undone. A feature left out is NaN."""
+    def undo(self, rows: Floats, tile: Tile) -> Floats:
+        """Back through the steps, with what `tile` knows of the rows. Features left out are NaN."""
         for step in reversed(self.steps):
-            if (earlier := step.undo(rows, self.columns)) is None:
+            if (earlier := step.restore(rows, tile)) is None:
                 break
             rows = earlier
         return self.widened(rows, np.nan)

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+from streampca.doubts import doubt
 from streampca.numerics.census import Census
+from streampca.numerics.gapped_regression import Pairs
 from streampca.numerics.spectrum import Frame
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
@@ -15,10 +17,12 @@ from streampca.types import Floats, Indices
 class Look(NamedTuple):
     """A pass over all the rows, which a step needs before it can be applied to any."""
 
-    at: type[Census | Tally | Frame]  # of the raw values, or else of what the steps before it give
+    # A census is of the raw values; the others are of what the steps before it give.
+    at: type[Census | Tally | Frame] | Pairs  # pairs ask for a regression's normal equations
     key: str  # the pass's name in checkpoints
     culprit: str  # the flags that ask for it
     without: str = ""  # the option of an earlier step that the pass is to skip
+    then: "Step | None" = None  # one more step, for the pass alone
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Step:
     keeps_sparsity: ClassVar[bool] = False  # zeros stay zero, so sparse tiles stay small
     keeps_values: ClassVar[bool] = False  # each result is a stored value, so as exact in float32
     needs_whole_rows: ClassVar[bool] = False  # then it keeps what it finds in `Tile.per_row`
+    counts_all_features: ClassVar[bool] = False  # in a total, whether they are kept or not
+    is_in_scores: ClassVar[bool] = True  # scores and their labels are enough to undo it
     keeps_units: ClassVar[bool] = False  # its results are in the units of the data
     is_reversible: ClassVar[bool] = False  # `restore` gives back what `apply` was given
     differs_by_row: ClassVar[bool] = False  # it finds there what `bind` has added to the samples
@@ -97,6 +103,13 @@ class Step:
         """What standardising must divide each input feature by, if this step has fixed that."""
         return None
 
-    def notices(self, samples: Samples) -> list[str]:
-        """Warnings about taking this step on these samples; an error if it cannot be taken."""
-        return []
+    def check(self, samples: Samples) -> None:
+        """Stop if this step cannot, or probably should not, be taken on these samples."""
+
+
+def doubt_logarithms(flag: str, samples: Samples) -> None:
+    """For a step that is meant for counts."""
+    if samples.described.quantity.log_base:
+        problem = f"{flag} is for counts, and uns/log1p says that {samples.label} holds logarithms"
+        remedy = f"leave out {flag}, or choose the counts with --dataset"
+        doubt("logged", samples.reading.accept, problem, remedy)

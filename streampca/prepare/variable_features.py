@@ -1,11 +1,14 @@
 """--variable-features"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from streampca.doubts import advice
+from streampca.numerics.tiles import Tile
+from streampca.storage.matrix.samples import Samples
 from streampca.errors import InputError
 from streampca.numerics.tally import Tally
 from streampca.prepare.step import Look, Step
@@ -20,6 +23,7 @@ class VariableFeatures(Step):
     """Narrows the features that are kept, and so leaves nothing of its own to apply or to store."""
 
     by_dispersion: bool = False
+    log_base: float = 0.0  # if the values are stored as logarithms
 
     keeps_sparsity = keeps_values = is_reversible = True
 
@@ -36,7 +40,14 @@ class VariableFeatures(Step):
         return int(self.setting)
 
     def look(self, steps: tuple[Step, ...]) -> Look:
-        return Look(Tally, "variance pass", "--variable-features", without="log1p")
+        counts = _Counts(self.log_base) if self.log_base else None
+        return Look(Tally, "variance pass", "--variable-features", without="log1p", then=counts)
+
+    def bind(self, samples: Samples) -> tuple[Step, Samples]:
+        base = samples.described.quantity.log_base
+        if not base or "logged" in samples.reading.accept:
+            return self, samples
+        return replace(self, by_dispersion=True, log_base=base), samples
 
     def learn(self, found: Tally, columns: Indices, n_features: int) -> tuple[None, Indices]:
         moments = found.moments
@@ -48,6 +59,19 @@ class VariableFeatures(Step):
             raise InputError("no feature varies about a positive mean, so none is variable")
         # As in scanpy, all that tie with the last one stay.
         return None, columns[dispersions >= ranked[: self.setting][-1] - _TIE]
+
+
+class _Counts(Step):
+    """Takes logarithms to the base `setting` back to counts, whose dispersion is what ranks."""
+
+    keeps_sparsity = True
+
+    def apply(self, tile: Tile) -> None:
+        if tile.stored.min(initial=0) < 0:
+            problem = "is negative, though uns/log1p says that it is log(1 + count)"
+            tile.refuse(tile.stored < 0, f"{problem}; {advice('logged')}")
+        np.multiply(tile.stored, np.log(self.setting), out=tile.stored)
+        tile.map(np.expm1)
 
 
 def _normalised_dispersions(means: Floats, variances: Floats) -> Floats:

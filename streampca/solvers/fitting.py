@@ -7,6 +7,8 @@ import numpy as np
 
 from streampca.engine.session import Session
 from streampca.numerics.census import Census
+from streampca.numerics.gapped_regression import NormalEquations, Pairs
+from streampca.passes.gapped import GappedPass, plan_gapped
 from streampca.numerics.spectrum import Frame
 from streampca.numerics.tally import Tally
 from streampca.options import FitOptions
@@ -64,29 +66,38 @@ def _plan_look(problem: Problem, position: int, capacity: Capacity) -> PassPlan:
     extent = Extent.of(problem.samples, problem.preparation.expected(position or 1))
     if look.at is Census:
         return plan_census(extent, capacity)
+    if isinstance(look.at, Pairs):
+        extent = Extent.of(problem.samples, problem.preparation.expected(position + 1))
+        return plan_gapped(look.key, extent, look.at, capacity)
     return plan_survey(look.key, extent, capacity)
 
 
 def _learned(session: Session, problem: Problem, look: Look) -> Problem:
     """With the step that needs this look ready to be applied, or gone if it has done all."""
     samples, goal, preparation = problem.samples, problem.goal, problem.preparation
-    position = next(at for at, each in preparation.looks.items() if each.key == look.key)
+    needed = [(at, each) for at, each in preparation.looks.items() if each.key == look.key]
+    if not needed:  # an earlier look has shown that
+        return problem
+    ((position, look),) = needed
     stage = _plan_look(problem, position, session.capacity)
     steps, columns = [*preparation.steps], preparation.columns
-    found: Census | Tally | Frame
+    taken = [at for at in range(position) if steps[at].option() != look.without]
+    before = replace(preparation, steps=(*(steps[at] for at in taken), *filter(None, [look.then])))
+    found: Census | Tally | Frame | NormalEquations | None
     if look.at is Census:
         found = session.sweep(CensusPass(look.key, samples, FLOAT64), stage)
+    elif isinstance(look.at, Pairs):
+        found = session.sweep(GappedPass(look.key, samples, FLOAT64, before, look.at), stage)
     else:
-        taken = [at for at in range(position) if steps[at].option() != look.without]
-        before = replace(preparation, steps=tuple(steps[at] for at in taken))
         before, tally = tallied(session, TallyPass(look.key, samples, FLOAT64, before), stage)
-        for at, step in zip(taken, before.steps, strict=True):
+        for at, step in zip(taken, before.steps, strict=False):
             steps[at] = step
         frame, columns = goal.frame(tally), tally.columns
         found = frame if look.at is Frame else tally
     learned, kept = steps[position].learn(found, columns, preparation.n_features)
     steps[position : position + 1] = [learned] if learned else []
     if learned is None:
+        steps[0] = preparation.missing.narrowed(columns)
         problem = replace(problem, passed_over=np.setdiff1d(columns, kept))
     elif learned.deviations is not None:
         problem = replace(problem, goal=replace(goal, scale=learned.deviations))

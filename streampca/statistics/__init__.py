@@ -1,6 +1,6 @@
 """The result of pass one, as a value that can be stored, added to and solved later."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -72,9 +72,12 @@ class Statistics:
             raise InputError(f"a covariance with ddof={ddof} needs more than {ddof} samples")
         return self.scatter() / (self.n_samples - ddof)
 
-    def update(self, data: Any, *, sample_weights: Any = None) -> "Statistics":
+    def update(
+        self, data: Any, *, sample_weights: Any = None, accept: str | Sequence[str] | None = None
+    ) -> "Statistics":
         """Add samples, read and prepared as the earlier ones were, in place. Returns `self`."""
-        self._record = counting.extended(self._record, data, sample_weights)
+        options = {"sample_weights": sample_weights, "accept": accept}
+        self._record = counting.extended(self._record, data, options)
         return self
 
     def __add__(self, other: "Statistics") -> "Statistics":
@@ -99,11 +102,10 @@ class Statistics:
         return cls._of(record.read(Location.of(path, storage_options)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {} if self._record is None else record.to_tree(self._record)
+        return {"tree": self._record and record.to_tree(self._record)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Pickles of version 1 hold the record."""
-        self._record = record.from_tree(state) if "scatter" in state else state.get("_record")
+        self._record = state["tree"] and record.from_tree(state["tree"])
 
     def __repr__(self) -> str:
         features = "" if self._record is None else f" of {self._record.kept.n_features:,} features"

@@ -1,5 +1,6 @@
 """Pass one on its own: from samples to a record of their statistics."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,12 +18,11 @@ from streampca.passes.tallying import TallyPass, scatter_cost
 from streampca.planning.plan import Capacity, Stage, plan_pass, plan_stage, scan_notices
 from streampca.prepare.features import asked_for
 from streampca.prepare.preparation import Preparation
-from streampca.schema import Schema
 from streampca.statistics import echoes, merging
 from streampca.statistics.ledger import Ledger, Part
 from streampca.statistics.record import Record
 from streampca.statistics.tape import Run, Tape
-from streampca.storage import selecting
+from streampca.storage.matrix.description import compare, refuse_repeated
 from streampca.storage.matrix import cutting
 from streampca.storage.matrix.samples import Samples
 from streampca.types import ROWS, Span, union, without
@@ -46,32 +46,23 @@ def blank_record(
     is_rough = context.options["precision"] == "float32"
     is_rough = is_rough and Extent.of(samples, preparation).allows_float32
     precision = "float32" if is_rough else "float64"
-    empty, notices = Tally.empty(diagonal=False), tuple(samples.notices)
-    selection = " ".join(f"--select {text}" for text in sorted(context.options["select"] or ()))
-    blank = Record(empty, preparation, Schema.of(samples), Ledger(), precision, notices)
-    return replace(blank, selections=(selection,)), samples
-
-
-def selection_notices(old: Record, new: Record) -> list[str]:
-    before, now = (each.selections[-1] or "no --select" for each in (old, new))
-    notice = f"the statistics were counted with {before}, and the new rows are taken with {now}"
-    return [notice] * (new.selections[0] not in old.selections)
+    empty = Tally.empty(diagonal=False)
+    return Record(empty, preparation, samples.described, Ledger(), precision), samples
 
 
 def matched(samples: Samples, name: str, old: Record, join: str) -> Samples:
     """With the features of earlier statistics, which can neither gain nor lose one."""
     own, features = samples.features, old.schema.features
+    found = compare(samples.described, old.schema, (samples.label, name), samples.reading.accept)
     if not (own.difference(features) or (own.cut and features.cut)):
         return samples
-    problem = f"the new input cannot be joined with {name}: it has"
-    found = selecting.located(own, features, problem)
-    selecting.refuse_repeats(found, features, problem)
+    refuse_repeated(found, features, samples.label)
     lacking, more = np.sum(found < 0), own.size - np.sum(found >= 0)
     if (lacking and join != "outer") or (more and join != "inner"):
         raise InputError(
-            f"{problem} {own.difference(features)}. It lacks {lacking:,} of their features, which "
-            f"--join outer fills in, and has {more:,} others, which --join inner leaves out; or "
-            "accumulate everything afresh"
+            f"{samples.label} cannot be joined with {name}: it has {own.difference(features)}. It "
+            f"lacks {lacking:,} of their features, which --join outer fills in, and has {more:,} "
+            "others, which --join inner leaves out; or accumulate everything afresh"
         )
     return cutting.with_features(samples, found, features)
 
@@ -153,17 +144,18 @@ def plan_merge(width: int, preparation: Preparation, tape_bytes: int, capacity: 
     return plan_stage("merge", matrices * 8 * width**2 + _TAPE_COPIES * tape_bytes, 0.0, capacity)
 
 
-def extended(old: Record | None, data: Any, sample_weights: Any) -> Record:
+def extended(old: Record | None, data: Any, options: Mapping[str, Any]) -> Record:
     """`old` and more samples, which are read and prepared as its own were."""
-    with start("accumulate", {"sample_weights": sample_weights}) as context:
-        reading = old.schema.fallback(old.preparation.label_names) if old else None
-        samples = context.open(data, reading)
+    with start("accumulate", options) as context:
+        samples = context.distinct(context.open(data, old and old.reading))
         if old:
             join = "inner" if old.schema.features.cut else "exact"
             samples = matched(samples, "the earlier samples", old, join)
         blank, samples = blank_record(context, samples, old.preparation if old else None)
-        context.warn(selection_notices(old or blank, blank))
         rows = Span(0, samples.shape[0])
         new = counted(Count(context, samples, blank, union([rows])), samples, rows)
         context.warn(new.notices)
-    return merging.merged([("the earlier samples", old), ("the new input", new)]) if old else new
+    if old is None:
+        return new
+    parts = [("the earlier samples", old), ("the new input", new)]
+    return merging.merged(parts, accepted=samples.reading.accept)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import TypeAlias
@@ -19,6 +19,7 @@ from streampca.statistics.record import Record
 from streampca.statistics.tape import Tape, spliced
 from streampca.storage.matrix import matching
 from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.description import compare
 from streampca.types import union
 
 _REMEDY = "leave one out or, if they are different samples, merge with --repeats count"
@@ -26,16 +27,22 @@ _REMEDY = "leave one out or, if they are different samples, merge with --repeats
 Named: TypeAlias = tuple[str, Record]
 
 
-def merged(parts: Sequence[Named], consume: bool = False, repeats: str = "refuse") -> Record:
+def merged(
+    parts: Sequence[Named],
+    consume: bool = False,
+    repeats: str = "refuse",
+    accepted: Collection[str] = (),
+) -> Record:
     """Check that they can be joined, then add them up, with two matrices in memory at a time.
 
     With `consume`, the parts may be overwritten.
     """
     parts = aligned(parts)
-    best_labelled = _best_labelled(parts)
+    owner, model = _best_labelled(parts)
     filled = [(name, held) for name, held in parts if not held.tally.is_blank]
-    for part in parts:
-        check_alike(*best_labelled, *part)
+    for name, held in parts:
+        check_alike(owner, model, name, held, accepted)
+        model = replace(model, schema=model.schema.joined(held.schema))
     for part in filled:
         _check_gaps(*filled[0], *part)
     ledger = _combined([(name, held.ledger) for name, held in parts], repeats == "count")
@@ -46,16 +53,15 @@ def merged(parts: Sequence[Named], consume: bool = False, repeats: str = "refuse
         total = tallies.merge(
             total, record.spare_tally(held, consume), held.preparation.missing.join
         )
-    every, (_, model) = [held for _, held in parts], best_labelled
+    every = [held for _, held in parts]
     return Record(
         total,
         model.preparation,
-        replace(model.schema, dtype=max(held.schema.dtype for held in every)),
+        model.schema,
         ledger,
         min(held.precision for held in every),
         tuple(dict.fromkeys([*(notice for held in every for notice in held.notices), *notices])),
         tape=tape,
-        selections=tuple(sorted({text for held in every for text in held.selections})),
     )
 
 
@@ -108,7 +114,10 @@ def _spliced(parts: Sequence[Named], repeats: str) -> tuple[Tape, list[str]]:
     return tape.thinned(), unchecked[:1] + echoes.notices_on(tape, noted)
 
 
-def check_alike(first_name: str, first: Record, name: str, other: Record) -> None:
+def check_alike(
+    first_name: str, first: Record, name: str, other: Record, accepted: Collection[str]
+) -> None:
+    compare(other.schema, first.schema, (name, first_name), accepted)
     problem = other.schema.features.difference(first.schema.features)
     if problem := problem or other.preparation.difference(first.preparation):
         raise InputError(f"{name} cannot be joined with {first_name}: it has {problem}")

@@ -13,7 +13,9 @@ from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
 from streampca.prepare.preparation import Preparation
-from streampca.schema import Schema
+from streampca.options import Reading
+from streampca.storage.matrix.description import Description
+from streampca.storage.migrations import migrated
 from streampca.statistics.ledger import Ledger
 from streampca.statistics.tape import Tape
 from streampca.storage import records
@@ -32,14 +34,18 @@ class Record:
 
     tally: Tally
     preparation: Preparation  # as asked for; gaps may have left the tally fewer features
-    schema: Schema
+    schema: Description
     ledger: Ledger
     precision: str
     notices: tuple[str, ...] = ()
     unread: Location | None = None  # the file that has the moments and the tape, if this does not
     tape: Tape = _NO_TAPE
-    selections: tuple[str, ...] = ("",)  # each --select that some of its rows were taken with
     order: Indices | None = None  # of the moments' features, if they are yet to be put in it
+
+    @property
+    def reading(self) -> Reading:
+        """How more rows are to be read."""
+        return self.schema.fallback(self.preparation.label_names)
 
     @property
     def kept(self) -> Preparation:
@@ -89,7 +95,7 @@ def to_tree(held: Record) -> dict[str, Any]:
     crossed = moments.crossed.to_tree() if moments.crossed else {}
     return {
         **{_CROSSED + name: values for name, values in crossed.items()},
-        "format_version": held.preparation.format_version,
+        "format_version": records.FORMAT_VERSION,
         "n_samples": moments.count,
         "n_rows": tally.n_rows,
         "n_samples_dropped": tally.n_dropped,
@@ -100,14 +106,14 @@ def to_tree(held: Record) -> dict[str, Any]:
         "ledger": np.array(held.ledger.to_json(), object),
         "tape": held.tape.to_tree() if held.tape.runs else None,
         "precision": held.precision,
-        "selections": json.dumps(held.selections) if any(held.selections) else None,
         "warnings": json.dumps(held.notices),
         "preparation": held.preparation.to_tree(),
-        "input": held.schema.to_tree(),
+        "input": records.description_to_tree(held.schema),
     }
 
 
 def from_tree(tree: dict[str, Any]) -> Record:
+    tree = migrated(tree)
     mean = Mean(tree["mean_shift"], tree["mean_residual"])
     own = {k.removeprefix(_CROSSED): v for k, v in tree.items() if k.startswith(_CROSSED)}
     crossed = Crossed.from_tree(own) if "names" in own else None
@@ -115,10 +121,9 @@ def from_tree(tree: dict[str, Any]) -> Record:
     return Record(
         Tally(tree["columns"], moments, tree["n_rows"], tree["n_samples_dropped"]),
         Preparation.from_tree(tree["preparation"]),
-        Schema.from_tree(tree["input"]),
+        records.description_from_tree(tree["input"]),
         Ledger.from_json(str(tree["ledger"])),
         tree["precision"],
         tuple(json.loads(tree["warnings"])),
         tape=Tape.from_tree(tree["tape"]) if tree.get("tape") else _NO_TAPE,
-        selections=tuple(json.loads(tree.get("selections") or '[""]')),
     )

@@ -49,7 +49,7 @@ class Update:
             new = Count(self._context, self._samples, self._blank, todo, marking, key).run()
         tape = spliced([tape, new.tape]).thinned()
         parts = [(name, self._old), ("the new input", replace(new, tape=Tape()))]
-        both = merging.merged(parts, consume=True)
+        both = merging.merged(parts, consume=True, accepted=self._samples.reading.accept)
         return replace(both, ledger=ledger, tape=tape), sum(span.size for span in todo)
 
     def _verdict(self) -> Verdict:

@@ -8,6 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from streampca.types import FLOAT32, FLOAT64
 from streampca.errors import InputError
 from streampca.options import Reading
 from streampca.storage import selecting
@@ -71,14 +74,28 @@ def open_samples(
     for member in members:
         if member.columns and first.columns and join == "exact":
             _check_labels(first, member)
-    members, features = selecting.joined(members, owns, join)
-
-    # Names outlast numbers when another file stores the same axes in another order.
-    axes = reading.sample_axes and (first.samples.dims or first.sample_axes)
-    remembered = replace(reading, dataset=first.dataset or None, sample_axes=axes)
-    samples = Samples(members, features, remembered, None, storage_options)
+    members, described, notices = selecting.joined(members, owns, join, reading)
+    first = members[0]
+    is_narrow = all(np.can_cast(member.stored_dtype, FLOAT32) for member in members)
+    described = replace(
+        described,
+        reading=replace(reading, dataset=first.dataset or None, sample_axes=_axes(first, reading)),
+        dtype=FLOAT32 if is_narrow else FLOAT64,
+        sample_positions=first.sample_axes,
+        projection=first.projection,
+        is_weighted=False if first.location else None,
+        selections=("",),
+    )
+    samples = Samples(members, described, None, storage_options, notices=notices)
     check_shape(samples.shape, samples.source.is_sparse, samples.label)
     return with_weights(samples, sample_weights)
+
+
+def _axes(first: Member, reading: Reading) -> tuple[int | str, ...] | None:
+    """The sample axes to remember. Names outlast numbers if another file has another order."""
+    if reading.sample_axes or (first.sample_axes[1:] and not reading.is_by_position):
+        return first.samples.dims or first.sample_axes
+    return reading.sample_axes
 
 
 def _differ(a: Axes, b: Axes) -> bool:
@@ -108,7 +125,9 @@ def _check_labels(first: Member, table: Member) -> None:
 def with_weights(samples: Samples, given: Any) -> Samples:
     if given is None:
         return samples
-    return replace(samples, weights=open_weights(given, samples.members, samples.storage_options))
+    weights = open_weights(given, samples.members, samples.storage_options)
+    # Weights in memory are given afresh with each batch, and leaving them out is no slip.
+    return replace(samples, weights=weights).describing(is_weighted=isinstance(given, str) or None)
 
 
 def _items(data: Any, options: Mapping[str, Any] | None) -> Iterator[tuple[Any, bool]]:

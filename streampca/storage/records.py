@@ -19,10 +19,12 @@ from streampca.storage.formats.hdf5 import Hdf5Container
 from streampca.storage.formats.hdf5_array import check_chunks, count_absent
 from streampca.storage.formats.hdf5_file import create_file
 from streampca.storage.matrix.axes import Axes, Coordinate, Cut
+from streampca.storage.matrix.description import Description, Quantity
+from streampca.options import Reading
 from streampca.types import Array
 from streampca.version import __version__
 
-FORMAT_VERSION = 2  # the highest that is read; a file is marked with the lowest that can hold it
+FORMAT_VERSION = 3  # of models and statistics. Other kinds of file are as they were in version 1
 _LONGEST_ATTRIBUTE = 60_000
 _CHECKSUMS = "checksums"
 
@@ -154,3 +156,53 @@ def axes_from_tree(tree: Tree) -> Axes:
     cut = (cut := tree.get("cut")) and Cut(axes_from_tree(cut["whole"]), cut["positions"])
     shape = tuple(json.loads(tree["shape"]))
     return Axes(shape, None if dims is None else tuple(dims), coords, cut)
+
+
+def description_to_tree(description: Description) -> Tree:
+    reading, quantity = description.reading, description.quantity
+    return {
+        "features": axes_to_tree(description.features),
+        "variable": quantity.variable or None,
+        "units": quantity.units or None,
+        "log_base": quantity.log_base,
+        "label_units": json.dumps(description.label_units),
+        "is_weighted": description.is_weighted,
+        "selections": json.dumps(description.selections),
+        "dataset": reading.dataset,
+        "sample_axes": json.dumps(reading.sample_axes),
+        "nodata": reading.nodata,
+        "labels": json.dumps(reading.labels),
+        "csv": json.dumps(reading.csv),
+        "accept": json.dumps(reading.accept),
+        "by_position": reading.is_by_position or None,
+        "dtype": description.dtype.name,
+        "sample_positions": json.dumps(description.sample_positions),
+        "projection": json.dumps(description.projection),
+    }
+
+
+def description_from_tree(tree: Tree) -> Description:
+    def loaded(key: str) -> Any:
+        value = json.loads(tree.get(key, "null"))
+        return tuple(value) if isinstance(value, list) else value
+
+    reading = Reading(
+        dataset=tree.get("dataset"),
+        sample_axes=loaded("sample_axes"),
+        nodata=tree.get("nodata"),
+        labels=loaded("labels") or (),
+        csv=loaded("csv") or {},
+        accept=loaded("accept") or (),
+        is_by_position=bool(tree.get("by_position")),
+    )
+    return Description(
+        features=axes_from_tree(tree["features"]),
+        quantity=Quantity(tree.get("variable") or "", tree.get("units") or "", tree.get("log_base")),
+        label_units=loaded("label_units") or {},
+        is_weighted=tree.get("is_weighted"),
+        selections=loaded("selections"),
+        reading=reading,
+        dtype=np.dtype(tree["dtype"]),
+        sample_positions=loaded("sample_positions"),
+        projection=loaded("projection") or {},
+    )

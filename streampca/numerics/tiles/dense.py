@@ -55,8 +55,11 @@ class Dense(Tile):
     def map(self, function: Callable[..., Floats], *per_column: Floats) -> None:
         function(self.values, *per_column, out=self.values)
 
+    def fitted(self, design: Design, coefficients: Floats) -> Floats:
+        return np.asarray(design.matrix() @ coefficients)
+
     def subtract(self, design: Design, coefficients: Floats) -> None:
-        self.values -= design.matrix() @ coefficients
+        self.values -= self.fitted(design, coefficients)
 
     def centre(self, for_products: bool) -> Shifted:
         if self.scaling is not UNSCALED:

@@ -65,11 +65,9 @@ class Sparse(Tile):
     def subtract(self, design: Design, coefficients: Floats) -> None:
         self.design, self.coefficients = design, coefficients
 
-    def fitted(self, coefficients: Floats) -> Floats:
-        """design · coefficients, lined up with `stored`."""
-        assert self.design is not None
+    def fitted(self, design: Design, coefficients: Floats) -> Floats:
         rows = self.by_row(np.arange(len(self.rows)))
-        return self.design.fitted_at(coefficients, rows, self.values.indices)
+        return design.fitted_at(coefficients, rows, self.values.indices)
 
     def clip(self, lower: Floats, upper: Floats) -> None:
         if self.design is None or self.coefficients is None:
@@ -85,7 +83,7 @@ class Sparse(Tile):
             rows, at = change.nonzero()
             parts = change[rows, at], (rows, columns[at])
             changes.append(scipy.sparse.csr_array(parts, shape=self.values.shape))
-        fitted = self.fitted(self.coefficients)
+        fitted = self.fitted(self.design, self.coefficients)
         bounds = (fitted + self.by_column(bound) for bound in (lower, upper))
         np.clip(self.stored, next(bounds), next(bounds), out=self.stored)
         self.values = sum((change for change in changes if change.nnz), self.values)

@@ -44,6 +44,7 @@ class Tile(ABC):
     # values − design · coefficients, which would fill a sparse one in; each kernel allows for it.
     design: Design | None = None
     coefficients: Floats | None = None
+    filled: "Tile | None" = None  # true where a gap holds a stand-in, which a step may replace
     scaling: Scaling = UNSCALED  # of values that are still packed
     precision: DType = FLOAT64  # of its products: centring rounds to it
     check: Check | None = None  # for gaps, left to centring, whose sums show whether there are any
@@ -73,6 +74,13 @@ class Tile(ABC):
             return None
         gaps = ~np.isfinite(self.stored)
         return self.holding(gaps) if gaps.any() else None
+
+    def gap_places(self) -> Mask | None:
+        """Where it has stand-ins, lined up with `stored`."""
+        if self.filled is None:
+            return None
+        self.filled.keep_columns(self.columns)
+        return self.filled.stored
 
     def counted(self, what: str, axis: int) -> Floats:
         """The "total" along an axis, or how many values are "nonzero". Gaps count as zeros."""
@@ -116,6 +124,10 @@ class Tile(ABC):
     @abstractmethod
     def map(self, function: Callable[..., Floats], *per_column: Floats) -> None:
         """Call `function(values, *per_column, out=values)`, such as a ufunc, on every value."""
+
+    @abstractmethod
+    def fitted(self, design: Design, coefficients: Floats) -> Floats:
+        """design · coefficients, lined up with `stored`."""
 
     @abstractmethod
     def subtract(self, design: Design, coefficients: Floats) -> None:

@@ -6,6 +6,8 @@ from streampca.errors import InputError
 from streampca.storage.conventions import cf
 from streampca.storage.conventions.anndata import AnnData
 from streampca.storage.conventions.convention import Convention, SparseForm
+from streampca.storage.conventions.hyperspy import HyperSpy
+from streampca.storage.conventions.vcf_zarr import VcfZarr
 from streampca.storage.conventions.loom import Loom
 from streampca.storage.conventions.matlab import Matlab
 from streampca.storage.conventions.stored_labels import stored_label
@@ -14,7 +16,7 @@ from streampca.storage.formats.container import Container, Node, joined_path
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.labels import Label
 
-CONVENTIONS: tuple[type[Convention], ...] = cf.Cf, Matlab, AnnData, TenX, Loom, Convention
+CONVENTIONS: tuple[type[Convention], ...] = (VcfZarr, cf.Cf, HyperSpy, Matlab, AnnData, TenX, Loom, Convention)
 """An array follows the first that applies."""
 
 _LISTED = 12
@@ -38,14 +40,13 @@ def labels(data: Convention, axes: Axes, while_open: bool = False) -> dict[str, 
                 f"{data.container} is inconsistent: the labels {name} have the shape "
                 f"{label.shape}, where {data.node.name} needs {shape}"
             )
-    return found
+    return {**found, **data.computed_labels(tuple(sizes))}
 
 
 def labelled(data: Convention, axes: Axes) -> Axes:
     """Some axes of the data, with their labels in memory."""
     found = labels(data, axes, while_open=True)
-    coords = {name: label.loaded() for name, label in found.items()}
-    return replace(axes, coords={**coords, **data.steady_labels(axes.dims or ())})
+    return replace(axes, coords={name: label.loaded() for name, label in found.items()})
 
 
 def matrices(container: Container, group: str = "") -> list[Node]:

@@ -1,5 +1,6 @@
 """AnnData: cells × genes, dense or sparse, with tables `obs` and `var`. MuData nests several."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -8,10 +9,10 @@ from streampca.storage.conventions.convention import (
     Convention,
     LabelPaths,
     SparseForm,
-    mixed_features_notice,
 )
 from streampca.storage.conventions.stored_labels import stored_label
 from streampca.storage.formats.container import Container, Node, ancestors, joined_path, plain_text
+from streampca.storage.matrix.description import Quantity
 from streampca.storage.matrix.labels import Frame
 from streampca.types import COLUMNS, ROWS
 
@@ -75,14 +76,21 @@ class AnnData(Convention):
             index.shape[0], {n: found[n] for n in names}, index, first if is_named else None
         )
 
-    def is_logarithmic(self) -> bool:
-        """Whether scanpy has left its mark of `pp.log1p`."""
-        is_main = self.node.name == joined_path(self.home(), "X")
-        return is_main and self.container.node(joined_path(self.home(), "uns/log1p")) is not None
-
-    def notices(self) -> tuple[str, ...]:
-        genes = self._tables.get("var")
-        return mixed_features_notice(self.container, f"{genes.name}/feature_types") if genes else ()
+    def quantity(self) -> Quantity:
+        """scanpy leaves `uns/log1p` when it takes logarithms of X."""
+        if self._root is None:
+            return super().quantity()
+        name = self.node.name.removeprefix(self._root).lstrip("/").replace("raw.", "raw/")
+        if name != "X":
+            return Quantity(name.removeprefix("layers/").removeprefix("obsm/"))
+        values = self.container.node(f"{self.node.name}/data") or self.node
+        mark = self.container.node(joined_path(self._root, "uns/log1p"))
+        if mark is None or values.dtype is None or values.dtype.kind != "f":
+            return Quantity(name, log_base=0.0)
+        base = self.container.node(f"{mark.name}/base")
+        if base and base.is_numeric and base.shape == () and base.attrs.get("encoding-type") != "null":
+            return Quantity(name, log_base=float(self.container.values(base.name)))
+        return Quantity(name, log_base=math.e)
 
     @cached_property
     def _root(self) -> str | None:

@@ -1,18 +1,22 @@
 """The CF conventions: named dimensions, and coordinates that attributes point to."""
 
+import math
 import posixpath
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from streampca.storage.conventions.convention import Convention, LabelPaths
+from streampca.storage.conventions.convention import Convention, LabelPaths, SampleAxes
 from streampca.storage.conventions.stored_labels import stored_label
 from streampca.storage.formats import boxes
 from streampca.storage.formats.container import Node, ancestors
 from streampca.storage.matrix import times
-from streampca.storage.matrix.axes import Coordinate, latitude_rank
-from streampca.types import Span
+from streampca.storage.matrix.axes import Coordinate, kind_of, latitude_rank
+from streampca.storage.matrix.labels import Label
+from streampca.errors import InputError
+from streampca.types import FLOAT64, Array, Span
 
 _REFERENCES = (
     "bounds",
@@ -23,6 +27,7 @@ _REFERENCES = (
     "ancillary_variables",
     "formula_terms",
 )
+_PRESSURES = "Pa", "hPa", "mbar", "millibar", "millibars"
 
 
 class Cf(Convention):
@@ -44,7 +49,7 @@ class Cf(Convention):
     def single_labels(self) -> Mapping[str, Node]:
         return {name: node for name, node in self._coordinates.items() if node.shape == ()}
 
-    def steady_labels(self, dims: tuple[str, ...]) -> Mapping[str, Coordinate]:
+    def computed_labels(self, dims: tuple[str, ...]) -> Mapping[str, Label]:
         """WRF repeats its latitudes at each time. If the grid moves, it has none of its own."""
         found = {}
         for name, node in self._coordinates.items():
@@ -55,28 +60,81 @@ class Cf(Convention):
                 steps = 0, shape[0] // 2, shape[0] - 1
                 first, *others = (label.filled((Span(at, at + 1), *grid[1:]))[0] for at in steps)
                 if all(np.array_equal(first, other, equal_nan=True) for other in others):
-                    found[name] = Coordinate(own[1:], first, label.attrs)
+                    found[name] = Label.of(Coordinate(own[1:], first, label.attrs))
         return found
 
-    def axes_notices(self, features: tuple[str, ...], label: str) -> tuple[str, ...]:
-        dims = self.node.dims or ()
-        sizes = dict(zip(dims, self.node.shape or (), strict=True))
-        if any(dim.lower() in times.DIMS for dim in dims):
-            return tuple(
-                f"{dim} is among the features of {label}, as it is not the first axis; to make it "
-                f"the samples, use --sample-axes {dim}"
-                for dim in features
-                if dim.lower() in times.DIMS and sizes[dim] > 1
-            )
-        return tuple(
-            f"{label} is one step of {name}, and its {dims[0]} became the samples; to make each "
-            f"input a sample, use --sample-axes {name}"
-            for name, node in self.single_labels().items()
-            if times.is_time(node.attrs) and latitude_rank(dims[0], self._attrs_of(dims[0]))
-        )[:1]
+    def middle_of(self, name: str, stamps: Label) -> Label | None:
+        node = self._coordinates.get(name)
+        if not (node and times.is_time(stamps.attrs) and math.prod(stamps.shape)):
+            return None
+        edges = next(filter(None, map(self._nearest, _named(node, "bounds"))), None)
+        if not edges or edges.shape != (*stamps.shape, 2) or not edges.is_numeric:
+            return None
+        bounds = stored_label(self.container, edges.name)
+        attrs = bounds.attrs if times.is_time(bounds.attrs) else stamps.attrs
+        first = boxes.whole((1,) * len(stamps.shape))
+        low, high = np.sort(bounds.filled((*first, Span(0, 2))).ravel())
+        stamp = times.converted(stamps.filled(first).ravel(), stamps.attrs, attrs)[0]
+        if not (low < high and (stamp >= high or stamp < low)):
+            return None
+        return Label(stamps.dims, stamps.shape, FLOAT64, partial(_middles, bounds), attrs)
 
-    def _attrs_of(self, name: str) -> Mapping[str, object]:
-        return self._coordinates[name].attrs if name in self._coordinates else {}
+    def declared_axes(self, label: str) -> SampleAxes:
+        """The time axis, wherever it lies. A map without one is a single sample."""
+        dims = self.node.dims or ()
+        dated = [dim for dim in dims if self._is_time(dim)]
+        if dims[0] in dated or (dims[0].lower() in times.DIMS and not dated):
+            return None
+        if len(dated) == 1:
+            return (dated[0],)
+        if named := dated or [dim for dim in dims if dim.lower() in times.DIMS]:
+            raise InputError(
+                f"the first axis of {label} is {dims[0]}, but it also has {' and '.join(named)}; "
+                f"say which are the samples, as with --sample-axes {named[0]}"
+            )
+        on_map = [dim for dim in dims if self._is_horizontal(dim)]
+        if len(on_map) < 2:
+            return None
+        is_step = any(times.is_time(node.attrs) for node in self.single_labels().values())
+        if len(dims) == 2 or (is_step and (dims[0] in on_map or self._is_vertical(dims[0]))):
+            return ()
+        if dims[0] in on_map:
+            raise InputError(
+                f"the first axis of {label} is {dims[0]}, one side of a map; say which are the "
+                f"samples, as with --sample-axes {','.join(on_map)} for its points"
+            )
+        return None
+
+    def projection(self) -> Mapping[str, Mapping[str, Any]]:
+        names = (name.removesuffix(":") for name in _named(self.node, "grid_mapping"))
+        return {
+            node.name.rpartition("/")[2]: {
+                key: np.asarray(value).tolist()
+                for key, value in node.attrs.items()
+                if np.asarray(value).dtype.kind in "iufU" and key[0] != "_" and key != "coordinates"
+            }
+            for node in filter(None, map(self._nearest, names))
+            if math.prod(node.shape or ()) == 1
+        }
+
+    def _is_time(self, dim: str) -> bool:
+        if dim in self._coordinates:
+            node = self._coordinates[dim]
+            return times.is_time(node.attrs) or (node.dtype is not None and node.dtype.kind == "M")
+        along = (node for node in self._coordinates.values() if node.dims == (dim,))
+        return dim.lower() in times.DIMS and any(times.is_time(node.attrs) for node in along)
+
+    def _is_horizontal(self, dim: str) -> bool:
+        """Whether latitude or longitude is its own coordinate, or lies on a grid with it."""
+        return any(
+            kind_of(name, node.attrs) and dim in dims and (name == dim or len(dims) == 2)
+            for name, node in self._coordinates.items()
+            if (dims := node.dims or ())
+        )
+
+    def _is_vertical(self, dim: str) -> bool:
+        attrs = self._coordinates[dim].attrs if dim in self._coordinates else {}
+        return "positive" in attrs or attrs.get("axis") == "Z" or attrs.get("units") in _PRESSURES
 
     @cached_property
     def _coordinates(self) -> dict[str, Node]:
@@ -98,6 +156,10 @@ class Cf(Convention):
                 own = zip(node.dims or (), node.shape, strict=False)
                 return node if depth < 2 or all(sizes.get(d, n) == n for d, n in own) else None
         return None
+
+
+def _middles(bounds: Label, box: boxes.Box) -> Array:
+    return np.asarray(bounds.filled((*box, Span(0, 2))).mean(axis=-1, dtype=FLOAT64))
 
 
 def referred_to(nodes: Iterable[Node]) -> set[str]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from streampca.storage.conventions.stored_labels import stored_label
 from streampca.storage.formats.boxes import Shape
 from streampca.storage.formats.container import Container, Node
 from streampca.storage.matrix.axes import Coordinate
-from streampca.storage.matrix.labels import Frame
+from streampca.storage.matrix.description import Quantity, variable_of
+from streampca.storage.matrix.labels import Frame, Label
 
 SampleAxes: TypeAlias = tuple[int | str, ...] | None
 """As the user gives them. With none, the whole array is one sample."""
@@ -67,6 +68,10 @@ class Convention:
     def sample_axes(self, given: SampleAxes, remembered: SampleAxes, label: str) -> SampleAxes:
         return given or remembered
 
+    def declared_axes(self, label: str) -> SampleAxes:
+        """Those that the file says are the samples, if it says. It stops where that is in doubt."""
+        return None
+
     def label_paths(self, dims: tuple[str, ...]) -> LabelPaths:
         """Of the labels that lie along these dimensions alone."""
         return {}
@@ -75,36 +80,25 @@ class Convention:
         """Those that have one value for the whole array, such as the time of one step."""
         return {}
 
-    def steady_labels(self, dims: tuple[str, ...]) -> Mapping[str, Coordinate]:
-        """Those of these dimensions that are stored again for each sample."""
+    def computed_labels(self, dims: tuple[str, ...]) -> Mapping[str, Label]:
+        """Those along these dimensions that the file implies, and does not store as they are."""
         return {}
+
+    def middle_of(self, name: str, stamps: Label) -> Label | None:
+        """For a time whose steps are stamped at their end: the middle of each."""
+        return None
 
     def frame(self, dim: str) -> Frame | None:
         """The table that describes a dimension."""
         return None
 
-    def is_logarithmic(self) -> bool:
-        return False
+    def quantity(self) -> Quantity:
+        return Quantity(variable_of(self.node.name), str(self.node.attrs.get("units", "")).strip())
 
-    def notices(self) -> tuple[str, ...]:
-        """About what the values are."""
-        return ()
+    def declared(self) -> Node:
+        """The array, with any attributes that the convention implies."""
+        return self.node
 
-    def axes_notices(self, features: tuple[str, ...], label: str) -> tuple[str, ...]:
-        """For an array whose first axis became the samples by default."""
-        return ()
-
-
-def mixed_features_notice(container: Container, column: str) -> tuple[str, ...]:
-    """Cell Ranger counts antibodies and guides with the genes; scanpy reads only the genes."""
-    if not container.find(column):
-        return ()
-    kinds = stored_label(container, column, while_open=True).loaded().values.astype(str)
-    others = kinds[kinds != "Gene Expression"]
-    if len(others) in (0, len(kinds)):
-        return ()
-    return (
-        f"{len(others):,} of {len(kinds):,} features of {container} are not genes but "
-        f"{', '.join(dict.fromkeys(others))}; they count in totals, and in the PCA unless "
-        "--features leaves them out",
-    )
+    def projection(self) -> Mapping[str, Mapping[str, Any]]:
+        """The attributes of each CF grid mapping, by its name."""
+        return {}

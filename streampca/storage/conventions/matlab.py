@@ -1,6 +1,7 @@
 """MATLAB 7.3. It stores by columns, so every array appears transposed, a sparse one too."""
 
-from streampca.storage.conventions.convention import Convention, SparseForm
+from streampca.errors import InputError
+from streampca.storage.conventions.convention import Convention, SampleAxes, SparseForm
 from streampca.types import ROWS
 
 
@@ -17,9 +18,13 @@ class Matlab(Convention):
         shape = starts.shape[0] - 1, int(self.node.attrs["MATLAB_sparse"])
         return SparseForm(shape, ROWS, ("data", "ir", "jc"))
 
-    def axes_notices(self, features: tuple[str, ...], label: str) -> tuple[str, ...]:
+    def declared_axes(self, label: str) -> SampleAxes:
+        """MATLAB's `pca` takes rows, and its stacks of images end in the samples."""
         shape = (self.shape() or ())[::-1]
-        return (
-            f"{label} is {' × '.join(map(str, shape))} in MATLAB, and its last axis became the "
-            f"samples; to take its rows, use --sample-axes {len(shape) - 1}",
+        if len(shape) < 2:
+            return None
+        raise InputError(
+            f"{label} is {' × '.join(map(str, shape))} in MATLAB, which stores its axes in reverse; "
+            f"if its rows are the samples, use --sample-axes {len(shape) - 1}, and if its last "
+            "axis is, --sample-axes 0"
         )

@@ -10,7 +10,8 @@ from typing import Any, cast
 from streampca.errors import InputError
 from streampca.options import Reading
 from streampca.storage import conventions
-from streampca.storage.conventions import absent, packing
+from streampca.storage.conventions import absent, gaps, marks
+from streampca.storage.matrix.description import Quantity, variable_of
 from streampca.storage.conventions.convention import Convention, SampleAxes
 from streampca.storage.conventions.stored_labels import check_numeric, label_array, stored_label
 from streampca.storage.files.location import Location
@@ -36,17 +37,33 @@ def open_member(
     item: Any, reading: Reading, fallback: Reading, spool: Spool | None = None
 ) -> tuple[Member, Axes]:
     """The member and its feature axes. `fallback` fills in for `reading` where it applies."""
-    place = place_of(item, spool, reading)
+    place = _in_store(item, spool) or place_of(item, spool, reading)
     with place.open() as container:
         if container.is_table:
             from streampca.storage.conventions.table import table_member  # it needs pyarrow
 
-            return table_member(cast(Any, container), Place(reopener(container)), reading, fallback)
-        given = None if isinstance(item, Location) else container.node(place.path)
+            home = Place(reopener(container))
+            member, features = table_member(cast(Any, container), home, reading, fallback)
+            quantity = Quantity(variable_of(member.dataset))
+            kind = member.kind or marks.kind_of(container)
+            return replace(member, quantity=quantity, kind=kind), features
+        is_whole_file = isinstance(item, Location) and not place.path
+        given = None if is_whole_file else container.node(place.path)
         if not (given and conventions.is_matrix(container, given)):
             given = _chosen(container, place.path, reading.dataset, fallback.dataset)
         data = conventions.followed_by(container, given)
         return _member(data, reading, fallback.sample_axes, place.path, spool)
+
+
+def _in_store(item: Any, spool: Spool | None) -> Place | None:
+    """A path such as x.zarr/sst is opened from the root, where its coordinates are."""
+    if not (isinstance(item, Location) and ".zarr/" in item.url):
+        return None
+    stem, _, path = item.url.rpartition(".zarr/")
+    root = replace(item, url=f"{stem}.zarr")
+    with item.reading():
+        is_inside = root.is_zarr_store() and item.is_zarr_store()
+    return place_of(root, spool)._replace(path=path) if is_inside else None
 
 
 def check_shape(shape: tuple[int, int], is_sparse: bool, label: str) -> None:
@@ -77,57 +94,51 @@ def _chosen(container: Container, group: str, name: str | None, remembered: str 
 def _member(
     data: Convention, reading: Reading, remembered: SampleAxes, group: str, spool: Spool | None
 ) -> tuple[Member, Axes]:
-    container, node, form = data.container, data.node, data.sparse_form()
+    container, form = data.container, data.sparse_form()
+    node = gaps.as_declared(data.declared(), reading)
     label = f"{node.name} in {container}" if node.name else str(container)
     whole = Axes(data.shape() or (), data.dims())
     if node.shape is not None:
         check_numeric(node, label)
     wanted = data.sample_axes(reading.sample_axes, _applicable(remembered, data, whole), label)
+    if wanted is None and not reading.is_by_position:
+        wanted = data.declared_axes(label)
     step = _single_step(data, wanted)
     sample_axes = () if step else _resolve(wanted, whole, label)
     samples = Axes((1,), (step,)) if step else whole.only(sample_axes)
     features = whole.only([axis for axis in range(len(whole.shape)) if axis not in sample_axes])
     check_shape((samples.size, features.size), form is not None, label)
 
-    arrays, implied = _arrays(data), packing.implied_fill(node)
+    arrays = _arrays(data)
     if spool:
         arrays = tuple(replace(array, kept=(spool.decoded, uuid.uuid4().int)) for array in arrays)
     source: Source
     if form is None:
-        source = packing.decoding(Flattened(arrays[0], sample_axes), node, reading.nodata)
+        source = Flattened(arrays[0], sample_axes)
     elif step:
         raise InputError(f"{label} is sparse, so its samples must lie along one of its axes")
     else:
         major = ROWS if form.major == sample_axes[0] else COLUMNS
         source = Compressed(arrays, (samples.size, features.size), major, label)
-    source, absent_advice = absent.as_gaps(source, arrays, sample_axes, node, label, reading)
-    notices = data.notices() + (
-        data.axes_notices(features.dims or (), label) if wanted is None else ()
-    )
-    if implied and implied.value == 0 and "scale_factor" not in node.attrs:
-        notices += (f"in {label}, {implied.advice}",)
+    source, gap_notes = gaps.decoded(source, node, label, reading)
+    source, absent_note = absent.as_gaps(source, arrays, sample_axes, node, label, reading)
+
     reopened = Place(reopener(container), node.name)
     member = Member(
         source,
         arrays,
         samples,
         sample_axes,
-        Place(reopened.open, data.home() or ("" if group == node.name else group)),
-        str(node.attrs.get("units", "")),
-        container.location,
-        node.name,
-        notices,
-        data.is_logarithmic(),
-        packing.valid_range(node),
-        absent_advice or (implied.advice if implied else ""),
-        str(container.attrs.get("streampca_kind", "")),
+        home=Place(reopened.open, data.home() or ("" if group == node.name else group)),
+        quantity=data.quantity(),
+        location=container.location,
+        dataset=node.name,
+        projection=data.projection(),
+        gap_advice=". Also, ".join(filter(None, [absent_note, *gap_notes])),
+        kind=marks.kind_of(container),
     )
     if whole.dims:
-        labels = (
-            partial(_find_step, reopened, step)
-            if step
-            else partial(_find_labels, reopened, samples)
-        )
+        labels = partial(_find_labels, reopened, samples, step, reading.is_by_position)
         member = replace(member, find_labels=labels, find_frame=partial(_find_frame, reopened))
     return member, conventions.labelled(data, features)
 
@@ -150,18 +161,23 @@ def _reopened(place: Place) -> Iterator[Convention]:
         yield conventions.followed_by(container, conventions.find_data(container, place.path))
 
 
-def _find_labels(place: Place, samples: Axes) -> dict[str, Label]:
+def _find_labels(
+    place: Place, samples: Axes, step: str | None, is_by_position: bool
+) -> dict[str, Label]:
+    """Of the samples. If the array is one `step`, they are its scalar coordinates."""
     with _reopened(place) as data:
-        return conventions.labels(data, samples)
-
-
-def _find_step(place: Place, dim: str) -> dict[str, Label]:
-    with _reopened(place) as data:
-        return {
-            name: stored_label(data.container, node.name).as_one_step(dim)
-            for name, node in data.single_labels().items()
-            if name == dim or times.is_time(node.attrs)
-        }
+        if step:
+            found = {
+                name: stored_label(data.container, node.name)
+                for name, node in data.single_labels().items()
+                if name == step or times.is_time(node.attrs)
+            }
+        else:
+            found = conventions.labels(data, samples)
+        for name, label in [] if is_by_position else [*found.items()]:
+            if middle := data.middle_of(name, label):
+                found[name + times.MIDDLE] = middle
+        return {name: label.as_one_step(step) for name, label in found.items()} if step else found
 
 
 def _find_frame(place: Place, dim: str) -> Frame | None:

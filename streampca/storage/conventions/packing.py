@@ -12,7 +12,7 @@ from streampca.errors import InputError
 from streampca.loops import loops
 from streampca.storage.formats.container import ImpliedFill, Node
 from streampca.storage.matrix.source import ReadBlock, Source
-from streampca.storage.matrix.valid_range import ValidRange
+from streampca.storage.matrix.screened import ValidRange
 from streampca.types import (
     FLOAT32,
     FLOAT64,
@@ -145,7 +145,8 @@ def _signed_as_meant(node: Node, dtype: DType) -> DType:
 
 def _numbers(mark: Any) -> Iterator[Any]:
     """A mark may be text such as -9999.f, or a float32 that only rounds what the data hold."""
-    for value in np.ravel([] if mark is None else mark):
+    values = np.ravel(mark)
+    for value in values if values.dtype != object else ():
         if value.dtype.kind in "iuf":
             yield value.item()
         if value.dtype.kind == "U" or value.dtype.char == "f":

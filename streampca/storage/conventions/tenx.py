@@ -7,9 +7,9 @@ from streampca.storage.conventions.convention import (
     LabelPaths,
     SampleAxes,
     SparseForm,
-    mixed_features_notice,
 )
 from streampca.storage.conventions.stored_labels import stored_label
+from streampca.storage.matrix.description import Quantity
 from streampca.storage.matrix.labels import Frame
 from streampca.types import ROWS
 
@@ -57,8 +57,8 @@ class TenX(Convention):
         }
         return Frame(index.shape[0], columns, index)
 
-    def notices(self) -> tuple[str, ...]:
-        return mixed_features_notice(self.container, self._path("features/feature_type"))
+    def quantity(self) -> Quantity:
+        return Quantity(log_base=0.0)
 
     def _path(self, name: str) -> str:
         return f"{self.node.name}/{name}"

@@ -70,6 +70,14 @@ class Condition:
             raise InputError(f"--select {self.text} leaves nothing; {_advice(parts)}")
         return picks
 
+    def western_edge(self, label: Label) -> float | None:
+        """Where it begins, if it is one range of this label and that is a longitude."""
+        if self.is_negated or len(self.values) != 1 or label.is_text:
+            return None
+        first, _, last = self.values[0].replace("−", "-").partition(":")
+        is_range = first.strip() and last.strip()
+        return _number(first) if is_range and kind_of(self.name, label.attrs) == "longitude" else None
+
     def holds(self, numbers: Array) -> Mask:
         """For a label that is counted."""
         label = Label(("",), numbers.shape, numbers.dtype, lambda box: numbers)

@@ -16,9 +16,15 @@ from streampca.types import FLOAT64, Array, Layout, Matrix, Segment, Span
 class Covariate:
     """One label, as each input has it."""
 
-    def __init__(self, samples: Samples, name: str) -> None:
+    def __init__(
+        self, samples: Samples, name: str, keeps_name: bool = False, calendar: str | None = None
+    ) -> None:
+        """A model's label `keeps_name`, and its times are measured in the model's `calendar`."""
         found = [member.label_named(name) for member in samples.members]
-        self._samples, self.name, self._parts = samples, found[0][0], [part for _, part in found]
+        self._samples, self.name = samples, name if keeps_name else found[0][0]
+        self._parts = [part for _, part in found]
+        if calendar:
+            self._parts = [dates.in_calendar(part, calendar) for part in self._parts]
 
     def values(self) -> Iterator[tuple[int, Array]]:
         """Pieces, each with its first row. A gap is an error."""
@@ -34,7 +40,16 @@ class Covariate:
 
     @property
     def is_text(self) -> bool:
-        return any(part.is_text and not part.is_decimal for part in self._parts)
+        """Or categories, even if those are numbers."""
+        return any(
+            (part.is_text and not part.is_decimal) or part.categories is not None
+            for part in self._parts
+        )
+
+    def middle(self) -> float:
+        """Of the range of its numbers."""
+        ends = [end for _, values in self.values() for end in _ends(values.astype(float))]
+        return float(min(ends, default=0) + max(ends, default=0)) / 2
 
     @property
     def calendars(self) -> set[str]:
@@ -44,6 +59,10 @@ class Covariate:
     def source(self, codes: Mapping[str, int] | None = None) -> Source:
         """Of its numbers, with times in seconds; or of the code for each value."""
         return Stack([_Column(_comparable(part), codes) for part in self._parts])
+
+
+def _ends(values: Array) -> list[float]:
+    return [values.min(), values.max()] if values.size else []
 
 
 def _comparable(label: Label) -> Label:

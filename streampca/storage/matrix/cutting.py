@@ -32,7 +32,7 @@ def with_columns(member: Member, columns: Indices) -> Member:
 
 def with_features(samples: Samples, columns: Indices, features: Axes) -> Samples:
     members = [with_columns(member, columns) for member in samples.members]
-    return replace(samples, members=members, features=features)
+    return replace(samples, members=members).describing(features=features)
 
 
 def with_rows(samples: Samples, picks: Sequence[Picked]) -> Samples:

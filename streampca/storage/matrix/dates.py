@@ -19,6 +19,7 @@ PARTS = "year", "month", "dayofyear", "season", "hour"
 PERIOD = r"\d{1,4}(?:-\d\d?(?:-\d\d?(?:[T ]\d\d?(?::\d\d){0,2})?)?)?"
 
 _SECONDS = "seconds since 1970-01-01"
+_YEARS = {"noleap": 365, "all_leap": 366, "360_day": 360, "julian": 365.25}  # in days
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"], object)
 
 
@@ -31,6 +32,20 @@ def in_seconds(label: Label) -> Label:
     """Since 1970 in its own calendar, whatever its units are."""
     attrs = {"units": _SECONDS, "calendar": times.calendar_of(label.attrs)}
     return replace(label, dtype=FLOAT64, read=partial(_seconds, label, attrs), attrs=attrs)
+
+
+def in_calendar(label: Label, calendar: str) -> Label:
+    """As `in_seconds`, stretched so that a year is as long as in that calendar: for a trend."""
+    if not times.is_time(label.attrs) or calendar_kind(label) == calendar:
+        return label
+    stretch = _YEARS.get(calendar, 365.2425) / _YEARS.get(calendar_kind(label), 365.2425)
+    seconds = in_seconds(label)
+    attrs = {"units": _SECONDS, "calendar": calendar}
+    return replace(seconds, read=partial(_stretched, seconds, stretch), attrs=attrs)
+
+
+def _stretched(seconds: Label, stretch: float, box: Box) -> Array:
+    return seconds.read(box) * stretch
 
 
 def on_the_clock(label: Label) -> Label:

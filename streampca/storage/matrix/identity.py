@@ -6,25 +6,40 @@ from functools import partial
 import numpy as np
 
 from streampca.errors import InputError, MissingExtraError
-from streampca.storage.matrix import times
+from streampca.storage.matrix import naming, times
 from streampca.storage.matrix.labels import Label
 from streampca.storage.matrix.samples import Member
 from streampca.types import Array, Span
 
 
-def of_samples(member: Member) -> tuple[bool, Callable[[Span], Array] | None]:
-    """Whether it is a time, and its reader: of microseconds since 1970, or of names.
+def label_of(member: Member) -> Label | None:
+    """A time along the first sample axis, or the names of the rows.
 
     Other coordinates, and names that are numbers, usually count from the start of each file.
     """
-    dims = member.samples.dims or ()
-    label = member.sample_labels().get(dims[0]) if len(dims) == 1 else None
+    dims, labels = member.samples.dims or ("",), member.sample_labels()
+    along = {name: label for name, label in labels.items() if label.dims == dims[:1]}
+    dated = [name for name, label in along.items() if naming.is_time(label)]
+    if dims[0] in dated:
+        return along[dims[0]]
+    if "valid_time" in dated and not member.columns:  # the steps of each forecast repeat
+        return along["valid_time"]
+    if dated and dims[0].lower() in times.DIMS:  # and not, say, the cells of a swath
+        return along[dated[0]]
+    label = along.get(member.row_names or dims[0]) if len(dims) == 1 else None
+    if label is None or not label.is_text:
+        return label if member.row_names in dated else None
+    return None if str(label.filled((Span(0, 1),))[0]).isdigit() else label
+
+
+def of_samples(member: Member) -> tuple[bool, Callable[[Span], Array] | None]:
+    """Whether each row has a time of its own, and a reader: of microseconds since 1970, or names."""
+    label = label_of(member)
     if label is None or label.shape != member.samples.shape:
         return False, None
     if label.is_text:
-        is_number = str(label.filled((Span(0, 1),))[0]).isdigit()
-        return False, None if is_number else partial(_read, label)
-    if not times.is_time(label.attrs):
+        return False, partial(_read, label)
+    if member.row_names:  # several rows of a table may have one time
         return False, None
     common = {**label.attrs, "units": "microseconds since 1970-01-01"}
     try:

@@ -260,7 +260,9 @@ def _picked(codes: Label, categories: Array, box: Box) -> Array:
 
 
 def _converted(label: Label, attrs: Mapping[str, Any], box: Box) -> Array:
-    return times.converted(label.read(box), label.attrs, attrs)
+    read = label.read(box)
+    values = times.converted(np.ma.filled(read, 0), label.attrs, attrs)
+    return np.ma.masked_array(values, np.ma.getmask(read)) if np.ma.is_masked(read) else values
 
 
 def _concatenated(

@@ -25,7 +25,8 @@ def labels_along(axes: Axes, coords: Mapping[str, Label], frame: Frame | None) -
     if frame and len(axes.shape) == 1:
         found |= {f"{axes.dims_or('')[0]}/{name}": each for name, each in frame.columns.items()}
     for name, label in coords.items():
-        if is_time(label):
+        if is_time(label) and name.removesuffix(times.MIDDLE) not in coords.keys() - {name}:
+            found[name] = label = coords.get(name + times.MIDDLE, label)
             found |= {f"{name}.{part}": dates.part_of(label, part) for part in dates.PARTS}
     return {name: label.flattened(axes) for name, label in found.items()}
 
@@ -47,7 +48,9 @@ def resolve(name: str, known: Collection[str], owner: str) -> str:
 def hint(wanted: str, known: Collection[str]) -> str:
     """The nearest of the `known`, or else the first few."""
     spellings = {spelt.lower(): name for name in known for spelt in (name, name.split("/")[-1])}
-    nearest = [spellings[spelt] for spelt in difflib.get_close_matches(wanted.lower(), spellings)]
+    longer = [spelt for spelt in spellings if wanted and spelt.startswith(wanted.lower())]
+    close = difflib.get_close_matches(wanted.lower(), spellings)
+    nearest = [spellings[spelt] for spelt in [*sorted(longer, key=len)[:2], *close]]
     if nearest:
         return f"did you mean {' or '.join(map(repr, dict.fromkeys(nearest)))}?"
     more = f" and {len(known) - _LISTED:,} more" if len(known) > _LISTED else ""

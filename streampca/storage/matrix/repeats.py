@@ -8,38 +8,29 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.storage.matrix.labels import Label
-from streampca.types import Array, ceil_div
+from streampca.types import Array, Indices, Mask, ceil_div
 
 _HELD = 2**17  # hashes at a time
 _ENTRY = np.dtype([("hash", "u8"), ("position", "i8")])
 
 
-class Repeats(NamedTuple):
-    """The values that equal an earlier one."""
+def equal_pairs(label: Label) -> Iterator[tuple[Indices, Indices]]:
+    """In batches: the positions whose value came before, and where each came last.
 
-    total: int
-    first: int  # its position
-
-
-def find_repeats(label: Label) -> Repeats | None:
-    """Of a label with one axis. Text is compared by a hash of 64 bits."""
+    The label has one axis. Text is compared by a hash of 64 bits.
+    """
     if not label.is_text and _is_rising(label):
-        return None
+        return
     # Sorted runs go to a file. Then each range of hashes is gathered from all runs, and compared.
     shares = ceil_div(label.shape[0], _HELD)
     edges = np.array([share * 2**64 // shares for share in range(shares)], np.uint64)
-    total, first, cuts = 0, math.inf, []
-
-    def distinct(entries: Array) -> Array:
-        nonlocal total, first
-        entries = entries[np.argsort(entries["hash"], kind="stable")]
-        repeated = np.flatnonzero(entries["hash"][1:] == entries["hash"][:-1]) + 1
-        if repeated.size:
-            total, first = total + repeated.size, min(first, entries["position"][repeated].min())
-        return np.delete(entries, repeated)
-
     with tempfile.SpooledTemporaryFile(4 * _HELD * _ENTRY.itemsize) as file:
-        for run in map(distinct, _runs(label)):
+        cuts = []
+        for run in map(_sorted, _runs(label)):
+            pairs, is_same = _pairs(run)
+            yield pairs
+            # Other runs need only the first and the last place of each value.
+            run = run[~(np.append(is_same, False) & np.append(False, is_same))[: len(run)]]
             starts = np.append(np.searchsorted(run["hash"], edges), len(run))
             cuts.append(file.tell() + starts * _ENTRY.itemsize)
             file.write(run.tobytes())
@@ -47,9 +38,21 @@ def find_repeats(label: Label) -> Repeats | None:
             parts = []
             for cut in cuts:
                 file.seek(cut[share])
-                parts.append(file.read(cut[share + 1] - cut[share]))
-            distinct(np.frombuffer(b"".join(parts), _ENTRY))
-    return Repeats(total, int(first)) if total else None
+                parts.append(np.frombuffer(file.read(cut[share + 1] - cut[share]), _ENTRY))
+            ends = np.sort([part["position"].max(initial=-1) for part in parts])
+            (later, earlier), _ = _pairs(_sorted(np.concatenate(parts)))
+            is_across = np.searchsorted(ends, later) != np.searchsorted(ends, earlier)
+            yield later[is_across], earlier[is_across]
+
+
+def _sorted(entries: Array) -> Array:
+    return entries[np.argsort(entries["hash"], kind="stable")]
+
+
+def _pairs(entries: Array) -> tuple[tuple[Indices, Indices], Mask]:
+    """The positions of equal neighbours, and whether each entry equals the next."""
+    is_same = entries["hash"][1:] == entries["hash"][:-1]
+    return (entries["position"][1:][is_same], entries["position"][:-1][is_same]), is_same
 
 
 def _is_rising(label: Label) -> bool:
@@ -67,7 +70,7 @@ def _runs(label: Label) -> Iterator[Array]:
     for (rows,) in label.pieces():
         entries, values = np.empty(rows.size, _ENTRY), label.filled((rows,))
         entries["hash"], entries["position"] = _hashed(values), np.arange(*rows)
-        held.append(entries[values == values])  # an unknown time repeats nothing
+        held.append(entries[(values == values) & (values != "")])  # a gap repeats nothing
         if sum(map(len, held)) >= _HELD or rows.stop == label.shape[0]:
             yield np.concatenate(held)
             held = []

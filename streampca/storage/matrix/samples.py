@@ -16,6 +16,7 @@ from streampca.storage.formats.container import IN_MEMORY
 from streampca.storage.formats.places import Place
 from streampca.storage.matrix import naming, times, valid_range
 from streampca.storage.matrix.axes import Axes, stacked
+from streampca.storage.matrix.description import Description, Quantity
 from streampca.storage.matrix.labels import Frame, Label, joined, with_time_axis_as
 from streampca.storage.matrix.repeats import Repeats, find_repeats
 from streampca.storage.matrix.source import Source, Stack
@@ -32,17 +33,17 @@ class Member:
     samples: Axes  # without coordinates
     sample_axes: tuple[int, ...]  # none if the whole array is one sample
     home: Place  # the group in which options name other arrays
-    units: str = ""
+    quantity: Quantity = field(default_factory=Quantity)
     location: Location | None = None
     dataset: str = ""
-    notices: tuple[str, ...] = ()  # about what the values are; the arrays have their own
-    is_logarithmic: bool = False
-    valid_range: ValidRange | None = None
+    notices: tuple[str, ...] = ()
+    projection: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     gap_advice: str = ""  # about a fill value that its owner may not know of
     kind: str = ""  # if it is an output of ours
     find_labels: Callable[[], Mapping[str, Label]] | None = None  # when they are needed
     find_frame: Callable[[str], Frame | None] | None = None
     columns: tuple[str, ...] = ()  # if it is a table, those that hold the features
+    row_names: str = ""  # if it is a table, the label that names its rows
     absent: Indices = field(default_factory=lambda: np.arange(0))  # features that it is given
     selection: str = ""  # a digest, if it has only some of the stored rows
     describe_stored: Callable[[int], str] | None = None  # then, which of those a row is
@@ -65,8 +66,27 @@ class Member:
 
     def label_named(self, name: str) -> tuple[str, Label]:
         """With its full name."""
-        name = naming.resolve(name, self.labels_by_name, f"the samples of {self.label} have")
-        return name, self.labels_by_name[name]
+        own = naming.resolve(self.spelling(name), self.labels_by_name, f"{self.label} has")
+        return (name if self.spelling(name) != name else own), self.labels_by_name[own]
+
+    def spelling(self, name: str) -> str:
+        """What it calls a label: one series may have `time` in old files and `valid_time` in new."""
+        labels, (stem, dot, part) = self.labels_by_name, name.partition(".")
+        if name not in labels and stem in times.DIMS:
+            dated = (d for d in self.samples.dims or () if d in labels and naming.is_time(labels[d]))
+            return next(dated, stem) + dot + part
+        column = name.rpartition("/")[2]  # a table has `donor` for AnnData's `obs/donor`
+        return column if name not in labels and column in labels and self.columns else name
+
+    def description(self, features: Axes, label_names: Sequence[str]) -> Description:
+        """With the units of those of these labels that its samples have."""
+        found = {name: self.labels_by_name.get(name) for name in label_names}
+        units = {
+            name: label.attrs["units"]
+            for name, label in found.items()
+            if label and "units" in label.attrs and not naming.is_time(label)
+        }
+        return Description(features, self.quantity, units)
 
     def describe(self, row: int) -> str:
         return (self.describe_stored or self.samples.describe)(row)
@@ -82,16 +102,27 @@ class Samples:
     """An n × d matrix that is read only when needed. It holds no open file, and can be pickled."""
 
     members: Sequence[Member]
-    features: Axes
-    reading: Reading
+    described: Description
     weights: Source | None = None
     storage_options: Mapping[str, Any] | None = None
     covariates: Mapping[str, Source] | None = None  # columns that tiles get in `per_row`
     kept: DecodedChunks | None = None  # for what passes select of its rows
+    notices: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         rows, columns = self.shape
         return f"<{rows:,} samples × {columns:,} features, {self.dtype}, from {self.label}>"
+
+    @property
+    def features(self) -> Axes:
+        return self.described.features
+
+    @property
+    def reading(self) -> Reading:
+        return self.described.reading
+
+    def describing(self, **changes: Any) -> "Samples":
+        return replace(self, described=replace(self.described, **changes))
 
     @cached_property
     def source(self) -> Stack:
@@ -112,72 +143,11 @@ class Samples:
 
     @property
     def score_dtype(self) -> DType:
-        narrow = all(np.can_cast(member.stored_dtype, FLOAT32) for member in self.members)
-        return FLOAT32 if narrow else FLOAT64
+        return self.described.dtype
 
     @property
     def files(self) -> list[Location]:
         return [file for member in self.members for array in member.arrays for file in array.files]
-
-    @property
-    def notices(self) -> list[str]:
-        mixed = []
-        for what in ("dataset", "units"):
-            kinds = {getattr(member, what): member.label for member in self.members}
-            if len(named := [f"{kind} in {label}" for kind, label in kinds.items() if kind]) > 1:
-                mixed.append(f"the inputs differ in their {what}: {named[0]}, but {named[1]}")
-        about_values = next((member.notices for member in self.members if member.notices), ())
-        return [*mixed, *about_values]
-
-    def checked_for_range(self, as_gaps: bool) -> tuple["Samples", list[str]]:
-        """With values outside their valid range made gaps, or left; and a notice of them."""
-        ranged = [(m.label, m.source, m.valid_range) for m in self.members if m.valid_range]
-        notices = valid_range.notices(ranged, as_gaps)
-        if not (ranged and as_gaps):
-            return self, notices
-        members = [
-            replace(m, source=m.valid_range.applied_to(m.source), valid_range=None)
-            if m.valid_range
-            else m
-            for m in self.members
-        ]
-        return replace(self, members=members), notices
-
-    @property
-    def overlap_notices(self) -> list[str]:
-        """It reads the labels that tell the samples apart."""
-        try:
-            name, repeats = self._identifying_label(), self.repeats
-        except (InputError, MissingExtraError) as error:  # the values are still good
-            return [f"the samples were not checked for repeats: {error}"]
-        if not (name and repeats):
-            return []
-        index, at = self.labels[name], Span(repeats.first, repeats.first + 1)
-        value = times.described(index.filled((at,))[0], index.attrs)
-        member = self.members[self.source.member_at(at.start * self.shape[0] // index.shape[0])]
-        return [
-            f"{repeats.total:,} of {index.shape[0]:,} values of {name} repeat an earlier one, "
-            f"first {value} in {member.label}; if those are the same samples, they count twice"
-        ]
-
-    @cached_property
-    def repeats(self) -> Repeats | None:
-        name = self._identifying_label()
-        return find_repeats(self.labels[name]) if name else None
-
-    def _identifying_label(self) -> str | None:
-        """The index, or a time along the first axis. An index of several axes is only a place."""
-        dims = self.sample_axes().dims
-        if not dims or not self.shape[0]:
-            return None
-        along = {name: label for name, label in self.labels.items() if label.dims == dims[:1]}
-        dated = [name for name, label in along.items() if times.is_time(label.attrs)]
-        if "valid_time" in dated and dims[0] not in dated:  # the steps of each forecast repeat
-            return "valid_time"
-        if dims[0] in along and (len(dims) == 1 or dims[0] in dated):
-            return dims[0]
-        is_time = dims[0].lower() in times.DIMS  # and not, say, the cells of a swath
-        return dated[0] if dated and is_time else None
 
     def sample_axes(self) -> Axes:
         """Their shape and names. Their coordinates are `labels`."""
@@ -192,6 +162,9 @@ class Samples:
             with_time_axis_as(dims[0], member.samples, member.sample_labels())
             for member in self.members
         ]
+        middle = dims[0] + times.MIDDLE
+        if any(middle in own for own in found):  # only some inputs may stamp the ends
+            found = [{middle: own[dims[0]], **own} if dims[0] in own else own for own in found]
         return joined(found, dims[0])
 
     @property

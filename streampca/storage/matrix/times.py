@@ -18,6 +18,7 @@ from streampca.types import Array
 
 DIMS = "time", "valid_time", "time_counter"  # as they are usually called
 
+MIDDLE = "_middle"  # ends the name of the label that dates steps which are stamped at their end
 _SECOND = 10**9  # everything is counted in nanoseconds
 _MINUTE, _HOUR, _DAY = 60 * _SECOND, 3600 * _SECOND, 86400 * _SECOND
 _STEPS = {

@@ -23,8 +23,8 @@ WRITERS = {
     ".hdf5": Entry("hdf5:Hdf5Writer"),
     ".nc": Entry("hdf5:NetcdfWriter"),
     ".h5ad": Entry("anndata:AnnDataWriter", ("scores",)),
-    ".parquet": Entry("sequential:ParquetWriter", ("scores",)),
-    ".csv": Entry("sequential:CsvWriter", ("scores",)),
+    ".parquet": Entry("sequential:ParquetWriter", ("scores", "reconstruction")),
+    ".csv": Entry("sequential:CsvWriter", ("scores", "reconstruction")),
     ".npy": Entry("sequential:NpyWriter", ("scores",)),
 }
 

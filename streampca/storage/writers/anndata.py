@@ -15,7 +15,7 @@ from streampca.storage.formats.boxes import Box
 from streampca.storage.formats.hdf5_file import create_file
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.labels import Frame, Label, index_of
-from streampca.storage.matrix.repeats import find_repeats
+from streampca.storage.matrix.repeats import equal_pairs
 from streampca.storage.matrix.samples import Member, Samples
 from streampca.storage.writers.hdf5 import Hdf5Writer, allocate
 from streampca.storage.writers.writer import Fitted, Table
@@ -82,10 +82,11 @@ def _as_scanpy_has_it(fitted: Fitted) -> dict[str, Any]:
 
 def _share_names(samples: Samples, frames: Sequence[Frame]) -> bool:
     """Whether a name is in more than one input."""
-    if len(frames) == 1 or not samples.repeats:
+    if len(frames) == 1 or (names := index_of(samples.sample_axes(), samples.labels)) is None:
         return False
-    own = (find_repeats(frame.index) for frame in frames if frame.index)
-    return samples.repeats.total > sum(repeats.total for repeats in own if repeats)
+    starts = samples.source.starts
+    inputs = (np.searchsorted(starts, pairs, "right") for pairs in equal_pairs(names))
+    return any((later != earlier).any() for later, earlier in inputs)
 
 
 def _numbered(frame: Frame, number: int) -> Frame:

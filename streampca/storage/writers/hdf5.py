@@ -85,8 +85,9 @@ class NetcdfWriter(Hdf5Writer):
 def _copy(file: Any, name: str, label: Label) -> Any:
     """Numbers get a checksum, so that a damaged file is an error and not a wrong result."""
     dtype = TEXT if label.is_text else label.filled_dtype()
+    has_checksum = bool(label.shape) and not label.is_text
     dataset = file.create_dataset(
-        name, label.shape, dtype, fletcher32=not label.is_text, track_order=True
+        name, label.shape, dtype, fletcher32=has_checksum, track_order=True
     )
     for box in label.pieces():
         dataset[boxes.slices(box)] = label.filled(box).astype(dtype, copy=False)

@@ -19,6 +19,7 @@ import h5py
 import numpy as np
 
 from streampca.errors import require
+from streampca.storage.conventions.marks import mark_csv, npy_trailer
 from streampca.storage.files.location import Location
 from streampca.storage.formats import boxes
 from streampca.storage.formats.hdf5_file import create_file
@@ -35,13 +36,14 @@ _PIECE_BYTES = 2**23
 _PIECES_HELD = 4  # two in turn, and what they are encoded to
 _LABEL_READING_BYTES = 24 * 2**20
 _SAMPLE_ROWS = 256
+_COLUMN_BYTES = 2**13  # what Arrow's writers hold for each column
 _ENCODED_VALUES = 2**16  # at a time; pyarrow's default takes half as long again
 
 
 class _Sequential(Hdf5Writer):
     """What the three share."""
 
-    copies = 2
+    copies, has_axes = 2, False
 
     def lay_out(self, table: Table, fitted: Fitted | None = None) -> None:
         with create_file(self.staging.url) as file:
@@ -92,6 +94,7 @@ class NpyWriter(_Sequential):
             np.lib.format.write_array_header_1_0(file, header)
             for span in self._spans(table, max(1, _PIECE_BYTES // table.row_bytes)):
                 file.write(rows.read(span)["scores"].data)
+            file.write(npy_trailer(table.attrs))
 
 
 class _Tabular(_Sequential):
@@ -107,7 +110,8 @@ class _Tabular(_Sequential):
 
     def filling_bytes(self, table: Table) -> int:
         labelled = _PIECES_HELD * _PIECE_BYTES + _LABEL_READING_BYTES
-        return labelled if self._columns else super().filling_bytes(table)
+        size = labelled if self._columns else super().filling_bytes(table)
+        return size + _COLUMN_BYTES * table.row_bytes // table.dtype.itemsize
 
     def _batches(self, table: Table, rows: Followed) -> Iterator[Any]:
         """Labels are set aside one after another, as a reader for each could take any memory."""
@@ -120,7 +124,7 @@ class _Tabular(_Sequential):
                     pickle.dump(self._typed(label, (span,)), aside, pickle.HIGHEST_PROTOCOL)
 
             for span in self._spans(table, step):
-                own, labels = self._results(rows.read(span)), {}
+                own, labels = self._results(table, rows.read(span)), {}
                 for name, place in places.items():
                     aside.seek(place)
                     # A label is never lost to a result of the same name.
@@ -135,8 +139,24 @@ class _Tabular(_Sequential):
         sizes = (self._typed(label, (first,)).nbytes for label in self._columns.values())
         return max(1, min(most, _PIECE_BYTES // (table.row_bytes + sum(sizes) // first.size)))
 
+    def _results(self, table: Table, arrays: Mapping[str, Array]) -> dict[str, Any]:
+        """The columns of some rows. Features that have names get one each."""
+        columns = {}
+        for name, values in arrays.items():
+            axes, matrix = table.arrays[name], values.reshape(len(values), -1)
+            if not axes.shape:
+                columns[name] = self._column(values)
+            elif axes.names is not None and len({*axes.names}) == axes.size:
+                columns |= dict(zip(axes.names, map(self._column, matrix.T), strict=True))
+            else:
+                columns |= self._unnamed(table.column or name, matrix)
+        return columns
+
+    def _column(self, values: Array) -> Any:
+        return self._pa.array(values, from_pandas=True)
+
     @abstractmethod
-    def _results(self, arrays: Mapping[str, Array]) -> dict[str, Any]: ...
+    def _unnamed(self, name: str, matrix: Array) -> dict[str, Any]: ...
 
     def _typed(self, label: Label, box: boxes.Box) -> Any:
         pa, kind, read = self._pa, label.stored_type, label.read(box)
@@ -166,11 +186,11 @@ class ParquetWriter(_Tabular):
         super().__init__(samples, staging, target)
         self._parquet = require("pyarrow.parquet", "writing .parquet")
 
-    def _results(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
-        lists = self._pa.FixedSizeListArray.from_arrays(
-            arrays["scores"].ravel(), arrays["scores"].shape[1]
-        )
-        return {**arrays, "scores": lists}
+    def _column(self, values: Array) -> Any:
+        return self._pa.array(values)
+
+    def _unnamed(self, name: str, matrix: Array) -> dict[str, Any]:
+        return {name: self._pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])}
 
     def _write(self, path: str, table: Table, rows: Followed) -> None:
         batches = self._batches(table, rows)
@@ -193,10 +213,9 @@ class ParquetWriter(_Tabular):
 class CsvWriter(_Tabular):
     """The scores are PC1, PC2 and so on. Text that a spreadsheet would run gets an apostrophe."""
 
-    def _results(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
-        scores = {f"PC{number}": column for number, column in enumerate(arrays["scores"].T, 1)}
-        others = {name: values for name, values in arrays.items() if name != "scores"}
-        return {name: self._pa.array(v, from_pandas=True) for name, v in (scores | others).items()}
+    def _unnamed(self, name: str, matrix: Array) -> dict[str, Any]:
+        stem, first = ("PC", 1) if name == "scores" else (f"{name}_", 0)
+        return {f"{stem}{at}": self._column(values) for at, values in enumerate(matrix.T, first)}
 
     def _typed(self, label: Label, box: boxes.Box) -> Any:
         if not label.is_text or label.is_decimal:
@@ -213,3 +232,4 @@ class CsvWriter(_Tabular):
             for number, batch in enumerate(self._batches(table, rows)):
                 batch = batch.rename_columns([*map(as_cell, batch.schema.names)])
                 writing.write_csv(batch, file, writing.WriteOptions(include_header=not number))
+        mark_csv(path, table.attrs)

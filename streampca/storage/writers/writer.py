@@ -7,9 +7,11 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
+import numpy as np
+
 from streampca.storage.files.location import Location
 from streampca.storage.formats import boxes
-from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.storage.matrix.labels import Label
 from streampca.storage.matrix.samples import Samples
 from streampca.types import Array, DType, Mask, Segment, Span
@@ -31,6 +33,8 @@ class Table:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     notes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # each array's attributes
     order: tuple[int, ...] | None = None  # in which the axes of its only array are stored
+    projection: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # CF grid mappings
+    column: str = ""  # the name of its only array in a table, if that is one column of lists
 
     @property
     def row_bytes(self) -> int:
@@ -87,6 +91,7 @@ class Writer(ABC):
     """An output for the rows of some samples."""
 
     is_shared: ClassVar[bool] = False  # any process may write, not only the one that laid it out
+    has_axes: ClassVar[bool] = True  # or else it has one row for each sample
     is_always_labelled: ClassVar[bool] = False  # it names its axes even if the inputs do not
 
     @abstractmethod
@@ -123,17 +128,23 @@ class FileWriter(Writer):
     def labels(self, table: Table) -> dict[str, Label]:
         """Of the samples, and of every array's own axes."""
         own = {n: Label.of(c) for axes in table.arrays.values() for n, c in axes.coords.items()}
-        found = {**self._sample_labels, **own}
+        mappings = {
+            name: Label.of(Coordinate((), np.zeros((), np.int32), attrs))
+            for name, attrs in table.projection.items()
+        }
+        found = {**self._sample_labels, **own, **mappings}
         return {name: label for name, label in found.items() if name not in table.arrays}
 
     def array_attrs(self, table: Table, name: str) -> dict[str, Any]:
         """CF names the coordinates that are not simply a dimension's own."""
         dims, labels = {*table.dims(name)}, self.labels(table)
         others = [n for n, label in labels.items() if label.dims != (n,) and {*label.dims} <= dims]
-        return {
-            **table.notes.get(name, {}),
-            **({"coordinates": " ".join(others)} if others else {}),
-        }
+        attrs = dict(table.notes.get(name, {}))
+        if others:
+            attrs["coordinates"] = " ".join(others)
+        if table.projection and len(dims) > 1:
+            attrs["grid_mapping"] = next(iter(table.projection))
+        return attrs
 
 
 def start_writeback(descriptor: int, offset: int = 0, size: int = 0) -> None:
