@@ -216,7 +216,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         if samples.features.dims or not hasattr(self, "feature_names_in_"):
             return samples
         names = {"feature": Coordinate(("feature",), self.feature_names_in_)}
-        return replace(samples, features=Axes((samples.shape[1],), ("feature",), names))
+        return samples.describing(features=Axes((samples.shape[1],), ("feature",), names))
 
     def _blocks(self, data: Any) -> Iterator[Floats]:
         samples = self._opened(data)

@@ -1,32 +1,47 @@
 """Making sure that the inputs of a pass are still what they were when the job opened them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, runtime_checkable
 
-from streampca.storage.formats.arrays import StoredArray
+from streampca.types import Span
 
 _REQUESTS_AT_ONCE = 32
 _MOST_TIME_SHARE = 0.01  # for checks that only let a job fail sooner
 
 
+class Input(Protocol):
+    """Stored values that a pass reads."""
+
+    @property
+    def is_remote(self) -> bool: ...
+
+    def check_unchanged(self) -> None: ...
+
+
+@runtime_checkable
+class ReadsRows(Protocol):
+    """A pass that can name its inputs."""
+
+    def inputs(self, spans: list[Span]) -> Sequence[Input]: ...
+
+
 class InputWatch:
     """Workers may read any version, so their results count only once a later check has passed."""
 
-    def __init__(self, arrays: Sequence[StoredArray] = ()) -> None:
-        self._local, self._remote = list[Callable[[], None]](), list[Callable[[], None]]()
-        for array in arrays:
-            is_local = all(file.is_local for file in array.files)
-            (self._local if is_local else self._remote).append(array.check_unchanged)
+    def __init__(self, inputs: Sequence[Input] = ()) -> None:
+        self._local = [each for each in inputs if not each.is_remote]
+        self._remote = [each for each in inputs if each.is_remote]
         self._due = 0.0
 
     def check(self) -> None:
         began = time.monotonic()
-        for check in self._local:
-            check()
+        for each in self._local:
+            each.check_unchanged()
         if self._remote:
             with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-                list(pool.map(lambda check: check(), self._remote))
+                list(pool.map(lambda each: each.check_unchanged(), self._remote))
         self._due = began + (time.monotonic() - began) / _MOST_TIME_SHARE
 
     def check_if_due(self) -> None:

@@ -13,21 +13,19 @@ from streampca.engine import resources, signals
 from streampca.engine.checkpoint import Checkpoint
 from streampca.engine.executors import Executor, open_executor
 from streampca.engine.graph import Outcome, Work, graph_of
-from streampca.engine.inputs import InputWatch
+from streampca.engine.inputs import InputWatch, ReadsRows
 from streampca.engine.progress import Progress, silent
 from streampca.errors import InputError
 from streampca.loops import IS_COMPILED
 from streampca.options import Running
 from streampca.passes import Pass
-from streampca.passes.rows import RowPass
-from streampca.planning.plan import Capacity, PassPlan
+from streampca.planning.plan import MEMORY_QUANTUM, Capacity, PassPlan
 from streampca.types import Span, ceil_div, union
 
 T = TypeVar("T")
 log = logging.getLogger("streampca")
 
 _LIBRARY_PAGES = 24 * 2**20  # code that becomes resident only when it first runs
-_QUANTUM = 8 * 2**20  # so that small differences between runs do not change the plan
 _AMPLE_MEMORY = 10**9
 _LONGEST_ROUND = 15.0
 _THREADED_FROM = 1000  # on a smaller matrix, threads mostly wait for each other
@@ -53,7 +51,8 @@ class Session:
         """What this process has now."""
         in_use = 0
         if self._whole_process:
-            in_use = ceil_div(resources.resident_memory() + _LIBRARY_PAGES, _QUANTUM) * _QUANTUM
+            resident = resources.resident_memory() + _LIBRARY_PAGES
+            in_use = ceil_div(resident, MEMORY_QUANTUM) * MEMORY_QUANTUM
         limit = int(self._running["memory_limit"] or 0)
         memory = limit - in_use if limit else resources.free_memory()
         # Short of the interval, as the predicted speed may be well above the real one.
@@ -73,8 +72,8 @@ class Session:
             "%s: %d workers, blocks of %d, tiles of %d",
             *(plan.name, plan.workers, plan.blocks.longest, plan.tile_lines),
         )
-        if isinstance(job, RowPass):  # a pass over columns follows one over all the rows
-            self._inputs = InputWatch(job.arrays(todo))
+        if isinstance(job, ReadsRows):  # a pass over columns follows one over all the rows
+            self._inputs = InputWatch(job.inputs(todo))
         checkpoint.check_inputs = self._inputs.check
         total = checkpoint.get(f"{job.key}: total", job.result_type)
         if (left := checkpoint.get(f"{job.key}: todo", np.ndarray)) is not None:

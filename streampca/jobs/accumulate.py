@@ -55,7 +55,9 @@ def plan(context: Context, data: Any, output: Path | None = None) -> Plan[Statis
     return Plan(run, [*stages, *count.stages], count.output_bytes, {"precision": blank.precision})
 
 
-def _opened(context: Context, data: Any, reading: Reading | None = None) -> tuple[Samples, list[PassPlan]]:
+def _opened(
+    context: Context, data: Any, reading: Reading | None = None
+) -> tuple[Samples, list[PassPlan]]:
     if on_features := conditions(context, FEATURE_COUNTS):
         raise OptionError(
             f"--select {on_features[0].text} depends on all the rows at once, so its statistics "
@@ -97,7 +99,7 @@ def _plan_missing_rows(
 ) -> Plan[Statistics]:
     name = str(claimed.target)
     old = record.read(claimed.target, with_scatter=False) if version else None
-    samples, _ = _opened(context, data, old and old.reading)
+    samples, _ = _opened(context, data, old.reading if old else None)
     claimed.refuse_inputs(context.inputs)
     if old:
         samples = matched(samples, name, old, context.options["join"])

@@ -12,7 +12,7 @@ from streampca.jobs.plan import Plan
 from streampca.model import Model
 from streampca.options import FitOptions, Path, TransformOptions, declared
 from streampca.passes.extent import Extent
-from streampca.passes.writing import WritingPass, Written, table_for, writing_cost
+from streampca.passes.writing import WritingPass, Written, writing_cost
 from streampca.planning.plan import PassPlan, plan_pass
 from streampca.prepare.preparation import Preparation
 from streampca.storage.matrix import matching
@@ -31,7 +31,9 @@ def plan(
 ) -> Plan[Any]:
     if model is None:
         if context.options["n_components"] is None:
-            raise OptionError("denoise needs -k, as all the components hold the noise too; try -k auto")
+            raise OptionError(
+                "denoise needs -k, as all the components hold the noise too; try -k auto"
+            )
         return fit.plan(context, data, save_model, output, Denoised)
 
     fitting = declared(FitOptions).keys() - declared(TransformOptions).keys()

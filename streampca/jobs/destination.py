@@ -13,11 +13,11 @@ from streampca.engine import signals
 from streampca.model import Model
 from streampca.options import Path
 from streampca.passes.writing import Written, table_for
-from streampca.storage.matrix.description import Description
 from streampca.planning.plan import PassPlan
 from streampca.prepare.preparation import Preparation
 from streampca.storage import records, writers
 from streampca.storage.formats import root_attributes
+from streampca.storage.matrix.description import Description
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.writers.writer import Fitted, Sink, Table, Writer
 

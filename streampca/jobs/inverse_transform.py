@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,18 @@ from streampca.context import Context
 from streampca.errors import InputError
 from streampca.jobs import transform
 from streampca.jobs.destination import Destination, table_like
-from dataclasses import replace
-from streampca.storage.conventions.marks import marks_of
-from streampca.storage.matrix.description import Description
 from streampca.jobs.plan import Plan, Result
 from streampca.model import Model, scoring
 from streampca.options import Path, Reading
 from streampca.passes.extent import Extent
-from streampca.passes.writing import WritingPass, table_for, writing_cost
+from streampca.passes.writing import WritingPass, writing_cost
 from streampca.planning.plan import plan_pass
 from streampca.prepare.preparation import Preparation
 from streampca.storage import conventions, records
+from streampca.storage.conventions.marks import marks_of
 from streampca.storage.formats import open_container
 from streampca.storage.inputs import open_samples
+from streampca.storage.matrix.description import Description
 from streampca.storage.matrix.samples import Samples
 from streampca.types import FLOAT64, ROWS
 

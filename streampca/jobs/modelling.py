@@ -1,5 +1,6 @@
 """What `fit` and `solve` share: the goal before, and the model and its warnings after."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,11 @@ import numpy as np
 from streampca.context import Context
 from streampca.model import Model
 from streampca.numerics import spectrum
-from streampca.storage.matrix.axes import Axes
-from streampca.storage.matrix.description import Description
-from dataclasses import replace
 from streampca.solvers.choice import Choice
 from streampca.solvers.problem import Goal, Solution
 from streampca.storage.formats.places import Place
+from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.description import Description
 from streampca.storage.side_arrays import read_feature_array
 from streampca.types import Indices
 

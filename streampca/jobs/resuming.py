@@ -18,8 +18,8 @@ from streampca.statistics.fingerprint import Fingerprint
 from streampca.storage import records, writers
 from streampca.storage.files.location import Location
 from streampca.storage.files.lock import Lock
-from streampca.storage.matrix.samples import Samples
 from streampca.storage.formats import root_attributes
+from streampca.storage.matrix.samples import Samples
 from streampca.types import Span
 from streampca.version import __version__
 

@@ -13,9 +13,9 @@ from streampca.model import exports, file, scoring
 from streampca.numerics.projection import Projection
 from streampca.options import Path, parsed
 from streampca.passes.scoring import Scorer
-from streampca.storage.matrix.description import Description, are_same_units
 from streampca.solvers.problem import Solution
 from streampca.storage.files.location import Location
+from streampca.storage.matrix.description import Description, are_same_units
 from streampca.types import Array, Floats
 
 
@@ -102,7 +102,9 @@ class Model:
         """The scores of `data`, in memory: its sample axes, then k. A dropped sample is NaN."""
         return scoring.scores_in_memory(self, data, {"missing": missing, "accept": accept})
 
-    def inverse_transform(self, scores: Any, *, accept: str | Sequence[str] | None = None) -> Floats:
+    def inverse_transform(
+        self, scores: Any, *, accept: str | Sequence[str] | None = None
+    ) -> Floats:
         """Samples from scores (..., k), with the axes of the data that were fitted.
 
         Every step is undone but normalising and clipping, and a feature that was left out is NaN.

@@ -1,12 +1,12 @@
 """A model in other libraries' terms, and as text."""
 
 import math
+from collections.abc import Collection
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from collections.abc import Collection
 from streampca.doubts import doubt
 from streampca.errors import InputError, require
 from streampca.numerics import probabilistic

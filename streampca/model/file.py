@@ -9,12 +9,12 @@ from streampca.numerics.centring import Mean
 from streampca.numerics.noise import Noise
 from streampca.numerics.spectrum import Frame, Spectrum
 from streampca.prepare.preparation import Preparation
-from streampca.storage.matrix.description import Description
-from streampca.storage.migrations import migrated
 from streampca.solvers.problem import Solution
 from streampca.storage import records
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
+from streampca.storage.matrix.description import Description
+from streampca.storage.migrations import migrated
 
 if TYPE_CHECKING:
     from streampca.model import Model

@@ -11,15 +11,13 @@ import scipy.sparse
 from streampca.context import Context, start
 from streampca.doubts import doubt
 from streampca.errors import InputError, OptionError
-from streampca.storage.matrix.description import compare, refuse_repeated
 from streampca.numerics.tiles import BadValue, Tile, tile_of
-from streampca.options import Reading
 from streampca.passes.extent import Extent
 from streampca.passes.writing import WritingPass, table_for, writing_cost
 from streampca.planning.plan import plan_pass
-from streampca.storage import selecting
 from streampca.storage.matrix import cutting, matching
 from streampca.storage.matrix.axes import Axes
+from streampca.storage.matrix.description import compare, refuse_repeated
 from streampca.storage.matrix.samples import Samples
 from streampca.storage.writers.memory import MemoryWriter
 from streampca.storage.writers.writer import Sink, Table
@@ -201,7 +199,11 @@ def _as_one_tile(model: "Model", data: Any) -> Floats | None:
     is_plain = type(data) is np.ndarray and data.dtype.kind in "iuf" and data.itemsize <= 8
     if not (is_plain and 0 < data.size <= _ONE_TILE_VALUES and data.ndim > 1):
         return None
-    needs_more = schema.reading.sample_axes or schema.reading.nodata is not None or model._solution.preparation.n_regressors
+    needs_more = (
+        schema.reading.sample_axes
+        or schema.reading.nodata is not None
+        or model._solution.preparation.n_regressors
+    )
     if data.shape[1:] != schema.features.shape or needs_more:
         return None
     tile = _tile(data.reshape(len(data), -1).copy(), _dtype(model, data.dtype))

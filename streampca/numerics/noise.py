@@ -53,6 +53,40 @@ class Noise:
         return cls(count, level, float(thresholds[count]), count in white)
 
 
+def counting_noise_sums(
+    scores: Floats, along: Floats, in_rows: Floats, weights: Floats | None
+) -> Floats:
+    """Five sums over some rows, for each component v; see `above_counting_noise`.
+
+    With N the noise variance of each value, `along` is N v² and `in_rows` sums each row of N.
+    """
+    column = np.ones((len(scores), 1)) if weights is None else weights[:, None]
+    squares, along, in_rows = column * scores**2, column * along, column * in_rows[:, None]
+    terms = squares, along, squares * in_rows, squares * along, in_rows
+    return np.array(np.broadcast_arrays(*(term.sum(axis=0) for term in terms)))
+
+
+def above_counting_noise(sums: Floats, total_squares: float) -> tuple[int, bool]:
+    """How many components to keep, and whether counting noise excuses a floor that is not white.
+
+    Scaled counts have even noise only on average. One count in a faint sample and a nearly empty
+    feature is a large value, and makes a component of its own. So each component s u vᵀ gets the
+    threshold for the noise in its own features, Σ N v², and in its own samples, Σ u² N. For white
+    noise those are n σ² and d σ², which gives the usual threshold. For a lone count both are s².
+    """
+    squares, in_features, total = sums[0], sums[1], sums[4, 0]
+    in_samples, in_both = sums[2:4] / squares
+    # A detector's gain multiplies the noise, so its scale comes from what the components leave.
+    expected = total - (in_features + in_samples - in_both).sum()
+    gain = max(0.0, total_squares - squares.sum()) / expected if expected > 0 else 1.0
+    short, long = np.sort([in_features, in_samples], axis=0)
+    thresholds = gain * long * np.array([*map(_squared_threshold, short / long)])
+    # The first component holds the totals, and is always kept.
+    count = 1 + int(np.flatnonzero(squares > thresholds).max(initial=0))
+    has_strays = (squares < gain * (np.sqrt(short) + np.sqrt(long)) ** 2).any()
+    return count, bool(has_strays or gain <= _ABOVE_EDGE)
+
+
 def _is_white(leading: Floats, total: float, short: float, long: float) -> bool:
     """Whether variances with this sum keep to the edge and the spread of Marchenko and Pastur."""
     if short < _LEAST_NOISE or not leading.size:

@@ -43,7 +43,10 @@ class GappedPass(RowPass[NormalEquations | None]):
 
 
 def plan_gapped(name: str, extent: Extent, pairs: Pairs, capacity: Capacity) -> PassPlan:
-    whole, result = extent.n_features, 8 * extent.width * (pairs.count + extent.preparation.n_regressors)
+    whole, result = (
+        extent.n_features,
+        8 * extent.width * (pairs.count + extent.preparation.n_regressors),
+    )
     rows = max(16, min(2**14, 2**19 // whole))
     cost = Cost(rows, 64 * whole + 512, 1e-8 * whole, result, 2 * result, kept_bytes=2**25)
     return plan_pass(name, extent.layout(ROWS), cost, capacity)

@@ -14,8 +14,8 @@ from streampca.passes.selection import through_scratch
 from streampca.planning.plan import PassPlan
 from streampca.prepare.preparation import Preparation
 from streampca.storage.formats.arrays import StoredArray
-from streampca.storage.matrix.samples import Samples
-from streampca.storage.matrix.source import Source
+from streampca.storage.matrix.samples import Member, Samples
+from streampca.storage.matrix.source import Flattened, Source
 from streampca.types import FLOAT64, ROWS, UNSCALED, Array, DType, Floats, Matrix, Span
 
 T = TypeVar("T")
@@ -34,8 +34,8 @@ class RowPass(Pass[T]):
     samples: Samples
     dtype: DType  # of the products
 
-    def arrays(self, spans: Iterable[Span]) -> list[StoredArray]:
-        """Those that a pass over these rows reads."""
+    def inputs(self, spans: Iterable[Span]) -> list[StoredArray]:
+        """The arrays that a pass over these rows reads."""
         samples = self.samples
         used = {index for span in spans for index, _ in samples.source.split(span)}
         own = [array for index in sorted(used) for array in samples.members[index].arrays]
@@ -151,22 +151,29 @@ def without_absent(
     can_tell = preparation.missing.trusts_first_row and samples.dtype.kind == "f"
     if not can_tell or (row := _first_row(samples, todo)) is None:
         return preparation
-    layout = samples.source.layout(ROWS)
-    if samples.source.is_sparse and any(step > 1 for _, step in layout.segments):
-        return preparation  # one row of CSC costs a whole pass
+    layout, member = samples.source.layout(ROWS), samples.members[samples.source.member_at(row)]
+    is_csc = member.source.is_sparse and member.source.layout(ROWS).segments[0].step > 1
+    if is_csc and not (preparation.missing.refuses and _has_full_column(member)):
+        return preparation  # one row costs a whole pass
     if layout.read_bytes + layout.line_bytes > memory:
         return preparation  # no pass fits either, and its refusal has the full figure
     values, columns = samples.source.read_rows(Span(row, row + 1)), preparation.columns
     first = tile_of(values, FLOAT64, np.array([row]), np.arange(samples.shape[1]))
     present = np.isfinite(first.dense()[0, columns])
-    has_holes = samples.members[samples.source.member_at(row)].arrays[0].holes
-    if has_holes and preparation.missing.refuses and not present.any():
+    if member.arrays[0].holes and preparation.missing.refuses and not present.any():
         return (
             preparation  # an array that is yet to be written can be planned; a pass stops at once
         )
     with locating(samples):
         rule = preparation.missing.given_first_row(row, columns, present)
     return replace(preparation, columns=columns[present], steps=(rule, *preparation.steps[1:]))
+
+
+def _has_full_column(csc: Member) -> bool:
+    """Only such a column can be a gap in every row."""
+    offsets = Flattened(csc.arrays[-1], (0,))
+    counts = np.diff(offsets.read_rows(Span(0, offsets.shape[0]))[:, 0])
+    return bool(counts.max(initial=0) >= csc.source.shape[0])
 
 
 def _first_row(samples: Samples, todo: list[Span]) -> int | None:

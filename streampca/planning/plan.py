@@ -13,6 +13,7 @@ Task: TypeAlias = list[Span]
 
 WORKER_OVERHEAD = 4 * 2**20  # a thread's stack and BLAS buffers
 ALLOCATOR_SLACK = 1.1
+MEMORY_QUANTUM = 8 * 2**20  # what is in use is rounded up to it, so that runs get the same plan
 _MERGE_RATE = 1e9  # bytes of partial result a second, to allocate and add
 _FRESH_MEMORY_RATE = 1e9  # bytes a second; it tells only for a huge block
 _SHORTEST_TASK = 0.05
@@ -276,6 +277,8 @@ class _Memory:
 
 
 def _refusal(name: str, needed: int, capacity: Capacity) -> MemoryLimitError:
+    if capacity.in_use:  # the next run may find a little more in use
+        needed += MEMORY_QUANTUM
     return MemoryLimitError(
         f"the {name} needs {format_size(capacity.in_use + needed)} of memory, and the limit is "
         f"{format_size(capacity.in_use + capacity.memory)}; raise --memory-limit, or use fewer "

@@ -15,12 +15,12 @@ import numpy as np
 from streampca.errors import InputError
 from streampca.numerics.centring import Mean
 from streampca.numerics.design import Design
+from streampca.numerics.gapped_regression import NormalEquations, Pairs
 from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
 from streampca.prepare.step import Look, Step
-from streampca.numerics.gapped_regression import NormalEquations, Pairs
 from streampca.storage.matrix import naming
 from streampca.storage.matrix.covariates import Covariate
 from streampca.storage.matrix.samples import Samples
@@ -71,7 +71,12 @@ class Regression(Step):
         if self.coefficients is None:
             return tree
         fit = dict(zip(_FIT, (self.origin, self.coefficients, self.columns), strict=True))
-        return {**tree, "regressors": json.dumps(self.names), **fit, "fills_gaps": self.fills_gaps or None}
+        return {
+            **tree,
+            "regressors": json.dumps(self.names),
+            **fit,
+            "fills_gaps": self.fills_gaps or None,
+        }
 
     @property
     def label_names(self) -> tuple[str, ...]:

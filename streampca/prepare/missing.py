@@ -111,9 +111,7 @@ class DropFeatures(Missing):
 
     drops = trusts_first_row = True
     why_left_out = "have gaps"
-    problem = (
-        f"{_GAP}; the model uses this feature, so use --missing drop-samples or mean"
-    )
+    problem = f"{_GAP}; the model uses this feature, so use --missing drop-samples or mean"
 
     def given_first_row(self, row: int, wanted: Indices, present: Mask) -> Missing:
         if not present.any():
@@ -196,7 +194,7 @@ class FillMean(Missing):
 
     def learn(self, found: Census, columns: Indices, n_features: int) -> tuple[Step, Indices]:
         columns = columns[found.weight[columns] > 0]
-        return replace(self, fill=found.means, has_gaps=found.gaps[columns].any()), columns
+        return replace(self, fill=found.means, has_gaps=bool(found.gaps[columns].any())), columns
 
     def close(self, tile: Tile, gaps: Tile, kept: Indices) -> None:
         assert self.fill is not None

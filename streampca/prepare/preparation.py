@@ -16,9 +16,9 @@ from streampca.errors import InputError
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
 from streampca.options import Preparing, declared
-from streampca.prepare.missing import AtMean, DropSamples, FillMean, Missing
 from streampca.prepare.center_by import Regression
 from streampca.prepare.clip import Clip
+from streampca.prepare.missing import AtMean, DropSamples, FillMean, Missing
 from streampca.prepare.step import Look, Step
 from streampca.storage.matrix.samples import Samples
 from streampca.types import FLOAT64, Floats, Indices

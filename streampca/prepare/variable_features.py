@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from streampca.doubts import advice
-from streampca.numerics.tiles import Tile
-from streampca.storage.matrix.samples import Samples
 from streampca.errors import InputError
 from streampca.numerics.tally import Tally
+from streampca.numerics.tiles import Tile
 from streampca.prepare.step import Look, Step
+from streampca.storage.matrix.samples import Samples
 from streampca.types import Floats, Indices
 
 _BINS = 20

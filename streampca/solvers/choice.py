@@ -4,19 +4,40 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streampca.engine.session import Session
 from streampca.errors import MemoryLimitError
 from streampca.options import FitOptions
 from streampca.passes.extent import Extent
-from streampca.planning.plan import Capacity, format_size
-from streampca.solvers import covariance, gram, krylov
+from streampca.planning.plan import Capacity, Stage, format_size, together
+from streampca.solvers import counting_noise, covariance, gram, krylov
 from streampca.solvers.arithmetic import Arithmetic
-from streampca.solvers.problem import Goal
+from streampca.solvers.problem import Goal, Problem, Solution
+from streampca.solvers.solver import Solver
 from streampca.types import FLOAT32, FLOAT64
 
-SOLVERS = {"covariance": covariance.SOLVER, "gram": gram.SOLVER, "krylov": krylov.SOLVER}
+
+def _with_noise_test(solver: Solver) -> Solver:
+    def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity) -> list[Stage]:
+        return together(
+            lambda: solver.plan(extent, goal, arithmetic, capacity),
+            lambda: counting_noise.plan(extent, goal, capacity),
+        )
+
+    def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solution:
+        return counting_noise.trimmed(session, problem, solver.solve(session, problem, arithmetic))
+
+    return solver._replace(plan=plan, solve=solve)
+
+
+SOLVERS = {
+    "covariance": _with_noise_test(covariance.SOLVER),
+    "gram": _with_noise_test(gram.SOLVER),
+    "krylov": _with_noise_test(krylov.SOLVER),
+}
 _MUCH_SLOWER = 3.0
 _NEGLIGIBLE_SECONDS = 1.0
 _FLOAT32_FROM_SECONDS = 0.5
+_NEGLIGIBLE_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -32,6 +53,8 @@ class Choice:
 def choose(extent: Extent, goal: Goal, options: FitOptions, capacity: Capacity) -> Choice:
     """By the work on one core, so that the number of workers does not matter."""
     is_free = options["solver"] == "auto"
+    matrices = covariance.matrix_bytes(extent.width)
+    is_oversized = matrices > _NEGLIGIBLE_BYTES and 4 * extent.n_rows < extent.width
     seconds: dict[str, float] = {}
     refusals: dict[str, MemoryLimitError] = {}
     for name in SOLVERS if is_free else [options["solver"]]:
@@ -42,20 +65,22 @@ def choose(extent: Extent, goal: Goal, options: FitOptions, capacity: Capacity) 
             seconds[name] = sum(stage.seconds for stage in stages)
         except MemoryLimitError as refusal:
             refusals[name] = refusal
-        if seconds.get("covariance", np.inf) < _NEGLIGIBLE_SECONDS:
+        if seconds.get("covariance", np.inf) < _NEGLIGIBLE_SECONDS and not is_oversized:
             break
     if not seconds:
         raise min(refusals.values(), key=lambda refusal: refusal.needed)
 
     name = min(seconds, key=seconds.__getitem__)
     # A single pass is worth more work, unless its matrices leave no room for a second worker's.
-    allowance = _MUCH_SLOWER if 2 * covariance.matrix_bytes(extent.width) <= capacity.memory else 1
+    allowance = _MUCH_SLOWER if 2 * matrices <= capacity.memory else 1
     if not is_free:
         reason = "it was asked for"
     elif "covariance" in refusals:
         reason = f"the covariance route needs {format_size(refusals['covariance'].needed)}"
     elif seconds["covariance"] <= allowance * seconds[name] + _NEGLIGIBLE_SECONDS:
         name, reason = "covariance", "it fits in memory and takes one pass"
+        if is_oversized and seconds.get("gram", np.inf) < seconds["covariance"]:
+            name, reason = "gram", f"the covariance route's matrices take {format_size(matrices)}"
     else:
         ratio = seconds["covariance"] / seconds[name]
         reason = f"the covariance route would take about {ratio:,.1f} times as long"

@@ -8,12 +8,12 @@ import numpy as np
 from streampca.engine.session import Session
 from streampca.numerics.census import Census
 from streampca.numerics.gapped_regression import NormalEquations, Pairs
-from streampca.passes.gapped import GappedPass, plan_gapped
 from streampca.numerics.spectrum import Frame
 from streampca.numerics.tally import Tally
 from streampca.options import FitOptions
 from streampca.passes.census import CensusPass, plan_census
 from streampca.passes.extent import Extent
+from streampca.passes.gapped import GappedPass, plan_gapped
 from streampca.passes.tallying import TallyPass, plan_survey
 from streampca.planning.plan import Capacity, PassPlan, Stage, together
 from streampca.prepare.step import Look

@@ -55,7 +55,10 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
     arithmetic.vouch(precision.leaves_room(left.variances))
 
     count = len(left.variances)
-    _plan_model(extent, count, capacity)
+    together(
+        lambda: _plan_model(extent, count, capacity),
+        lambda: _plan_components(extent, dtype, count, capacity),
+    )
     factors = np.zeros((extent.n_rows, count), dtype)
     factors[rows["indices"]] = left.components.T * np.sqrt(rows["weights"])[:, None]
     recovery = ProductPass(f"{dtype} component pass", *inputs, frame.origin, factors, False)

@@ -49,9 +49,13 @@ class _Search:
 def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity) -> list[Stage]:
     dtype, most = arithmetic.dtype, goal.count(extent.n_rows, extent.width)
     count = _first_count(goal, most)
-    each = _stages(extent, dtype, count, _basis_rows(extent, dtype, count, capacity), capacity)
     widenings = 6 if count < most else 1  # a fraction usually takes several
-    return [plan_survey("survey pass", extent, capacity), *each * _EXPECTED_PASSES * widenings]
+
+    def iterations() -> list[Stage]:
+        each = _stages(extent, dtype, count, _basis_rows(extent, dtype, count, capacity), capacity)
+        return each * _EXPECTED_PASSES * widenings
+
+    return together(lambda: plan_survey("survey pass", extent, capacity), iterations)
 
 
 def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solution:

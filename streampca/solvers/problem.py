@@ -54,8 +54,13 @@ class Goal:
         """Whether the spectrum is to say how many components are kept."""
         return isinstance(self.options["n_components"], float | str)
 
+    @property
+    def tests_counting_noise(self) -> bool:
+        """Whether the components above white noise are only candidates, for a further pass."""
+        return self.options["n_components"] == "auto" and bool(self.options.get("poisson"))
+
     def noise(self, variances: Floats, frame: Frame, tally: Tally) -> Noise | None:
-        """If that is to say it."""
+        """The noise threshold, when k is chosen by it; otherwise None."""
         if self.options["n_components"] != "auto":
             return None
         distinct = min(tally.n_rows, tally.moments.count)
@@ -109,12 +114,8 @@ class Goal:
         if (noise := self.noise(found.variances, frame, tally)) is None:
             wanted = self.fraction or self.count(tally.n_rows, len(tally.columns))
             return found.finished(spectrum.count_for(wanted, found.variances, frame.total_variance))
-        if not noise.is_white:
-            raise InputError(
-                f"the spectrum has no floor of white noise: after {noise.count:,} components it "
-                "goes on falling, so -k auto has no answer; give a count or a variance fraction. "
-                "If features differ in their noise, try --standardize, or --poisson for counts"
-            )
+        if not (noise.is_white or self.tests_counting_noise):
+            raise no_floor(noise.count, self.options["standardize"])
         if not noise.count:
             raise InputError(
                 f"no component stands above the noise, whose level is {noise.level:.4g}: the data "
@@ -128,6 +129,15 @@ class Goal:
         given = tally.moments, frame, self.options["center"], self.count(tally.n_rows, width)
         found = session.compute(width, spectrum.solve_moments, *given)
         return frame, self.keep(found, frame, tally)
+
+
+def no_floor(count: int, is_scaled: bool) -> InputError:
+    advice = ". If features differ in their noise, try --standardize, or --poisson for counts"
+    return InputError(
+        f"the spectrum has no floor of white noise: after {count:,} components it goes on falling, "
+        "so -k auto has no answer; give a count or a variance fraction"
+        + ("" if is_scaled else advice)
+    )
 
 
 @dataclass(frozen=True)

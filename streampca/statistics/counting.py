@@ -22,8 +22,8 @@ from streampca.statistics import echoes, merging
 from streampca.statistics.ledger import Ledger, Part
 from streampca.statistics.record import Record
 from streampca.statistics.tape import Run, Tape
-from streampca.storage.matrix.description import compare, refuse_repeated
 from streampca.storage.matrix import cutting
+from streampca.storage.matrix.description import compare, refuse_repeated
 from streampca.storage.matrix.samples import Samples
 from streampca.types import ROWS, Span, union, without
 
@@ -147,7 +147,7 @@ def plan_merge(width: int, preparation: Preparation, tape_bytes: int, capacity: 
 def extended(old: Record | None, data: Any, options: Mapping[str, Any]) -> Record:
     """`old` and more samples, which are read and prepared as its own were."""
     with start("accumulate", options) as context:
-        samples = context.distinct(context.open(data, old and old.reading))
+        samples = context.distinct(context.open(data, old.reading if old else None))
         if old:
             join = "inner" if old.schema.features.cut else "exact"
             samples = matched(samples, "the earlier samples", old, join)

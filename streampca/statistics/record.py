@@ -12,15 +12,15 @@ from streampca.numerics.centring import Mean
 from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
-from streampca.prepare.preparation import Preparation
 from streampca.options import Reading
-from streampca.storage.matrix.description import Description
-from streampca.storage.migrations import migrated
+from streampca.prepare.preparation import Preparation
 from streampca.statistics.ledger import Ledger
 from streampca.statistics.tape import Tape
 from streampca.storage import records
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
+from streampca.storage.matrix.description import Description
+from streampca.storage.migrations import migrated
 from streampca.types import Indices
 
 _NO_TAPE = Tape()

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from streampca.types import FLOAT32, FLOAT64
 from streampca.errors import InputError
 from streampca.options import Reading
 from streampca.storage import selecting
@@ -24,6 +23,7 @@ from streampca.storage.matrix import matching, naming
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.samples import Member, Samples
 from streampca.storage.side_arrays import open_weights
+from streampca.types import FLOAT32, FLOAT64
 
 MOST_FILES = 10**6
 _BATCH_VALUES = 2**19

@@ -141,7 +141,10 @@ def _shared_labels(samples: Samples) -> _Overlap | None:
         own, theirs = divmod(pair, len(members))
         if is_time_axis:
             return True
-        if own == theirs or {own * len(members) + own, theirs * len(members) + theirs} & counts.keys():
+        if (
+            own == theirs
+            or {own * len(members) + own, theirs * len(members) + theirs} & counts.keys()
+        ):
             return False  # names that repeat within an input tell no samples apart
         if 2 * counts[pair] >= min(members[own].samples.size, members[theirs].samples.size):
             return True
@@ -149,7 +152,9 @@ def _shared_labels(samples: Samples) -> _Overlap | None:
             return False
         later, earlier = examples[pair]
         row = _row(members[own], later - edges[own])
-        return bool(row.any()) and np.array_equal(row, _row(members[theirs], earlier - edges[theirs]))
+        return bool(row.any()) and np.array_equal(
+            row, _row(members[theirs], earlier - edges[theirs])
+        )
 
     ranked = enumerate(pair for pair, _ in counts.most_common())
     doubted = sorted(pair for rank, pair in ranked if is_repeat(pair, rank < _COMPARED_ROWS))

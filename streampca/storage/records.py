@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from streampca.errors import InputError
+from streampca.options import Reading
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
 from streampca.storage.formats import open_container
@@ -20,7 +21,6 @@ from streampca.storage.formats.hdf5_array import check_chunks, count_absent
 from streampca.storage.formats.hdf5_file import create_file
 from streampca.storage.matrix.axes import Axes, Coordinate, Cut
 from streampca.storage.matrix.description import Description, Quantity
-from streampca.options import Reading
 from streampca.types import Array
 from streampca.version import __version__
 
@@ -197,7 +197,9 @@ def description_from_tree(tree: Tree) -> Description:
     )
     return Description(
         features=axes_from_tree(tree["features"]),
-        quantity=Quantity(tree.get("variable") or "", tree.get("units") or "", tree.get("log_base")),
+        quantity=Quantity(
+            tree.get("variable") or "", tree.get("units") or "", tree.get("log_base")
+        ),
         label_units=loaded("label_units") or {},
         is_weighted=tree.get("is_weighted"),
         selections=loaded("selections"),

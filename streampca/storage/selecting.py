@@ -8,10 +8,10 @@ from functools import reduce
 import numpy as np
 
 from streampca.errors import InputError
+from streampca.options import Reading
 from streampca.storage.matrix import cutting, matching, naming
 from streampca.storage.matrix.axes import Axes, Cut
 from streampca.storage.matrix.conditions import Condition
-from streampca.options import Reading
 from streampca.storage.matrix.description import Description, compare, refuse_repeated
 from streampca.storage.matrix.labels import Label
 from streampca.storage.matrix.picked import Picked

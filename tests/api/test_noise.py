@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import streampca
@@ -91,3 +92,45 @@ def test_groups_and_weights_leave_the_level_as_it_is(cli, solver, options):
     asked = {"n_components": "auto", "solver": solver, "dataset": ",".join(frame), **options}
     assert streampca.fit("x.parquet", "m.h5", **asked).n_components == 1
     assert streampca.inspect("m.h5")["noise_level"] == pytest.approx(0.3, rel=0.02)
+
+
+def spectra(shape, rank, doses, seed):
+    """Poisson counts of this rank. Most of the last half of the channels hold a count or none."""
+    random, place = np.random.default_rng(seed), np.linspace(0, 1, shape[1])
+    centres = np.linspace(0.05, 0.35, rank)[:, None]
+    phases = np.exp(-(((place - centres) / 0.01) ** 2)) + 0.04 * np.exp(-10 * place)
+    amounts = random.dirichlet([0.5] * rank, shape[0]) * random.choice(doses, (shape[0], 1))
+    return random.poisson(amounts @ (phases / phases.sum(axis=1, keepdims=True)))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize(
+    ("rank", "doses"), [(1, [300, 8]), (2, [200, 10]), (4, [2000, 100, 10]), (3, [500])]
+)
+def test_stray_counts_in_faint_samples_are_no_components(solver, rank, doses):
+    counts = spectra((500, 300), rank, doses, seed=rank)
+    model = streampca.fit(counts, poisson=True, n_components="auto", solver=solver, ddof=0)
+    assert model.n_components == rank
+    scaled = counts / np.sqrt(np.outer(counts.sum(axis=1), counts.sum(axis=0)).clip(1))
+    expected = svd(scaled, rank, ddof=0, center=False).variances
+    assert_allclose(model.explained_variance, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("form", "options"),
+    [
+        (scipy.sparse.csr_array, {}),
+        (lambda counts: 25.0 * counts, {}),
+        (lambda counts: counts / 25.0, {}),
+        (np.asarray, {"sample_weights": np.full(500, 7)}),
+    ],
+)
+def test_sparse_or_amplified_or_weighted_counts_have_the_same_rank(form, options):
+    counts = form(spectra((500, 300), 2, [200, 10], seed=5))
+    assert streampca.fit(counts, poisson=True, n_components="auto", **options).n_components == 2
+
+
+def test_counts_with_a_falling_spectrum_have_no_floor():
+    counts = np.round(1e6 * (3 + planted(2000, 100, variances=np.arange(1, 101) ** -2.0)).clip(0))
+    with pytest.raises(InputError, match=r"no floor.*fraction$"):
+        streampca.fit(counts, poisson=True, n_components="auto")

@@ -7,16 +7,25 @@ from streampca.storage.conventions import cf
 from streampca.storage.conventions.anndata import AnnData
 from streampca.storage.conventions.convention import Convention, SparseForm
 from streampca.storage.conventions.hyperspy import HyperSpy
-from streampca.storage.conventions.vcf_zarr import VcfZarr
 from streampca.storage.conventions.loom import Loom
 from streampca.storage.conventions.matlab import Matlab
 from streampca.storage.conventions.stored_labels import stored_label
 from streampca.storage.conventions.tenx import TenX
+from streampca.storage.conventions.vcf_zarr import VcfZarr
 from streampca.storage.formats.container import Container, Node, joined_path
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.labels import Label
 
-CONVENTIONS: tuple[type[Convention], ...] = (VcfZarr, cf.Cf, HyperSpy, Matlab, AnnData, TenX, Loom, Convention)
+CONVENTIONS: tuple[type[Convention], ...] = (
+    VcfZarr,
+    cf.Cf,
+    HyperSpy,
+    Matlab,
+    AnnData,
+    TenX,
+    Loom,
+    Convention,
+)
 """An array follows the first that applies."""
 
 _LISTED = 12

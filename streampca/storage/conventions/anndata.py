@@ -88,7 +88,12 @@ class AnnData(Convention):
         if mark is None or values.dtype is None or values.dtype.kind != "f":
             return Quantity(name, log_base=0.0)
         base = self.container.node(f"{mark.name}/base")
-        if base and base.is_numeric and base.shape == () and base.attrs.get("encoding-type") != "null":
+        if (
+            base
+            and base.is_numeric
+            and base.shape == ()
+            and base.attrs.get("encoding-type") != "null"
+        ):
             return Quantity(name, log_base=float(self.container.values(base.name)))
         return Quantity(name, log_base=math.e)
 

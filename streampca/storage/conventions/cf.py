@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.errors import InputError
 from streampca.storage.conventions.convention import Convention, LabelPaths, SampleAxes
 from streampca.storage.conventions.stored_labels import stored_label
 from streampca.storage.formats import boxes
@@ -15,7 +16,6 @@ from streampca.storage.formats.container import Node, ancestors
 from streampca.storage.matrix import times
 from streampca.storage.matrix.axes import Coordinate, kind_of, latitude_rank
 from streampca.storage.matrix.labels import Label
-from streampca.errors import InputError
 from streampca.types import FLOAT64, Array, Span
 
 _REFERENCES = (

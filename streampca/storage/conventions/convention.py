@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 from streampca.storage.conventions.stored_labels import stored_label
 from streampca.storage.formats.boxes import Shape
 from streampca.storage.formats.container import Container, Node
-from streampca.storage.matrix.axes import Coordinate
 from streampca.storage.matrix.description import Quantity, variable_of
 from streampca.storage.matrix.labels import Frame, Label
 

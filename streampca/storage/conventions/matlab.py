@@ -24,7 +24,7 @@ class Matlab(Convention):
         if len(shape) < 2:
             return None
         raise InputError(
-            f"{label} is {' × '.join(map(str, shape))} in MATLAB, which stores its axes in reverse; "
+            f"{label} is {' × '.join(map(str, shape))} in MATLAB, which stores axes in reverse; "
             f"if its rows are the samples, use --sample-axes {len(shape) - 1}, and if its last "
             "axis is, --sample-axes 0"
         )

@@ -11,7 +11,6 @@ from streampca.errors import InputError
 from streampca.options import Reading
 from streampca.storage import conventions
 from streampca.storage.conventions import absent, gaps, marks
-from streampca.storage.matrix.description import Quantity, variable_of
 from streampca.storage.conventions.convention import Convention, SampleAxes
 from streampca.storage.conventions.stored_labels import check_numeric, label_array, stored_label
 from streampca.storage.files.location import Location
@@ -23,6 +22,7 @@ from streampca.storage.formats.places import Place, place_of
 from streampca.storage.matrix import times
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.compressed import Compressed
+from streampca.storage.matrix.description import Quantity, variable_of
 from streampca.storage.matrix.labels import Frame, Label
 from streampca.storage.matrix.samples import Member
 from streampca.storage.matrix.source import Flattened, Source

@@ -11,8 +11,8 @@ import numpy as np
 from streampca.errors import InputError
 from streampca.loops import loops
 from streampca.storage.formats.container import ImpliedFill, Node
-from streampca.storage.matrix.source import ReadBlock, Source
 from streampca.storage.matrix.screened import ValidRange
+from streampca.storage.matrix.source import ReadBlock, Source
 from streampca.types import (
     FLOAT32,
     FLOAT64,

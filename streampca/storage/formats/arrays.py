@@ -79,6 +79,10 @@ class StoredArray(ABC):
         return True
 
     @property
+    def is_remote(self) -> bool:
+        return not all(file.is_local for file in self.files)
+
+    @property
     def chunk_bytes(self) -> int:
         return math.prod(self.chunks) * self.dtype.itemsize
 

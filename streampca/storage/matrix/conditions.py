@@ -76,7 +76,9 @@ class Condition:
             return None
         first, _, last = self.values[0].replace("−", "-").partition(":")
         is_range = first.strip() and last.strip()
-        return _number(first) if is_range and kind_of(self.name, label.attrs) == "longitude" else None
+        return (
+            _number(first) if is_range and kind_of(self.name, label.attrs) == "longitude" else None
+        )
 
     def holds(self, numbers: Array) -> Mask:
         """For a label that is counted."""

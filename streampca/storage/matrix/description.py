@@ -75,7 +75,9 @@ class Description:
         """The transposition from samples × features to the data's own layout, if it has one."""
         positions = self.sample_positions or ()
         ndim = n_sample_axes + len(self.features.shape)
-        is_flattened = self.features.cut and self.features.cut.whole.shape[len(self.features.shape) :]
+        is_flattened = (
+            self.features.cut and self.features.cut.whole.shape[len(self.features.shape) :]
+        )
         if len(positions) != n_sample_axes or is_flattened:
             return None
         stored = [*positions, *(axis for axis in range(ndim) if axis not in positions)]

@@ -33,7 +33,7 @@ def label_of(member: Member) -> Label | None:
 
 
 def of_samples(member: Member) -> tuple[bool, Callable[[Span], Array] | None]:
-    """Whether each row has a time of its own, and a reader: of microseconds since 1970, or names."""
+    """Whether the rows have times, and a reader: of microseconds since 1970, or of names."""
     label = label_of(member)
     if label is None or label.shape != member.samples.shape:
         return False, None

@@ -1,9 +1,7 @@
 """Finding the labels that repeat, among more than fit in memory."""
 
-import math
 import tempfile
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 

@@ -7,21 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from streampca.errors import InputError, MissingExtraError
 from streampca.options import Reading
 from streampca.storage.files.decoded import DecodedChunks
 from streampca.storage.files.location import Location
 from streampca.storage.formats.arrays import StoredArray
 from streampca.storage.formats.container import IN_MEMORY
 from streampca.storage.formats.places import Place
-from streampca.storage.matrix import naming, times, valid_range
+from streampca.storage.matrix import naming, times
 from streampca.storage.matrix.axes import Axes, stacked
 from streampca.storage.matrix.description import Description, Quantity
 from streampca.storage.matrix.labels import Frame, Label, joined, with_time_axis_as
-from streampca.storage.matrix.repeats import Repeats, find_repeats
 from streampca.storage.matrix.source import Source, Stack
-from streampca.storage.matrix.valid_range import ValidRange
-from streampca.types import FLOAT32, FLOAT64, DType, Indices, Span
+from streampca.types import DType, Indices, Span
 
 
 @dataclass(frozen=True)
@@ -70,10 +67,12 @@ class Member:
         return (name if self.spelling(name) != name else own), self.labels_by_name[own]
 
     def spelling(self, name: str) -> str:
-        """What it calls a label: one series may have `time` in old files and `valid_time` in new."""
+        """What it calls a label: a series may have `time` in old files and `valid_time` in new."""
         labels, (stem, dot, part) = self.labels_by_name, name.partition(".")
         if name not in labels and stem in times.DIMS:
-            dated = (d for d in self.samples.dims or () if d in labels and naming.is_time(labels[d]))
+            dated = (
+                d for d in self.samples.dims or () if d in labels and naming.is_time(labels[d])
+            )
             return next(dated, stem) + dot + part
         column = name.rpartition("/")[2]  # a table has `donor` for AnnData's `obs/donor`
         return column if name not in labels and column in labels and self.columns else name
