@@ -237,7 +237,8 @@ def test_we_read_what_the_writer_reads(write, seed):
         inputs, expected, labels = write(pick)
     axis = pick.choice([0, 0, 1])
     rows = np.moveaxis(expected, axis, 0).reshape(expected.shape[axis], -1)
+    options = {"sample_axes": axis, "accept": ["absent-chunks"]}  # some are only half written
     for given in inputs:
         # The writers unpack in the precision of the scale factor, which may be float32.
-        assert_allclose(values_of(given, sample_axes=axis), rows, rtol=2e-7, atol=1e-5)
-        assert labels_of(given, sample_axes=axis) == labels
+        assert_allclose(values_of(given, **options), rows, rtol=2e-7, atol=1e-5)
+        assert labels_of(given, **options) == labels

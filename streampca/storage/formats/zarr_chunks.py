@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import math
+import operator
 import re
 import zipfile
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -73,7 +74,8 @@ class _Digest:
     def add(self, place: Shape, version: str) -> None:
         self._whole.update(version.encode())
         own = hashlib.sha256(version.encode()).digest()
-        self._bands[place[0] : place[0] + 1] ^= np.frombuffer(own, "<u8", 1)
+        if place[0] < len(self._bands):
+            self._bands[place[0]] ^= np.uint64(int.from_bytes(own[:8], "little"))
 
     def result(self) -> tuple[str, bytes]:
         return self._whole.hexdigest(), self._bands.tobytes()
@@ -93,8 +95,9 @@ def _stored_objects(
         # A stray file, or one left by a larger array, must not make up for a lost chunk.
         own = "/".join(key.split("/")[-len(grid) - 1 :])
         place = tuple(map(int, re.findall(r"\d+", own)[-len(grid) :]))
-        is_inside = len(place) == len(grid) and all(np.less(place, grid))
-        if is_inside and f"/{key}".endswith(f"/{_path(array, place).path}"):
+        is_inside = len(place) == len(grid) and all(map(operator.lt, place, grid))
+        expected = joined_path(array.path, array.metadata.encode_chunk_key(place))
+        if is_inside and f"/{key}".endswith(f"/{expected}"):
             if size == 0:
                 raise InputError(f"the chunk {key} is empty, so {where} is damaged")
             yield place, f"{key.removeprefix(location.url)}:{version}"
