@@ -19,6 +19,8 @@ from streampca.model import Model, exports, read_only
 from streampca.numerics.probabilistic import Gaussian, likeliest_rank
 from streampca.options import parsed
 from streampca.statistics import Statistics
+from streampca.storage.formats.objects import only_counts
+from streampca.storage.formats.places import is_lazy_table
 from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.storage.matrix.samples import Samples
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Span
@@ -36,7 +38,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     """Exact PCA with the interface of `sklearn.decomposition.PCA`, for data of any size.
 
     `X` is what scikit-learn takes, or a path, glob, source, or h5py, Zarr, dask or xarray array,
-    which is read in blocks. The fitted attributes are scikit-learn's, and `model_`.
+    or a lazy frame or query, which is read in blocks.
+    The fitted attributes are scikit-learn's, and `model_`.
 
     Parameters
     ----------
@@ -95,8 +98,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
-        """`fit` and then `transform`. An iterator is read once for both."""
-        data = api.open_source(X) if isinstance(X, Iterator) else X
+        """`fit` and then `transform`. An iterator or a query is read once for both."""
+        data = api.open_source(X) if isinstance(X, Iterator) or is_lazy_table(X) else X
         return super().fit_transform(data, y, **fit_params)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -202,8 +205,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             return validate_data(self, X, reset=reset, accept_sparse=("csr", "csc"), **rules)
         if reset:
             self.__dict__.pop("feature_names_in_", None)
+            has_own_names = not _is_named_by_numbers(X)  # scikit-learn knows only names in text
             X = api.open_source(X)
             self.n_features_in_ = X.shape[1]
+            if has_own_names and X.features.names is not None:
+                self.feature_names_in_ = np.array(X.features.names, object)
         return X
 
     def _opened(self, data: Any) -> Samples:
@@ -293,8 +299,10 @@ class _Fit:
 
 
 def _is_streamed(X: Any) -> bool:
-    """Whether scikit-learn's checks would load it, or lose its mask."""
+    """Whether scikit-learn's checks would load it, or lose its mask or its names."""
     if isinstance(X, Samples | Iterator | str | os.PathLike):
+        return True
+    if is_lazy_table(X) or _is_named_by_numbers(X):
         return True
     if isinstance(X, list | tuple):
         has_masks = any(map(np.ma.is_masked, X))
@@ -302,6 +310,12 @@ def _is_streamed(X: Any) -> bool:
     is_plain = isinstance(X, np.ndarray) and X.ndim <= 2 and not isinstance(X, np.memmap)
     in_memory = is_plain or scipy.sparse.issparse(X) or hasattr(X, "columns")
     return _ndim(X) > 1 and (not in_memory or (is_plain and np.ma.is_masked(X)))
+
+
+def _is_named_by_numbers(X: Any) -> bool:
+    """Whether it is a data frame whose columns are wavelengths, years or the like."""
+    is_frame = hasattr(type(X), "iloc") and hasattr(X, "columns")
+    return is_frame and X.columns.dtype.kind in "iuf" and not only_counts(X.columns)
 
 
 def _with_nan(values: Any) -> Any:

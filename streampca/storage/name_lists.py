@@ -2,7 +2,6 @@
 
 import csv
 import difflib
-import io
 import itertools
 import re
 from collections.abc import Collection, KeysView, Sequence
@@ -15,7 +14,12 @@ from streampca.storage.matrix import naming
 from streampca.storage.matrix.axes import Axes
 from streampca.types import Mask
 
-_TITLE = re.compile(r"(?i)\D*(gene|name|feature|symbol|var|col|index|\bid|_id)\D*|x|0")
+_TITLE_WORD = (
+    "gene|name|feature|symbol|var|variable|col|column|index|id|marker|ensembl|hgnc|"
+    "highly|top|selected|my|list|of"
+)
+_TITLE = re.compile(rf"(?i)(({_TITLE_WORD})s?[\W_]*)+")
+_NUMBER = re.compile(r"[+-]?[\d.]+([eE][+-]?\d+)?")
 
 
 def named(names: Sequence[str], features: Axes, owner: str) -> Mask:
@@ -32,27 +36,50 @@ def named(names: Sequence[str], features: Axes, owner: str) -> Mask:
 
 
 def read_names(file: Location, features: Axes) -> tuple[list[str], list[str]]:
-    """The names, and a notice if a header was passed over. Of several columns, the best is read."""
+    """The names in a file: one on each line, all on one line, or in one column of a table."""
     with file.reading(), file.open() as opened:
         content = opened.read()
+    known = _known(features)
     try:
-        text = content.decode("utf-8-sig")
-        with_commas = io.StringIO(re.sub("[\t;]", ",", text), newline="")
-        rows = [[cell.strip() for cell in row] for row in csv.reader(with_commas)]
+        lines = [line.strip(" \xa0\x1a") for line in content.decode("utf-8-sig").splitlines()]
+        lines = [line for line in lines if line in known or not line.startswith("#")]
+        cells = csv.reader((re.sub("[\t;]", ",", line) for line in lines), skipinitialspace=True)
+        rows = [[cell.strip() for cell in row] for row in cells if "".join(row).strip()]
     except (UnicodeError, csv.Error):
         raise InputError(f"{file} is not a list of names in UTF-8; save it as that") from None
-    known, lines = _known(features), [line.strip() for line in text.splitlines()]
-    columns = itertools.zip_longest(*rows, fillvalue="")
-    names = [*filter(None, max([lines, *columns], key=lambda cells: len(known & {*cells})))]
-    if names[1:] and names[0] not in known and _is_header(names[0], known):
-        notice = f"{names[0]!r}, at the top of {file}, is no feature, and was taken for a header"
-        return names[1:], [notice]
+    whole = [line.strip() for line in lines if line.strip()]
+    columns = [*itertools.zip_longest(*rows, fillvalue="")]
+    best = max([whole, *columns], key=lambda cells: len(known & {*cells}))
+    if best is not whole and len(rows) == 1:
+        return [*filter(None, rows[0])], []
+    words = (cell for row in rows for cell in row if not _NUMBER.fullmatch(cell))
+    if best is not whole and (stray := min((known & {*words}) - {*best}, default="")):
+        raise InputError(
+            f"{file} names features in several columns, such as {stray!r}; put one on each line"
+        )
+    names = [*filter(None, best)]
+    if names[1:] and names[0] not in known:
+        if not _is_header(names[0], whole[0], columns, known):
+            raise InputError(
+                f"{file} names {names[0]!r}, and no feature is called that; if it is a heading, "
+                f"remove it or put # before it; {naming.hint(names[0], known)}"
+            )
+        return names[1:], []
     return names, []
 
 
-def _is_header(text: str, known: Collection[str]) -> bool:
-    """And not a name with a typing error."""
-    return bool(_TITLE.fullmatch(text)) or not difflib.get_close_matches(text, known, 1, 0.7)
+def _is_header(
+    name: str, line: str, columns: Sequence[Sequence[str]], known: Collection[str]
+) -> bool:
+    """Whether the first line is certainly no name, not even a misspelt or an absent one."""
+    for top, *below in columns:
+        is_word = any(map(str.isalpha, top)) and top.lower() not in ("na", "nan", "inf")
+        if is_word and not _NUMBER.fullmatch(top) and all(map(_NUMBER.fullmatch, below)):
+            return True
+    # What R and pandas write above a column that has no name.
+    if line.endswith('"x"') or (name == "0" and not any(map(str.isdigit, known))):
+        return True
+    return bool(_TITLE.fullmatch(name)) and not difflib.get_close_matches(name, known, 1, 0.9)
 
 
 def _known(features: Axes) -> KeysView[str]:

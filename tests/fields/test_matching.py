@@ -105,7 +105,6 @@ def test_masks_and_weights_follow_the_features():
     assert_allclose(model.explained_variance, expected.variances)
 
 
-@pytest.mark.filterwarnings("ignore:.*taken for a header")
 @pytest.mark.parametrize(
     "content",
     [
@@ -113,6 +112,9 @@ def test_masks_and_weights_follow_the_features():
         "\ufeffg3\r\n\r\n  g10 \r\ng7",
         "gene\ng3\ng10\ng7\ng3\n",
         '"","x"\n"1","g3"\n"2","g10"\n"3","g7"\n',
+        "g3, g10, g7",
+        "# chosen in May\nGene symbol\ng3\ng10\ng7\n",
+        "hit;score\ng3;1\ng10;2\ng7;3\n",
         "My markers\t\ng3\t0.5\ng10\t0.1\ng7\t0.2\n",
     ],
 )
@@ -128,6 +130,9 @@ def test_lists_of_names_as_people_save_them(tmp_path, content):
         (b"g3\nG10\n", "names 'G10'.* did you mean 'g10'"),
         (b"g100\ng3\n", "names 'g100'.* did you mean 'g10'"),
         ("g3".encode("utf-16"), "UTF-8"),
+        (b"ACTB\ng3\n", "names 'ACTB'.* if it is a heading"),
+        (b"gene_7\ng3\n", "names 'gene_7'"),
+        (b"g1,g2\ng3,g4\n", "several columns"),
         (b"", "empty"),
     ],
 )

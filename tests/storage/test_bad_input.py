@@ -112,9 +112,9 @@ FILES = {
 @pytest.mark.parametrize("kind", FILES)
 def test_bad_files(cli, kind):
     make, message = FILES[kind]
-    make(Path("input.dat"))
-    stderr = refusal(cli, "fit", "input.dat")
-    assert "input.dat" in stderr and message in stderr
+    make(Path("input.bin"))
+    stderr = refusal(cli, "fit", "input.bin")
+    assert "input.bin" in stderr and message in stderr
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """CSV as people and programs save it, in and out."""
 
+import gzip
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -8,9 +11,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streampca
-from streampca import InputError, StreamPCAWarning
+from streampca.errors import InputError, OptionError
+from tests.storage.reading import labels_of, values_of
 from tests.storage.tables import TEXT_WRITERS, VALUES, check, columns, vectors
-from tests.support import read_h5
+from tests.support import read_h5, svd
 
 pytestmark = pytest.mark.usefixtures("cli", "small_pieces")  # cli for its working directory
 
@@ -57,6 +61,14 @@ CLEAN = "name,a,b,c\nx,1.5,2,3\nNA,4,-5,6.25\nz,7,8e1,10\nw,0,1,2\n"
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("name,", ""),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        "Exported;2024;;\n;;;\n" + CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", "   "),
+        "# one, two, three, four\n# by us\n" + CLEAN.replace("\nz", "\n# checked\nz"),
+        '"a" "b" "c"\n"x" 1.5 2 3\n"NA" 4 -5 6.25\n"z" 7 80 10\n"w" 0 1 2\n',
+        '"";"a";"b";"c"\n"x";1,5;2;3\n"NA";4;-5;6,25\n"z";7;80;10\n"w";0;1;2\n',
         '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
     ],
 )
@@ -71,16 +83,20 @@ def test_csv_as_people_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (
-            CLEAN.replace(",", ";").replace(".", ",").encode(),
-            "'1,5' in row 0.* decimal commas|'6,25'",
-        ),
+        (CLEAN.replace("10", '"1,000"').encode(), "'1,000' in row 2.* --csv thousands"),
+        (b"a;b\n1.200;3\n4;5.600\n", "1.200 .* a fraction or thousands"),
+        (CLEAN.replace("x", '"x').encode(), "line 2 .* --csv quote=none"),
+        (CLEAN.replace("x", '"x').replace("z", 'z"').encode(), "line 2 .* --csv quote=none"),
+        (b"a,b\n1,.\n2,.\n4,.\n3,.\n3,5\n2,7\n", "--csv na='.'"),
+        (b"2021,2022,2023\n5,1,3\n2,7,9\n", "--csv header=true"),
         (CLEAN.replace("-5", "five").encode(), "column b .* has 'five' in row 1"),
-        (CLEAN.replace(",10", "").encode(), "Expected 4 columns, got 3: z,7,8e1"),
+        (CLEAN.replace(",10", "").encode(), "line 4 .* has 3 cells .* has 4: 'z,7,8e1'"),
         (CLEAN.replace("b,", "a,").encode(), "two columns named 'a'"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8.* --csv encoding"),
         (CLEAN.replace("x", "é").encode("latin-1"), "not UTF-8"),
-        ((CLEAN + "Total,12.5,78,21.25\n").encode(), "last row .* holds the totals"),
+        ((CLEAN + "All,12.5,78,21.25\n").encode(), "last row .* holds the totals"),
+        ((CLEAN + "Total,13,78,21\n").encode(), "called 'Total'.* --accept totals"),
+        ((CLEAN + "Mean,3,20,5\n").encode(), "called 'Mean'.* --accept totals"),
         (b"name,kind\nx,y\n", "no column of numbers"),
     ],
 )
@@ -97,13 +113,122 @@ def test_a_stray_word_far_down_and_a_late_fraction(tmp_path):
     assert streampca.fit("a.csv", dataset="a, c").mean[0] == pytest.approx(750_000.5 / 300_001)
 
 
-def test_identifiers_and_a_missing_header_get_warnings():
-    columns().to_pandas().drop(columns="name").assign(n=range(300)).to_csv("a.csv", index=False)
-    with pytest.warns(StreamPCAWarning, match="n in .* looks like an identifier"):
-        streampca.fit("a.csv")
-    np.savetxt("b.csv", VALUES, delimiter=",")
-    with pytest.warns(StreamPCAWarning, match="is taken for data"):
-        assert streampca.fit("b.csv").n_samples == 300
+@pytest.mark.parametrize(
+    ("content", "settings"),
+    [
+        (b"a:b\n1000:2.5\n3:4\n", {"delimiter": ":"}),
+        (b"a\tb\n1000\t2,500\n3\t4\n", {"delimiter": "tab", "decimal": ","}),
+        (b"a;b\n1.000;2,5\n3;4\n", {"thousands": "."}),
+        ("a;b\n1\xa0000;2,5\n3;4\n".encode(), {"thousands": "space"}),
+        (b"7,8\n1000,2.5\n3,4\n", {"header": True}),
+        (b"x,y\nm,kg\n1000,2.5\n3,4\n", {"skip": "2", "header": "false"}),
+        (b"a,b,c\n1000,2.5,?\n3,4,-\n", {"na": ["?", "-"]}),
+        (b"n,a,b\n'x,y',1000,2.5\nz,3,4\n", {"quote": "'"}),
+        (b'n\ta\tb\n"x\t1000\t2.5\n"y" z\t3\t4\n', {"quote": "none"}),
+        (b"a,b\n1000,2.5\n//5,6\n3,4\n", {"comment": "//"}),
+        ("é,b\n1000,2.5\n3,4\n".encode("utf-16"), {"encoding": "utf-16"}),
+    ],
+)
+def test_each_setting(content, settings):
+    Path("a.anything").write_bytes(content)
+    assert values_of("a.anything", csv=settings).tolist() == [[1000, 2.5], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"sep": ";"}, {"decimal": "x"}, {"header": 0}, {"skip": -1}, {"encoding": "hex"}],
+)
+def test_bad_settings(settings):
+    with pytest.raises(
+        OptionError, match=rf"--csv has no option .sep|{next(iter(settings))} in --csv"
+    ):
+        streampca.fit(VALUES, csv=settings)
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("names", [range(10), 400 + 2.5 * np.arange(10)])
+def test_headers_of_numbers(names, index):
+    values = np.tile(VALUES[:, :5], 2).astype(float)
+    pd.DataFrame(values, columns=names).to_csv("a.csv", index=index)
+    assert labels_of("a.csv")["feature"] == [*map(str, names)]
+    assert (values_of("a.csv") == values).all()
+
+
+@pytest.mark.parametrize("name", ["a.data", "a.txt.gz"])
+@pytest.mark.parametrize("place", [0, 2])
+def test_a_first_row_with_a_gap_is_data(name, place):
+    values = VALUES.astype(float)
+    values[0, place] = np.nan
+    pd.DataFrame(values).assign(kind="x").to_csv(name, header=False, index=False)
+    assert_allclose(values_of(name), values, rtol=0)
+
+
+def test_numbers_without_a_header_are_data_whatever_their_order():
+    for seed in range(40):
+        values = np.random.default_rng(seed).normal(size=(12, 3))
+        np.savetxt("a.txt", values)
+        assert (values_of("a.txt") == values).all()
+
+
+def test_empty_rows_keep_their_places_where_rows_have_no_names(monkeypatch):
+    monkeypatch.setattr("streampca.storage.formats.csv._BLOCK_CHARACTERS", 3)
+    Path("a.csv").write_text("a,b\n1,2\n,\n,\n,\n\n4,3\n,\n")
+    assert_allclose(values_of("a.csv"), [[1, 2], *[[np.nan] * 2] * 3, [4, 3]])
+
+
+def test_a_long_cell_with_line_ends():
+    note = 'a "word", and\n' * 150_000
+    pd.DataFrame({"note": [note, "x"], "a": [1, 3], "b": [4, 2]}).to_csv("a.csv", index=False)
+    assert labels_of("a.csv") == {"note": [note, "x"], "feature": ["a", "b"]}
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [["1.10", "1.1"], ["12e3", "7"], ["007", "8"], ["0x1F", "0x20"], [" x", "NA"], ["9" * 21, "1"]],
+)
+def test_labels_keep_their_text(texts):
+    columns().append_column("code", [texts * 150]).to_pandas().to_csv("a.csv", index=False)
+    streampca.fit_transform("a.csv", "s.parquet", labels="code")
+    assert pq.read_table("s.parquet")["code"].to_pylist() == texts * 150
+
+
+def test_a_selection_tells_spellings_apart_and_still_has_ranges():
+    frame = columns().to_pandas().assign(v=["1.10", "1.1"] * 150, price=["1.50"] * 299 + ["9.00"])
+    frame.to_csv("a.csv", index=False)
+    model = streampca.fit("a.csv", select=["v=1.1", "price=:2"])
+    assert_allclose(model.explained_variance, svd(VALUES[1:-1:2]).variances)
+
+
+def test_labels_of_several_files_get_one_type():
+    frame = columns().to_pandas().assign(lot=["12"] * 150 + ["12b"] * 150)
+    frame["note"] = ["ok"] * 150 + [None] * 150
+    for day in range(2):
+        frame[150 * day :][:150].to_csv(f"{day}.csv", index=False)
+    check("?.csv", columns()[0], labels="lot")
+    assert pq.read_table("s.parquet")["lot"].to_pylist() == [*frame.lot]
+
+
+def test_totals_can_be_left_out_or_accepted():
+    Path("a.csv").write_text(CLEAN + "Total,12.5,78,21.25\n")
+    assert streampca.fit("a.csv", select="name!=Total").n_samples == 4
+    model = streampca.fit_transform("a.csv", "s.csv", accept="totals")
+    assert streampca.inverse_transform("s.csv", "back.h5", model=model)["n_samples"] == 5
+
+
+def test_presences_and_categories_are_no_totals():
+    Path("a.csv").write_text("grade,a,b,c\n" + "average,0,0,1\n" * 6 + "good,1,1,0\n" * 2)
+    assert streampca.fit("a.csv", n_components=1).n_samples == 8
+
+
+def test_names_and_first_bytes_that_mislead():
+    Path("a.csv").write_text("PAR1,PAR2\n1,2\n4,3\n")
+    assert labels_of("a.csv") == {"feature": ["PAR1", "PAR2"]}
+    Path("a.xlsx").write_bytes(b"PK\x03\x04")
+    with pytest.raises(InputError, match=r"save the sheet as a \.csv"):
+        streampca.fit("a.xlsx")
+    Path("a.h5.gz").write_bytes(gzip.compress(b"\x89HDF"))
+    with pytest.raises(InputError, match="unpack it"):
+        streampca.fit("a.h5.gz")
 
 
 def test_text_stays_text_in_a_spreadsheet():

@@ -15,7 +15,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import streampca
-from streampca import InputError, StreamPCAWarning
+from streampca import InputError
 from streampca.storage.formats import parquet
 from tests.field_files import ocean
 from tests.storage.tables import EXPECTED, VALUES, check, columns, vectors
@@ -171,8 +171,7 @@ def test_categories():
     check([part.astype({"name": "category"}) for part in parts], columns()[0])
     frame.insert(0, "site", pd.Categorical(np.arange(300) % 3))
     check(frame, pa.array(np.arange(300) % 3), select="site=0:")
-    with pytest.warns(StreamPCAWarning, match="site in .* or a category, but counts as a feature"):
-        streampca.fit(frame)
+    check(frame, pa.array(np.arange(300) % 3))
 
 
 @pytest.mark.parametrize("make", [vectors, columns])

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,8 +13,11 @@ import numpy as np
 
 from streampca.errors import InputError
 from streampca.options import Reading
+from streampca.storage.conventions import packing
+from streampca.storage.conventions.table_columns import check_totals, feature_columns
 from streampca.storage.files.location import Location
 from streampca.storage.formats.boxes import Box
+from streampca.storage.formats.container import Node
 from streampca.storage.formats.places import Place
 from streampca.storage.formats.table import Table, pa, pc
 from streampca.storage.matrix import naming, times
@@ -22,125 +25,130 @@ from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.storage.matrix.labels import PIECE, Label, Shown
 from streampca.storage.matrix.samples import Member
 from streampca.storage.matrix.source import Flattened
-from streampca.types import Array, Span
+from streampca.types import Array
 
-_DIMS = ("sample",)
-_IDENTIFIER = re.compile(
-    r"(?i)(.*[_ .])?(id|idx|index|key|row|rownum|no|date|timestamp)|unnamed: 0|(?-i:.*[a-z]I[dD])"
-)
+_DIMS, _FEATURE = ("sample",), ("feature",)
+_TRANSPOSED = ("column",)  # the axis of the samples, where they are the columns
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
-_COUNTING_ROWS = 64
+_CHECKED_ROWS = 64
 
 
 def table_member(
     table: Table, home: Place, reading: Reading, fallback: Reading
 ) -> tuple[Member, Axes]:
-    if reading.sample_axes not in (None, (0,), _DIMS):
-        raise InputError(f"the samples of {table} are its rows; leave out --sample-axes")
-    implied = {n: _folder_label(t, table.n_rows) for n, t in _folders(table.location).items()}
-    implied |= _range_labels(table)
+    is_transposed = _is_transposed(table, reading, fallback)
+    folders = {n: t for n, t in _folders(table.location).items() if not _contradicts(table, n, t)}
+    implied = {name: _folder_label(text, table.n_rows) for name, text in folders.items()}
+    pandas = json.loads((table.schema.metadata or {}).get(b"pandas", b"{}"), object_hook=_pruned)
+    declared = {*folders, *_declared_labels(table, pandas)}
+    if is_transposed:  # a model's features name rows
+        fallback = replace(fallback, feature_names=())
     try:
-        columns, notices = _feature_columns(table, reading, fallback, implied)
+        columns = feature_columns(table, reading, fallback, declared)
     except InputError:
         if table.n_rows or not table.schema.names:
             raise
-        columns, notices = table.schema.names[:1], []  # without rows, its types mean nothing
-    if is_vector := table.is_vector(columns[0]):
-        array = table.array(columns[0])
-        features = Axes(array.shape[1:], ("feature",))
-    else:
-        array, names = table.matrix(columns), Coordinate(("feature",), np.array(columns, object))
-        features = Axes((len(columns),), names.dims, {"feature": names})
+        columns = table.schema.names[:1]  # without rows, its types mean nothing
+    check_totals(table, columns, reading)
+
     chosen = set(columns)
-    labels = {
-        "index" if name == "__index_level_0__" else name: _label(table, name)
-        for name in table.schema.names
-        if name not in chosen
+    others = [name for name in table.schema.names if name not in chosen]
+    typed = table.with_labels(others, reading.label_names)
+    also = [name for name in reading.label_names if name in chosen and table.is_number(name)]
+    labels = _range_labels(table, pandas) | {
+        "index" if name == "__index_level_0__" else name: _label(typed, name)
+        for name in others + also
     }
-    labels = implied | labels
+    if is_vector := table.is_vector(columns[0]):
+        order = None if reading.is_by_position else table.logical_order(columns[0])
+        array = table.array(columns[0], order)
+    else:
+        array = table.matrix(columns)
+    names = None if is_vector else np.array(columns, object)
+    if is_transposed:
+        array = replace(array, chunks=(array.chunks[0], 1))
+        features = _rows_as_features(table, labels)
+        labels = {} if names is None else {"column": Label.of(Coordinate(_TRANSPOSED, names))}
+    else:
+        coords = {} if names is None else {"feature": Coordinate(_FEATURE, names)}
+        features, labels = Axes(array.shape[1:], _FEATURE, coords), implied | labels
+    axis = int(is_transposed)
     member = Member(
-        Flattened(array, (0,)),
+        packing.decoding(Flattened(array, (axis,)), Node(""), reading.nodata),
         (array,),
-        Axes((table.n_rows,), _DIMS),
-        (0,),
+        Axes((array.shape[axis],), _TRANSPOSED if is_transposed else _DIMS),
+        (axis,),
         home,
         location=table.location,
-        dataset=columns[0] * is_vector,
-        notices=(*table.notices, *notices),
+        dataset=columns[0] if is_vector else "",
         kind=str(table.attrs.get("streampca_kind", "")),
         find_labels=partial(dict, labels),
-        columns=tuple(columns),
+        columns=() if is_transposed else tuple(columns),
     )
     return member, features
 
 
+def _is_transposed(table: Table, reading: Reading, fallback: Reading) -> bool:
+    if reading.sample_axes is None:
+        return fallback.sample_axes == _TRANSPOSED
+    if reading.sample_axes not in ((0,), (-2,), _DIMS, (1,), (-1,), _TRANSPOSED):
+        raise InputError(f"the samples of {table} are its rows, axis 0, or its columns, axis 1")
+    return reading.sample_axes in ((1,), (-1,), _TRANSPOSED)
+
+
+def _rows_as_features(table: Table, labels: Mapping[str, Label]) -> Axes:
+    """The index, or else the first label, names them."""
+    coords = {name: replace(label.loaded(), dims=_FEATURE) for name, label in labels.items()}
+    if coords:
+        first = coords.get("feature") or coords.get("index") or next(iter(coords.values()))
+        coords["feature"] = Coordinate(_FEATURE, np.array(naming.as_text(first.values), object))
+    return Axes((table.n_rows,), _FEATURE, coords)
+
+
 def typed_alike(members: list[Member]) -> list[Member]:
-    """A column of nulls, or a folder such as chr=1 beside chr=X, takes its type from the others."""
+    """A label that is null in one input, or numerals in one and words in another, gets one type."""
     labels = [dict(member.sample_labels()) for member in members]
     typed = [(n, c) for own in labels for n, c in own.items() if c.stored_type != pa.null()]
     models = dict(typed) | {name: label for name, label in typed if label.is_text}
     for member, own in zip(members, labels, strict=True):
-        folders = _folders(member.location)
         for name in own.keys() & models.keys():
             if own[name].stored_type == pa.null():
                 own[name] = models[name].blank(member.samples.size)
-            elif name in folders and models[name].is_text and not own[name].is_text:
-                own[name] = _constant(np.array(folders[name], object), member.samples.size)
+            elif models[name].is_text and not own[name].is_text:
+                own[name] = _as_written(member, name) or own[name]
     pairs = zip(members, labels, strict=True)
     return [replace(member, find_labels=partial(dict, own)) for member, own in pairs]
 
 
-def _feature_columns(
-    table: Table, reading: Reading, fallback: Reading, implied: Iterable[str]
-) -> tuple[list[str], list[str]]:
-    """With warnings, if they were not asked for by name."""
-    names = dict.fromkeys(table.schema.names)
-    if asked := reading.dataset or (fallback.dataset in names and fallback.dataset):
-        columns = [asked] if asked in names else [name.strip() for name in asked.split(",")]
-    else:
-        columns = [name for name in fallback.feature_names if name in names]
-    if columns:
-        for name in columns:
-            if name not in names:
-                raise InputError(f"{table} has no column {name!r}; {naming.hint(name, names)}")
-            if not (table.is_number(name) or (table.is_vector(name) and len(columns) == 1)):
-                problem = table.doubts.get(name) or f"holds {table.type_of(name)}"
-                raise InputError(f"column {name} of {table} {problem}; PCA needs numbers")
-        return [*dict.fromkeys(columns)], []
-
-    index = (name for name in _pandas(table, "index_columns") if isinstance(name, str))
-    labels = {*reading.label_names, *index, *implied}
-    free = [name for name in names if name not in labels]
-    if len(vectors := [*filter(table.is_vector, free)]) > 1:
-        listed = ", ".join(vectors)
-        raise InputError(f"{table} has several columns of lists; choose with --dataset: {listed}")
-    if vectors:
-        return vectors, []
-    for name in table.doubts.keys() & free:
-        raise InputError(
-            f"column {name} of {table} {table.doubts[name]}. Mend the file, or if that column is a "
-            "label, name the features with --dataset a,b,c"
-        )
-    if not (columns := [*filter(table.is_number, free)]):
-        raise InputError(f"{table} has no column of numbers, among {', '.join([*names][:12])}")
-    return columns, [
-        f"{name} in {table} looks like an identifier or a category, but counts as a feature; to "
-        "leave it out, name the features with --dataset a,b,c"
-        for name in _identifiers(table, columns)[:3]
-    ]
+def _as_written(member: Member, name: str) -> Label | None:
+    if name in (folders := _folders(member.location)):
+        return _constant(np.array(folders[name], object), member.samples.size)
+    with member.home.open() as table:
+        assert isinstance(table, Table)
+        return _label(table.as_text(name), name) if table.node(name) else None
 
 
-def _identifiers(table: Table, columns: list[str]) -> list[str]:
-    """By their name, by their type, or for counting the rows."""
-    whole = [name for name in columns if pa.types.is_integer(table.type_of(name))][:16]
-    rows = Span(0, min(table.n_rows, _COUNTING_ROWS) * (table.n_rows > 4))
-    counting = [n for n in whole if rows.size and (np.diff(table.values(n, (rows,))) == 1).all()]
-    marked = {c["name"] for c in _pandas(table, "columns") if c["pandas_type"] == "categorical"}
-    return [n for n in columns if n in counting or n in marked or _IDENTIFIER.fullmatch(n)]
+def _pruned(entry: dict[str, Any]) -> Any:
+    """Of what pandas notes on each of perhaps 50,000 columns, only a category's name is needed."""
+    if "pandas_type" not in entry:
+        return entry
+    return entry.get("field_name") if entry["pandas_type"] == "categorical" else None
 
 
-def _pandas(table: Table, key: str) -> list[Any]:
-    return [*json.loads((table.schema.metadata or {}).get(b"pandas", b"{}")).get(key, ())]
+def _declared_labels(table: Table, pandas: Mapping[str, Any]) -> list[str]:
+    marked = [*pandas.get("index_columns", ()), *pandas.get("columns", ())]
+    return [*table.unnamed_index, *(name for name in marked if isinstance(name, str))]
+
+
+def _contradicts(table: Table, name: str, text: str) -> bool:
+    """Whether a column has other values than the folder of its name, which then is no partition."""
+    if not (table.n_rows and name in table.schema.names and table.is_number(name)):
+        return False
+    values = table.head([name], _CHECKED_ROWS)
+    with suppress(ValueError):
+        value = float({"true": "1", "false": "0"}.get(text.lower(), text))
+        return not np.isclose(values, value, rtol=1e-6, atol=0).all()
+    return not np.isnan(values).all()
 
 
 def _label(table: Table, name: str) -> Label:
@@ -168,7 +176,7 @@ def _label(table: Table, name: str) -> Label:
 
 
 def _piece(table: Table, name: str) -> int:
-    return min(PIECE, table.batch_rows([name]))
+    return min(PIECE, table.piece_rows(name))
 
 
 def _is_string(kind: Any) -> bool:
@@ -196,10 +204,10 @@ def _read(table: Table, name: str, dtype: np.dtype[Any], box: Box) -> Array:
     return np.asarray(values)
 
 
-def _range_labels(table: Table) -> dict[str, Label]:
+def _range_labels(table: Table, pandas: Mapping[str, Any]) -> dict[str, Label]:
     """pandas stores an index of equal steps as its ends. Without a name, it only counts rows."""
     found = {}
-    for index in _pandas(table, "index_columns"):
+    for index in pandas.get("index_columns", ()):
         if isinstance(index, dict) and index["name"]:
             values = range(index["start"], index["stop"], index["step"])
             if len(values) == table.n_rows:  # or the rows were changed by another library

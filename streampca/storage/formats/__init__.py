@@ -1,19 +1,25 @@
 """Opening a file as the format that its content shows it to be."""
 
 import pkgutil
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeAlias
 
 from streampca.errors import InputError
+from streampca.options import Reading
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
 from streampca.storage.formats.container import Container
+from streampca.storage.formats.text import GZIP
 
 Opener: TypeAlias = Callable[[], AbstractContextManager[Container]]
 
+PARQUET = b"PAR1"
 _HDF5, _ZIP = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
+_CSV, _MATRIX_MARKET = "csv:CsvTable", "matrix_market:MatrixMarket"
+_ARROW_STREAM, _NPZ = "arrow:ArrowStream", "npz:NpzContainer"
 
 FORMATS = {
     _HDF5: "hdf5:Hdf5Container",
@@ -22,34 +28,46 @@ FORMATS = {
     b"CDF\x01": "netcdf3:Netcdf3Container",
     b"CDF\x02": "netcdf3:Netcdf3Container",
     b"CDF\x05": "netcdf3:Netcdf3Container",
-    b"PAR1": "parquet:ParquetTable",
-    b"ARROW1": "arrow:ArrowFile",
-    b"\xff\xff\xff\xff": "arrow:ArrowStream",
+    PARQUET: "parquet:ParquetTable",
+    b"ARROW1\0": "arrow:ArrowFile",
+    b"\xff\xff\xff\xff": _ARROW_STREAM,
+    b"%%MatrixMarket": _MATRIX_MARKET,
 }
 """By a file's first bytes, its container as module:class, since some are slow to import."""
 
 BY_NAME = {
-    **dict.fromkeys([".csv", ".tsv", ".csv.gz", ".tsv.gz"], "csv:CsvTable"),
-    ".npz": "npz:NpzContainer",
+    **dict.fromkeys([".csv", ".tsv", ".csv.gz", ".tsv.gz"], _CSV),
+    ".mtx.gz": _MATRIX_MARKET,
+    ".npz": _NPZ,
     ".safetensors": "safetensors:SafetensorsContainer",
 }
 """Those that no first bytes tell."""
 
-_TENX_FOLDER = "matrix_market:MatrixMarketFolder"
-_READ_ONCE = "csv:CsvTable", "npz:NpzContainer", "arrow:ArrowStream", _TENX_FOLDER  # with a spool
+_MAY_BE_TEXT = re.compile(r"(?i).*\.(txt|tab|psv|dat|data)(\.gz)?")
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
+_SPREADSHEETS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"
 
 _ADVICE = {
     b"MATLAB 5": "is an old MATLAB file; save it again with -v7.3",
-    b"\x1f\x8b": "is gzipped; unpack it first",
+    GZIP: "is gzipped; unpack it first",
     b"version https://git-lfs": "is a Git LFS pointer; run `git lfs pull`",
 }
 
 
 @contextmanager
-def open_container(location: Location, spool: Spool | None = None) -> Iterator[Container]:
+def open_container(
+    location: Location, spool: Spool | None = None, reading: Reading | None = None
+) -> Iterator[Container]:
+    """A format that can be read only from its start is kept in the spool."""
     with location.reading():
-        kind = pkgutil.resolve_name(f"{__name__}.{(name := _format_of(location))}")
-        with closing(kind(location, spool) if name in _READ_ONCE else kind(location)) as container:
+        reading = reading or Reading()
+        name = _format_of(location, is_text=bool(reading.csv))
+        kind = pkgutil.resolve_name(f"{__name__}.{name}")
+        if name in (_CSV, _MATRIX_MARKET):
+            container = kind(location, spool, reading)
+        else:
+            container = kind(location, spool) if name in (_NPZ, _ARROW_STREAM) else kind(location)
+        with closing(container):
             yield container
 
 
@@ -72,26 +90,33 @@ def root_attributes(location: Location) -> Mapping[str, Any]:
     return {}
 
 
-def _format_of(location: Location) -> str:
+def _format_of(location: Location, is_text: bool) -> str:
+    """With `is_text`, a file of no other format is a text table, whatever its name."""
     is_folder = location.is_directory()
     if (is_folder or location.suffix == ".zarr" or location.is_http) and location.is_zarr_store():
         return FORMATS[_ZIP]
-    if is_folder and {"matrix.mtx", "matrix.mtx.gz"} & {*location.names()}:
-        return _TENX_FOLDER
+    if is_folder and any(n.endswith(("matrix.mtx", "matrix.mtx.gz")) for n in location.names()):
+        return _MATRIX_MARKET
     if is_folder:
         raise InputError(
             f"{location} is a directory but not a (finished) Zarr store; to read the files in it, "
             f"give a glob such as '{location}/*.h5'"
         )
     with location.open() as file:
-        head = file.read(32)
+        if not (head := file.read(32)):
+            raise InputError(f"{location} is empty")
+        if location.suffix in _SPREADSHEETS:
+            raise InputError(f"{location} is a spreadsheet; save the sheet as a .csv file")
         named = [name for end, name in BY_NAME.items() if location.name.lower().endswith(end)]
-        if named and head.startswith(_ZIP) and location.suffix == ".npz":
-            return named[0]
+        if head.startswith(_ZIP) and location.suffix == ".npz":
+            return _NPZ
         for start, name in FORMATS.items():
-            if head.startswith(start) and (start != _ZIP or location.is_local):
+            is_a_word = start == PARQUET and not _CONTROL.search(head)  # the name of a column
+            if head.startswith(start) and not is_a_word and (start != _ZIP or location.is_local):
                 return name
-        if named and head:
+        advice = next((text for start, text in _ADVICE.items() if head.startswith(start)), "")
+        may_be_text = head.startswith(GZIP) or not advice
+        if named and may_be_text:
             return named[0]
         signature, offset = head, 512
         while signature:  # a user block puts the signature at a power of two
@@ -99,10 +124,7 @@ def _format_of(location: Location) -> str:
                 return FORMATS[_HDF5]
             file.seek(offset)
             signature, offset = file.read(len(_HDF5)), 2 * offset
-    problem = (
-        "is not HDF5, NetCDF, Zarr, Parquet, Arrow or .npy, nor named .csv or .tsv; convert it"
-        if head
-        else "is empty"
-    )
-    advice = next((text for start, text in _ADVICE.items() if head.startswith(start)), problem)
-    raise InputError(f"{location} {advice}")
+    if may_be_text and (is_text or _MAY_BE_TEXT.fullmatch(location.name)):
+        return _CSV
+    problem = "is not HDF5, NetCDF, Zarr, Parquet, Arrow or .npy, nor named .csv, .tsv or .txt"
+    raise InputError(f"{location} {advice or f'{problem}; convert or rename it'}")

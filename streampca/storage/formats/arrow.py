@@ -1,5 +1,6 @@
 """Arrow: its files, and any object that offers the C stream, as pandas, polars and DuckDB do."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -56,15 +57,16 @@ class Batches(Table):
 
     def __init__(self, batches: Iterable[Any], schema: Any, spool: Spool | None) -> None:
         self._kept, lengths = list[Any](), []
-        self._sizes: dict[str, float] = {}
+        self._sizes: dict[str, float] = {}  # of each column, where its values are longest
         for whole in batches:
-            self._sizes = self._sizes or sizes_of(whole) if len(whole) else self._sizes
             longest = max(1, len(whole) * 4 * BATCH_BYTES // (whole.nbytes or 1))
             for rows in Span(0, len(whole)).split(longest):
                 batch = whole.slice(rows.start, rows.size)
-                self._kept.append(spool.keep(_encoded(batch)) if spool else batch)
+                self._kept.append(spool.keep(encoded(batch)) if spool else batch)
                 lengths.append(rows.size)
-        super().__init__(schema() if callable(schema) else schema, lengths)
+                for name, size in sizes_of(batch).items():
+                    self._sizes[name] = max(size, self._sizes.get(name, 0))
+        super().__init__(schema, lengths)
 
     def row_bytes(self, columns: Sequence[str]) -> float:
         return sum(self._sizes.get(name, 0) for name in columns)
@@ -72,16 +74,18 @@ class Batches(Table):
     def batches(self, group: int, columns: Sequence[str]) -> Iterator[Any]:
         batch = self._kept[group]
         if not isinstance(batch, pa.RecordBatch):
-            batch = pa.ipc.open_stream(pa.py_buffer(batch[...])).read_next_batch()
-        yield batch.select([*columns]).cast(pa.schema(map(self.schema.field, columns)), safe=False)
+            batch = decoded(batch)
+        yield batch.select([*columns])
 
 
-def table_of(item: Any, spool: Spool) -> Batches:
+def table_of(item: Any, spool: Spool, is_held: bool) -> Batches:
     """A table that is in memory stays there. A query's result, or a reader's, may not fit."""
-    is_held = any(hasattr(type(item), name) for name in ("estimated_size", "nbytes", "iloc"))
+    kept = None if is_held and not spool.is_for_all else spool
     try:
-        reader = pa.RecordBatchReader.from_stream(_streamed(item))
-        return Batches(reader, reader.schema, None if is_held and not spool.is_for_all else spool)
+        reader = _streamed(item)
+        if not isinstance(reader, pa.RecordBatchReader):
+            reader = pa.RecordBatchReader.from_stream(reader)
+        return Batches(reader, reader.schema, kept)
     except StreamPCAError:
         raise
     except (pa.ArrowException, OSError) as error:  # a query that fails gives the second
@@ -89,7 +93,9 @@ def table_of(item: Any, spool: Spool) -> Batches:
 
 
 def _streamed(item: Any) -> Any:
-    """Starts a pyarrow dataset or scanner, or a polars LazyFrame."""
+    """Starts a dask frame, a pyarrow dataset or scanner, or a polars LazyFrame."""
+    if hasattr(type(item), "npartitions"):
+        return _partitions(item)
     if hasattr(type(item), "scanner"):
         item = item.scanner(batch_readahead=1, fragment_readahead=1, use_threads=False)
     if hasattr(type(item), "projected_schema"):
@@ -104,6 +110,17 @@ def _streamed(item: Any) -> Any:
     return item
 
 
+def _partitions(frame: Any) -> Any:
+    """A reader that computes one partition at a time. An unnamed index of integers only counts."""
+    index = frame._meta.index
+    has_labels = any(index.names) or index.dtype.kind not in "iu"
+    parts = (part.compute() for part in frame.to_delayed())
+    first = pa.Table.from_pandas(next(parts), preserve_index=has_labels, nthreads=1)
+    rest = (pa.Table.from_pandas(part, first.schema, has_labels, nthreads=1) for part in parts)
+    batches = (batch for table in itertools.chain([first], rest) for batch in table.to_batches())
+    return pa.RecordBatchReader.from_batches(first.schema, batches)
+
+
 class ArrowStream(Batches):
     """A file in the streaming form of Arrow IPC, which has no index."""
 
@@ -116,7 +133,12 @@ class ArrowStream(Batches):
             super().__init__(reader, reader.schema, spool or Spool())
 
 
-def _encoded(batch: Any) -> Any:
+def decoded(kept: Any) -> Any:
+    return pa.ipc.open_stream(pa.py_buffer(kept[...])).read_next_batch()
+
+
+def encoded(batch: Any) -> Any:
+    """A record batch as an array of bytes, for a spool."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)

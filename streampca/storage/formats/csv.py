@@ -1,213 +1,275 @@
-"""CSV and TSV, also gzipped. pyarrow parses them, once, into batches in the scratch folder."""
+"""Text tables. They are parsed once, into blocks of numbers and of text in the scratch folder."""
 
-import codecs
+import copy
 import csv
 import itertools
-import math
 import re
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import IO, Any, Self
 
 import numpy as np
 
-from streampca.errors import InputError, require
+from streampca.errors import InputError
+from streampca.options import Reading
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
-from streampca.storage.formats.arrow import Batches
-from streampca.storage.formats.table import pa, pc
+from streampca.storage.formats.arrow import decoded, encoded
+from streampca.storage.formats.csv_cells import Columns, among, matches, with_points
+from streampca.storage.formats.csv_dialect import (
+    NUMBER,
+    cells_of_any_length,
+    find_dialect,
+    read_rows,
+)
+from streampca.storage.formats.csv_settings import CsvSettings
+from streampca.storage.formats.table import Table, pa, pc
+from streampca.storage.formats.text import open_text
+from streampca.types import Array, Indices, Span
 
-_HEAD_LINES, _HEAD_BYTES = 40, 2**24
-_NULLS = "", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan"
-_NUMBER = r"(?i)[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)"
-# What a person would call a number: 1,5 or 1 200 or 12% or (3.10).
-_NUMERAL = r"^[^\pL\d]{0,3}\d[\d.,'’\pZ]*([eE][+-]?\d+)?[^\pL\d]{0,2}$"
-_DATE = r"^\d\d?\.\d\d?\.\d{2,4}$"
-
-
-class _Dialect(NamedTuple):
-    """How a file's first lines say that it is laid out."""
-
-    delimiter: str
-    names: list[str]
-    skipped: int  # lines above the data
-    line_bytes: int
-    notices: tuple[str, ...]
+_BLOCK_CHARACTERS = 2**18
+_INTEGER = r"^(0|-?[1-9]\d*)$"
+_SHORTEST = r"^-?(0|[1-9]\d{0,14})(\.(0|\d{0,20}[1-9]))?([eE][+-]\d+)?$"  # as floats are printed
+_TIMES = pa.date32(), *(pa.timestamp(u, zone) for u in ("us", "ns") for zone in (None, "UTC"))
 
 
-class CsvTable(Batches):
-    """A column holds integers, numbers or times if all its cells do, and otherwise text."""
+class CsvTable(Table):
+    """A column holds numbers or truths if all its cells do, and otherwise text."""
 
-    format = "CSV"
+    format, paused_bytes = "CSV", 0  # any block can be read at once
     location: Location
 
-    def __init__(self, location: Location, spool: Spool | None = None) -> None:
-        self.location = location
+    def __init__(self, location: Location, spool: Spool | None, reading: Reading) -> None:
+        self.location, self._given = location, CsvSettings.of(reading.csv)
+        self._is_old = reading.is_by_position
+        self._numbers, self._texts, self._text_bytes = list[Any](), list[Any](), list[int]()
         try:
-            with self._source() as source:
-                text = codecs.getincrementaldecoder("utf-8-sig")().decode(source.read(_HEAD_BYTES))
-            dialect = _dialect(text, str(location))
-            self._columns = [_Column(name) for name in dialect.names]
-            super().__init__(self._parsed(dialect), self._schema, spool or Spool())
+            with cells_of_any_length():
+                self._parse(spool or Spool())
         except UnicodeError:
-            raise InputError(f"{location} is not UTF-8 text; save it with that encoding") from None
-        except (pa.ArrowInvalid, csv.Error) as error:
+            encoding = self._given.encoding.removesuffix("-sig").upper()
             raise InputError(
-                f"cannot read {location} as a table in UTF-8: {error!s:.300}"
+                f"{location} is not {encoding} text; name its encoding, as in --csv "
+                "encoding=cp1252 or --csv encoding=utf-16"
             ) from None
-        self.notices = dialect.notices
-        summed = [each for each in self._columns if each.last and self.is_number(each.name)]
-        is_total = (math.isclose(each.total, 2 * each.last, rel_tol=1e-4) for each in summed)
-        if self.n_rows > 3 and summed[1:] and all(is_total):
-            raise InputError(
-                f"the last row of {location} holds the totals of the others; remove it"
-            )
-        self.doubts = {each.name: doubt for each in self._columns if (doubt := each.doubt())}
-
-    @contextmanager
-    def _source(self) -> Iterator[Any]:
-        with self.location.open() as file:
-            is_gzipped = file.read(2) == b"\x1f\x8b"
-            file.seek(0)
-            yield pa.input_stream(file, "gzip" if is_gzipped else None)
-
-    def _schema(self) -> Any:
-        """A separator at the end of each line makes no column."""
-        used = (each for each in self._columns if each.types or not each.name.startswith("column "))
-        return pa.schema([(each.name, each.type()) for each in used])
-
-    def _parsed(self, dialect: _Dialect) -> Iterator[Any]:
-        parser, names, done = require("pyarrow.csv", "reading tables"), dialect.names, 0
-        block = max(2**20, 256 * dialect.line_bytes)
-        reading = parser.ReadOptions(
-            use_threads=False, block_size=block, skip_rows=dialect.skipped, column_names=names
+        names, found = self._dialect.names, self._columns
+        kinds = np.select(
+            [found.filled == 0, found.numbers == found.filled, found.truths == found.filled],
+            [0, 1, 2],
+            3,
         )
-        parsing = parser.ParseOptions(
-            delimiter=dialect.delimiter,
-            newlines_in_values=True,
-            invalid_row_handler=lambda row: "error" if row.text.strip(" \t,;\x1a") else "skip",
+        types = pa.null(), pa.float64(), pa.bool_(), pa.string()
+        # A delimiter at the end of each line makes no column.
+        used = [at for at, name in enumerate(names) if kinds[at] or name != f"column {at}"]
+        schema = pa.schema([(names[at], types[kinds[at]]) for at in used])
+        super().__init__(schema, [block.shape[0] for block in self._numbers])
+        if self._dialect.has_index:
+            self.unnamed_index = (names[0],)
+        self._places = {names[at]: at for at in used}
+
+    def _parse(self, spool: Spool) -> None:
+        with open_text(self.location, self._given.encoding) as file:
+            self._dialect = find_dialect(file, self._given, str(self), asks=not self._is_old)
+        self._columns = Columns(self._dialect)
+        with open_text(self.location, self._given.encoding) as file:
+            for cells in self._blocks(file):
+                self._numbers.append(spool.keep(self._columns.add(cells)))
+                self._texts.append(spool.keep(encoded(pa.record_batch({"cells": cells}))))
+                self._text_bytes.append(cells.nbytes)
+        pa.default_memory_pool().release_unused()
+
+    def _blocks(self, file: IO[str]) -> Iterator[Any]:
+        """The cells of whole rows, row after row."""
+        dialect, width = self._dialect, len(self._dialect.names)
+        done = sum(1 for _ in itertools.islice(file, dialect.skipped))
+        # Where rows have no names, only its place says which sample a row is.
+        keeps_empty_rows, waiting = not (dialect.has_row_names or self._is_old), 0
+        while lines := file.readlines(_BLOCK_CHARACTERS):
+            rows, starts = self._split(lines, file, done)
+            fits = pc.list_value_length(rows).to_numpy() == width
+            joined = pc.binary_join(rows, "")
+            is_blank = matches(joined, r"^[\s\x1a]*$")
+            is_remark = matches(joined, "^#") if self._given.comment is None else False
+            for at in np.flatnonzero(~(fits | is_blank | is_remark))[:1]:
+                raise self._uneven(rows[at].as_py(), done + starts[at])
+            done += len(lines)
+            is_kept = fits & (keeps_empty_rows | ~is_blank)
+            filled = np.flatnonzero(fits & ~is_blank)
+            end = filled[-1] + 1 if filled.size else 0
+            if end:  # empty rows count only once a row follows them
+                for span in Span(0, waiting).split(max(1, _BLOCK_CHARACTERS // width)):
+                    yield pa.repeat("", span.size * width)
+                yield rows[:end].filter(is_kept[:end]).flatten()
+                waiting = 0
+            waiting += int(is_kept[end:].sum())
+
+    def _split(self, lines: list[str], file: IO[str], done: int) -> tuple[Any, Sequence[int]]:
+        """Lists of cells, and the line that each begins on. An open quote adds to `lines`."""
+        dialect, comment = self._dialect, self._given.comment
+        if comment:
+            lines[:] = ["\n" if line.startswith(comment) else line for line in lines]
+        if dialect.delimiter != " " and not (dialect.quote and dialect.quote in "".join(lines)):
+            bare = pc.utf8_rtrim(pa.array(lines, pa.string()), "\r\n")
+            return pc.split_pattern(bare, dialect.delimiter), range(len(lines))
+
+        def continued() -> Iterator[str]:
+            yield from lines[:count]
+            for line in iter(file.readline, ""):
+                lines.append(line)
+                yield line
+
+        count, rows, starts = len(lines), [], []
+        reader = read_rows(continued(), dialect.delimiter, dialect.quote)
+        while (start := reader.line_num) < count:
+            try:
+                rows.append(next(reader))
+            except csv.Error:
+                raise self._misquoted(done + start) from None
+            starts.append(start)
+            if reader.line_num > start + 1 and self._are_rows(lines[start : reader.line_num]):
+                raise self._misquoted(done + start)
+        return pa.array(rows, pa.list_(pa.string())), starts
+
+    def _are_rows(self, lines: list[str]) -> bool:
+        """Whether lines that quotes join into one row would each be a row without them."""
+        return self._given.quote is None and all(
+            len(cells) == len(self._dialect.names) and any(re.match(NUMBER, c) for c in cells)
+            for cells in read_rows(lines, self._dialect.delimiter, "")
         )
-        as_text = parser.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-        with self._source() as source:
-            for batch in parser.open_csv(source, reading, parsing, as_text):
-                cells = [pc.utf8_trim_whitespace(column) for column in batch.columns]
-                is_filled = np.any([pc.binary_length(column).to_numpy() > 0 for column in cells], 0)
-                cells = cells if is_filled.all() else [column.filter(is_filled) for column in cells]
-                typed = [
-                    each.typed(own, done) for each, own in zip(self._columns, cells, strict=True)
-                ]
-                done += len(cells[0])
-                yield pa.RecordBatch.from_arrays(typed, names)
 
+    def _misquoted(self, line: int) -> InputError:
+        return InputError(
+            f"a quote in line {line + 1:,} of {self} does not close at the end of its cell; if "
+            "quotes are part of the text, use --csv quote=none"
+        )
 
-class _Column:
-    """What one column has turned out to hold so far."""
+    def _uneven(self, cells: list[str], line: int) -> InputError:
+        delimiter = self._dialect.delimiter
+        return InputError(
+            f"line {line + 1:,} of {self} has {len(cells):,} cells parted by {delimiter!r}, where "
+            f"the table has {len(self._dialect.names):,}: {delimiter.join(cells)!r:.80}. Mend it, "
+            "or say how the file is written with --csv delimiter=SIGN, skip=LINES or comment=START"
+        )
 
-    def __init__(self, name: str) -> None:
-        self.name, self.types = name, set[Any]()
-        self._values = self._numerals = 0
-        self._stray, self._has_negatives = "", False
-        self.total = self.last = 0.0
+    def may_be_whole(self, column: str) -> bool:
+        is_float = self.type_of(column) == pa.float64()
+        return is_float and not self._columns.has_fractions[self._places[column]]
 
-    def typed(self, cells: Any, first_row: int) -> Any:
-        known = pc.if_else(pc.is_in(cells, pa.array(_NULLS)), None, cells)
-        if not (count := len(known) - known.null_count):
-            return known
-        self._values += count
-        # Zeros in front mark a code, which would not survive as a number.
-        is_code = pc.any(pc.match_substring_regex(known, r"^0\d+$")).as_py()
-        for kind in () if is_code or pa.string() in self.types else _TYPES:
+    def has_codes(self, column: str) -> bool:
+        return self.may_be_whole(column) and bool(self._columns.has_codes[self._places[column]])
+
+    def problem(self, column: str) -> str:
+        is_text = self.type_of(column) == pa.string()
+        return self._columns.problem(self._places[column]) if is_text else ""
+
+    def named_totals(self) -> dict[str, str]:
+        return {self._dialect.names[at]: word for at, word in self._columns.named_totals().items()}
+
+    def ends_with_sums(self, columns: Sequence[str]) -> bool:
+        return self._columns.ends_with_sums([self._places[name] for name in columns])
+
+    def row_bytes(self, columns: Sequence[str]) -> float:
+        return 8 * len(columns)
+
+    def piece_rows(self, column: str) -> int:
+        """The longest rows decide."""
+        sizes = np.array(self._text_bytes) / np.diff(self.starts)
+        is_text = self.type_of(column) == pa.string()
+        return max(1, int(2**23 / sizes.max(initial=1))) if is_text else self.batch_rows([column])
+
+    def reading_bytes(self, columns: Sequence[str]) -> int:
+        return 2 * 8 * len(self._dialect.names) * int(np.diff(self.starts).max(initial=0))
+
+    def numbers(self, columns: Sequence[str], rows: Span, out: Array) -> None:
+        places = np.array([self._places[name] for name in columns], np.intp)
+        for group, own in self.groups(rows):
+            block = self._numbers[group][own.shifted(-self.starts[group]).slice]
+            out[own.shifted(-rows.start).slice] = block[:, places]
+
+    def read(self, columns: Sequence[str], rows: Span) -> Iterator[tuple[Span, Any]]:
+        for group, own in self.groups(rows):
+            yield own, next(self.batches(group, columns))[own.shifted(-self.starts[group]).slice]
+
+    def batches(self, group: int, columns: Sequence[str]) -> Iterator[Any]:
+        yield pa.record_batch({name: self._column(group, name) for name in columns})
+
+    def _column(self, group: int, name: str) -> Any:
+        kind, place = self.type_of(name), self._places[name]
+        if kind in (pa.float64(), pa.bool_()):
+            values = np.array(self._numbers[group][:, place])
+            return pa.array(values, mask=np.isnan(values)).cast(kind)
+        cells = self._cells(group, np.array([place]))
+        if kind == pa.null():
+            return pa.nulls(len(cells))
+        if kind == pa.string():
+            cells = pc.utf8_trim_whitespace(cells) if self._dialect.is_padded else cells
+            return pc.if_else(pc.equal(cells, ""), None, cells)
+        return self._values_in(cells, pa.types.is_integer(kind)).cast(kind)
+
+    def _cells(self, group: int, places: Indices) -> Any:
+        """Column after column."""
+        cells, width = decoded(self._texts[group]).column(0), len(self._dialect.names)
+        return cells.take((places[:, None] + np.arange(0, len(cells), width)).ravel())
+
+    def _values_in(self, cells: Any, are_numbers: bool) -> Any:
+        """Without spaces, and with nulls for gaps."""
+        cells = pc.utf8_trim_whitespace(cells)
+        plain = with_points(cells, self._dialect) if are_numbers else cells
+        return pc.if_else(among(cells, self._dialect.gaps), None, plain)
+
+    def with_labels(self, labels: Sequence[str], computed_with: Collection[str]) -> Self:
+        """A label is text unless a number or a time says all that its text does."""
+        numeric = [name for name in labels if self.type_of(name) == pa.float64()]
+        places = np.array([self._places[name] for name in numeric], np.intp)
+        is_integer, is_shortest = np.ones((2, len(numeric)), bool)
+        for group in range(len(self._texts) if numeric else 0):
+            cells = self._values_in(self._cells(group, places), True).fill_null("0")
+            is_integer &= matches(cells, _INTEGER).reshape(len(numeric), -1).all(axis=1)
+            is_shortest &= matches(cells, _SHORTEST).reshape(len(numeric), -1).all(axis=1)
+        types = {}
+        for name, integer, shortest in zip(numeric, is_integer, is_shortest, strict=True):
+            if integer:
+                is_long = self.has_codes(name)
+                types[name] = (
+                    self._first_fit(name, pa.int64(), pa.uint64()) if is_long else pa.int64()
+                )
+            elif not (shortest or (name in computed_with and self._is_spelled_one_way(name))):
+                types[name] = pa.string()
+        for name in labels:
+            if self.type_of(name) == pa.string():
+                types[name] = self._first_fit(name, *_TIMES)
+        return self._retyped(types)
+
+    def as_text(self, column: str) -> Self:
+        return self._retyped({column: pa.string()})
+
+    def _retyped(self, types: dict[str, Any]) -> Self:
+        table = copy.copy(self)
+        fields = [(field.name, types.get(field.name, field.type)) for field in self.schema]
+        Table.__init__(table, pa.schema(fields), np.diff(self.starts).tolist())
+        table.stamp = self.stamp
+        return table
+
+    def _first_fit(self, name: str, *kinds: Any) -> Any:
+        """The first of these types that holds the whole column, or else text."""
+        places = np.array([self._places[name]])
+        for kind in kinds:
             with suppress(pa.ArrowInvalid):
-                values = known.cast(kind)
-                self.types.add(kind)
-                if not pa.types.is_temporal(kind):
-                    self._numerals += count
-                    self._has_negatives |= kind == pa.int64() and pc.min(values).as_py() < 0
-                    self.total += pc.sum(values.cast(pa.float64(), safe=False)).as_py()
-                    self.last = values[-1].as_py() or 0.0
-                return values
-        self.types.add(pa.string())
-        is_numeral, is_date = (pc.match_substring_regex(known, form) for form in (_NUMERAL, _DATE))
-        self._numerals += pc.sum(pc.and_not(is_numeral, is_date)).as_py()
-        is_number = pc.match_substring_regex(known, f"^(?:{_NUMBER})$")
-        if not self._stray and (row := pc.index(is_number, False).as_py()) >= 0:
-            self._stray = f"{known[row].as_py()!r} in row {first_row + row} (counting from 0)"
-        return pc.if_else(pc.equal(cells, ""), None, cells)
+                for group in range(len(self._texts)):
+                    self._values_in(self._cells(group, places), pa.types.is_integer(kind)).cast(
+                        kind
+                    )
+                return kind
+        return pa.string()
 
-    def type(self) -> Any:
-        if self.types - {pa.int64()} == {pa.uint64()} and not self._has_negatives:
-            return pa.uint64()  # such as hashes, which would not survive as floats
-        if self.types <= {pa.int64(), pa.uint64(), pa.float64()}:
-            return pa.int64() if self.types == {pa.int64()} else pa.float64()
-        return next(iter(self.types)) if len(self.types) == 1 else pa.string()
-
-    def doubt(self) -> str:
-        if self.type() != pa.string() or 2 * self._numerals < self._values:
-            return ""
-        if not self._stray:
-            return "has numbers with zeros in front, as codes have"
-        comma = "; decimal commas and separators of thousands are not read" * ("," in self._stray)
-        return f"looks like numbers, but has {self._stray}{comma}"
-
-
-_TYPES = (
-    *(pa.int64(), pa.uint64(), pa.float64()),
-    *(pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")),
-    *(pa.timestamp("ns"), pa.timestamp("ns", "UTC")),
-)
-
-
-def _dialect(text: str, label: str) -> _Dialect:
-    """The separator is the one that cuts most lines into equally many cells."""
-    lines = re.split(r"\r\n|\r|\n", text, maxsplit=_HEAD_LINES)[:_HEAD_LINES]
-    if "\0" in lines[0]:
-        raise UnicodeError
-
-    def cut(delimiter: str) -> tuple[int, int, str]:
-        rows = [row for row in csv.reader(lines, delimiter=delimiter) if any(map(str.strip, row))]
-        width, count = [*Counter(map(len, rows[::-1])).most_common(1), (0, 0)][0]
-        return count * (width > 1), width, delimiter
-
-    _, width, delimiter = max(map(cut, "\t;|,"), key=lambda found: found[0])
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter)
-    rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]
-    rows = [(cells, line) for cells, line in rows if any(cells)]
-    # A title has fewer cells than the table, or fills just its first. R leaves out the first name.
-    while rows[1:] and (
-        len(rows[0][0]) < width - (width > 2) or (width > 2 and not any(rows[0][0][1:]))
-    ):
-        del rows[0]
-    if not rows:
-        raise InputError(f"{label} is empty")
-    (first, line), below = rows[0], [cells for cells, _ in rows[1:] if len(cells) == width]
-    first = [""] * (width - len(first)) + first
-    size, notices = max(map(len, lines)), tuple[str, ...]()
-    if not _has_names(first, below):
-        is_header = _is_scale(first) and not any(map(_is_scale, below[:1]))
-        taken = "a header" if is_header else "data"
-        notices = (f"the first row of {label} has numbers, and is taken for {taken}",)
-        if not is_header:
-            numbered = [f"column {at}" for at in range(width)]
-            return _Dialect(delimiter, numbered, line - 1, size, notices)
-    names = [name or ("index" if at == 0 else f"column {at}") for at, name in enumerate(first)]
-    return _Dialect(delimiter, names, line, size, notices)
-
-
-def _has_names(first: list[str], below: list[list[str]]) -> bool:
-    """Whether it has a word where numbers follow, or no number at all."""
-
-    def is_number(cell: str) -> bool:
-        return bool(re.fullmatch(_NUMBER, cell.replace(",", ".")))
-
-    numeric = [any(map(is_number, cells)) for cells in zip(*below, strict=True)]
-    words = [cell not in _NULLS and not is_number(cell) for cell in first]
-    pairs = zip(words, numeric, strict=False)
-    return not any(map(is_number, first)) or any(itertools.starmap(min, pairs))
-
-
-def _is_scale(cells: list[str]) -> bool:
-    """Numbers in order, such as wavelengths or pandas' 0, 1, 2."""
-    steps = np.diff([float(cell) for cell in cells if re.fullmatch(_NUMBER, cell)])
-    is_counting = [cell for cell in cells if cell] == [*map(str, range(len(steps) + 1))]
-    return is_counting or (len(steps) >= 7 and bool((steps > 0).all() or (steps < 0).all()))
+    def _is_spelled_one_way(self, name: str) -> bool:
+        """Whether it has no codes, and no two cells such as 1.1 and 1.10 that are one number."""
+        spellings: dict[float, str] = {}
+        for group in range(len(self._texts)):
+            cells = self._values_in(self._cells(group, np.array([self._places[name]])), True)
+            for text in pc.unique(cells).drop_null().tolist():
+                if spellings.setdefault(float(text), text) != text:
+                    return False
+            if len(spellings) > 2**16:  # so many are measurements
+                break
+        return not self.has_codes(name)

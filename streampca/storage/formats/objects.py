@@ -192,9 +192,11 @@ def _labelled_table(table: Any) -> Part:
     if values.dtype == object and all(getattr(dtype, "kind", "O") in "biuf" for dtype in dtypes):
         values = table.to_numpy(np.float64, na_value=np.nan)
     names, dims = (table.columns, ("sample", "feature")) if is_frame else (table.index, ("index",))
-    if not all(isinstance(name, str) for name in names):
+    # A column of integers under an index of numbers lists positions, as the result of a sort does.
+    has_positions = not is_frame and values.dtype.kind in "iu" and names.dtype.kind in "iu"
+    if has_positions or only_counts(names):
         return Part(values)
-    members: dict[str, Any] = {dims[-1]: Part(np.array(list(names), object), {}, dims[-1:])}
+    members: dict[str, Any] = {dims[-1]: Part(np.array([*map(str, names)], object), {}, dims[-1:])}
     index: Any = getattr(table, "index", None) if is_frame else None
     if index is None or (type(index).__name__ == "RangeIndex" and not index.name):
         return Part(values, {}, dims, members)
@@ -203,6 +205,11 @@ def _labelled_table(table: Any) -> Part:
         for at, name in enumerate(index.names)
     }
     return Part(values, {"coordinates": [*labels]}, dims, labels | members)
+
+
+def only_counts(names: Any) -> bool:
+    """Whether these are the 0, 1, 2 that pandas gives in place of names."""
+    return all(isinstance(name, int) and name == at for at, name in enumerate(names))
 
 
 def _index(index: Any) -> Part:

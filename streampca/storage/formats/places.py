@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import h5py
+import numpy as np
 
 from streampca.options import Reading
 from streampca.storage.files.location import Location
 from streampca.storage.files.spool import Spool
-from streampca.storage.formats import Opener, open_container, reopener
+from streampca.storage.formats import Opener, identifiers, open_container, reopener
 from streampca.storage.formats.container import Container
+from streampca.storage.formats.csv_settings import CsvSettings
 from streampca.storage.formats.hdf5 import Hdf5Tree
 from streampca.storage.formats.objects import ObjectContainer
 
@@ -26,13 +28,14 @@ class Place(NamedTuple):
 
 def place_of(item: Any, spool: Spool | None = None, reading: Reading | None = None) -> Place:
     """An open object is read from its file, if any process could open that and find the same."""
+    reading = reading or Reading()
+    CsvSettings.of(reading.csv)  # a bad setting is an error, whatever the input
     if isinstance(item, Location):
-        return Place(partial(open_container, item, spool))
-    names_columns = reading and (reading.dataset or reading.labels or reading.label_names)
-    if is_table(item) and (names_columns or not _is_all_numbers(item)):
+        return Place(partial(open_container, item, spool, reading))
+    if is_table(item) and not _is_a_matrix(item, reading):
         from streampca.storage.formats.arrow import table_of  # it needs pyarrow
 
-        return _held(table_of(item, spool or Spool()))
+        return _held(table_of(item, spool or Spool(), is_held=not is_lazy_table(item)))
     library = type(item).__module__.partition(".")[0]
     if library == "h5netcdf":
         item = item._h5ds if hasattr(item, "dtype") else item._h5group
@@ -48,14 +51,39 @@ def place_of(item: Any, spool: Spool | None = None, reading: Reading | None = No
 def is_table(item: Any) -> bool:
     """Or a query that gives one. A single column offers a stream too."""
     has = partial(hasattr, type(item))
-    is_query = has("sink_parquet") or has("scanner") or has("projected_schema")
-    return is_query or (has("__arrow_c_stream__") and (has("columns") or has("schema")))
+    is_query = any(map(has, ("sink_parquet", "scanner", "projected_schema")))
+    is_dask = has("npartitions") and has("merge") and has("columns")
+    has_stream = has("__arrow_c_stream__") and (has("columns") or has("schema"))
+    return is_query or is_dask or has_stream
 
 
-def _is_all_numbers(table: Any) -> bool:
-    """Then a data frame is read as an array, which needs no extra."""
-    kinds = table.dtypes if hasattr(type(table), "to_numpy") else [None]
-    return all(getattr(k, "kind", "O") in "biuf" or getattr(k, "is_numeric", bool)() for k in kinds)
+def is_lazy_table(item: Any) -> bool:
+    """A table whose rows are not in memory, and may not fit there."""
+    has = partial(hasattr, type(item))
+    is_held = any(map(has, ("estimated_size", "nbytes", "iloc"))) and not has("npartitions")
+    return is_table(item) and not is_held
+
+
+def _is_a_matrix(table: Any, reading: Reading) -> bool:
+    """A data frame whose columns are all features is read as an array, which needs no extra."""
+    if reading.dataset or reading.labels or reading.label_names or is_lazy_table(table):
+        return False
+    kinds = [*table.dtypes] if hasattr(type(table), "to_numpy") else [None]
+    if not all(
+        getattr(k, "kind", "O") in "biuf" or getattr(k, "is_numeric", bool)() for k in kinds
+    ):
+        return False
+    names = [*table.columns]
+    if not all(isinstance(name, str) for name in names) or len({*names}) < len(names):
+        return True
+    whole = [
+        name
+        for name, kind in zip(names, kinds, strict=True)
+        if getattr(kind, "kind", "O") in "iu" or getattr(kind, "is_integer", bool)()
+    ]
+    columns = (np.asarray(table[name].to_numpy(), float) for name in identifiers.outermost(whole))
+    has_rising = any(identifiers.only_rises([values]) for values in columns)
+    return not (has_rising or any(map(identifiers.is_named_as_one, names)))
 
 
 def _file(location: Location, path: str = "") -> Place:

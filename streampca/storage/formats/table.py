@@ -3,14 +3,16 @@
 import bisect
 import itertools
 import json
+import math
 import threading
 import uuid
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,12 +21,14 @@ from streampca.storage.formats import arrays
 from streampca.storage.formats.arrays import ReadBox, StoredArray
 from streampca.storage.formats.boxes import Box
 from streampca.storage.formats.container import Container, Node
-from streampca.types import FLOAT32, FLOAT64, Array, DType, Span
+from streampca.types import FLOAT32, FLOAT64, Array, DType, Indices, Span
 
 pa: Any = require("pyarrow", "reading and writing tables")
 pc: Any = require("pyarrow.compute", "reading and writing tables")
 
 BATCH_BYTES = 2**21
+_MANY_COLUMNS = 1024  # a loop over more takes longer than their values do
+_EXTENSION = b"ARROW:extension:name"
 _PAUSED_BYTES, _CURSOR_BYTES = 48 * 2**20, 3 * 2**20
 
 
@@ -32,15 +36,15 @@ class Table(Container):
     """A picklable recipe. Its rows lie in groups, each of which is read from its start."""
 
     is_table = is_recipe = True
-    notices: tuple[str, ...] = ()
+    paused_bytes = _PAUSED_BYTES  # for readers that are kept between ranges
+    unnamed_index: tuple[str, ...] = ()  # the name given to a first column that had none
 
     def __init__(self, schema: Any, sizes: Sequence[int]) -> None:
         if len(set(schema.names)) < len(schema):
-            twice = next(name for name in schema.names if schema.names.count(name) > 1)
+            twice = Counter(schema.names).most_common(1)[0][0]
             raise InputError(f"{self} has two columns named {twice!r}; rename one")
         self.schema, self.starts = schema, [0, *itertools.accumulate(sizes)]
         self.n_rows, self._key = self.starts[-1], uuid.uuid4().hex
-        self.doubts: dict[str, str] = {}  # why a column of text may be meant as numbers
         self.stamp = self.location.stamp() if self.location else ""
 
     @abstractmethod
@@ -54,22 +58,55 @@ class Table(Container):
     def batch_rows(self, columns: Sequence[str]) -> int:
         return max(1, int(BATCH_BYTES / max(1.0, self.row_bytes(columns))))
 
+    def piece_rows(self, column: str) -> int:
+        """How many values of a label to hold at a time, wherever its longest lie."""
+        return self.batch_rows([column])
+
+    def label_bytes(self, column: str) -> int:
+        """What reading a label holds beside its pieces, where that is more than usual."""
+        return 0
+
+    def groups(self, rows: Span) -> Iterator[tuple[int, Span]]:
+        """Each group that holds some of these rows, and those rows."""
+        while rows.size:
+            group = bisect.bisect_right(self.starts, rows.start) - 1
+            yield group, (own := rows.overlap(Span(*self.starts[group : group + 2])))
+            rows = Span(own.stop, rows.stop)
+
     def read(self, columns: Sequence[str], rows: Span) -> Iterator[tuple[Span, Any]]:
         """These rows in batches. A reader that stops within a group is kept for the next range."""
         with self.location.reading() if self.location else nullcontext():
-            while rows.size:
-                group = bisect.bisect_right(self.starts, rows.start) - 1
+            for group, left in self.groups(rows):
                 key = self._key, group, tuple(columns)
-                cursor = _PAUSED.take(key, rows.start)
+                cursor = _PAUSED.take(key, left.start)
                 cursor = cursor or _Cursor(key, self.batches(group, columns), self.starts[group])
-                while rows.size and rows.start < self.starts[group + 1]:
-                    while cursor.rows.stop <= rows.start:
+                while left.size:
+                    while cursor.rows.stop <= left.start:
                         cursor.advance()
-                    own = rows.overlap(cursor.rows)
+                    own = left.overlap(cursor.rows)
                     yield own, cursor.batch.slice(own.start - cursor.rows.start, own.size)
-                    rows = Span(own.stop, rows.stop)
-                if rows.start < self.starts[group + 1]:
+                    left = Span(own.stop, left.stop)
+                if left.stop < self.starts[group + 1]:
                     _PAUSED.put(cursor)
+
+    def numbers(self, columns: Sequence[str], rows: Span, out: Array) -> None:
+        """Fill `out` with these columns, side by side. A null is NaN."""
+        for own, batch in self.read(columns, rows):
+            target = out[own.shifted(-rows.start).slice]
+            if batch.num_columns > _MANY_COLUMNS:
+                with suppress(pa.ArrowTypeError):  # it takes no truths and no decimals
+                    for some in Span(0, own.size).split(max(1, BATCH_BYTES // target[0].nbytes)):
+                        target[some.slice] = batch[some.slice].to_tensor(null_to_nan=True)
+                    continue
+            for place in range(batch.num_columns):
+                target[:, place] = _floats(batch.column(place))
+
+    def head(self, columns: Sequence[str], most: int) -> Array:
+        """The numbers in some first rows, of a table that has rows. No reader is kept."""
+        with self.location.reading() if self.location else nullcontext():
+            group, _ = next(self.groups(Span(0, self.n_rows)))
+            batch = next(self.batches(group, columns)).slice(0, most)
+        return np.column_stack([*map(_floats, batch.columns)]).astype(FLOAT64)
 
     def type_of(self, column: str) -> Any:
         kind = self.schema.field(column).type
@@ -77,22 +114,61 @@ class Table(Container):
         return kind.value_type if pa.types.is_dictionary(kind) else kind
 
     def is_number(self, column: str) -> bool:
-        return _number_type(self.type_of(column)) is not None
+        """Truths count. A type of its own, such as pandas' periods, only stores itself as one."""
+        field = self.schema.field(column)
+        is_own = hasattr(field.type, "storage_type") or _EXTENSION in (field.metadata or ())
+        return not is_own and _number_type(self.type_of(column)) is not None
 
     def is_vector(self, column: str) -> bool:
+        """Whether it has lists of numbers, or lists of such lists."""
         kind = self.type_of(column)
-        is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
-        is_list = is_list or pa.types.is_fixed_size_list(kind)
-        return is_list and _number_type(kind.value_type) is not None
+        innermost = _innermost(kind)
+        return _is_list(kind) and innermost != pa.bool_() and _number_type(innermost) is not None
 
     def width(self, column: str) -> int:
-        """Of the first list that has values."""
-        if size := getattr(self.type_of(column), "list_size", 0):
-            return int(size)
+        """The count of numbers in the first list that has any."""
+        kind = self.type_of(column)
+        if pa.types.is_fixed_size_list(kind) and not _is_list(kind.value_type):
+            return int(kind.list_size)
         for _, batch in self.read([column], Span(0, self.n_rows)):
-            if (lengths := _lengths(_stored(batch.column(0)))).any():
+            if (lengths := _flattened(_stored(batch.column(0)))[0]).any():
                 return int(lengths[lengths > 0][0])
         return 0
+
+    def logical_order(self, column: str) -> Indices | None:
+        """Where a tensor is stored with its axes permuted, the stored place of each value."""
+        kind = self.schema.field(column).type
+        if not (permutation := getattr(kind, "permutation", None)):
+            return None
+        return np.arange(math.prod(kind.shape)).reshape(kind.shape).transpose(permutation).ravel()
+
+    def may_be_whole(self, column: str) -> bool:
+        return bool(pa.types.is_integer(self.type_of(column)))
+
+    # A text table declares no types, and so has more to say about its columns.
+
+    def has_codes(self, column: str) -> bool:
+        """Whether its numbers have zeros in front, or more digits than a float keeps."""
+        return False
+
+    def problem(self, column: str) -> str:
+        """Why a column of text may be meant as numbers, and how to read it so."""
+        return ""
+
+    def named_totals(self) -> dict[str, str]:
+        """For each column that calls a row a total or an average, the word."""
+        return {}
+
+    def ends_with_sums(self, columns: Sequence[str]) -> bool:
+        return False
+
+    def with_labels(self, labels: Sequence[str], computed_with: Collection[str]) -> Self:
+        """The table with the types that these columns have as labels."""
+        return self
+
+    def as_text(self, column: str) -> Self:
+        """The table with this column as it was written, if it was written as text."""
+        return self
 
     @cached_property
     def _names(self) -> set[str]:
@@ -109,7 +185,7 @@ class Table(Container):
                 name,
                 {},
                 (self.n_rows, self.width(name)),
-                _number_type(self.type_of(name).value_type),
+                _number_type(_innermost(self.type_of(name))),
             )
         return Node(name, {}, (self.n_rows,), _number_type(self.type_of(name)) or np.dtype(object))
 
@@ -121,16 +197,17 @@ class Table(Container):
         pieces = [batch.column(0) for _, batch in self.read([name], rows)]
         return pa.chunked_array(pieces, self.schema.field(name).type).to_numpy()
 
-    def array(self, name: str) -> StoredArray:
+    def array(self, name: str, order: Indices | None = None) -> StoredArray:
+        """`order` rearranges the values of each list."""
         node = self.array_node(name)
-        return self._array([name], node.shape or (), node.dtype or FLOAT64)
+        return replace(self._array([name], node.shape or (), node.dtype or FLOAT64), order=order)
 
     def matrix(self, columns: Sequence[str]) -> StoredArray:
         """Columns of numbers, side by side."""
         dtype = np.result_type(*{_number_type(self.type_of(name)) or FLOAT64 for name in columns})
         return self._array(columns, (self.n_rows, len(columns)), dtype)
 
-    def _array(self, columns: Sequence[str], shape: tuple[int, ...], dtype: DType) -> StoredArray:
+    def _array(self, columns: Sequence[str], shape: tuple[int, ...], dtype: DType) -> "_Numbers":
         batch, group = self.batch_rows(columns), next(filter(None, self.starts), 1)
         return _Numbers(
             shape=shape,
@@ -140,7 +217,7 @@ class Table(Container):
             rate=arrays.read_rate(self.location, compressed=True)
             if self.location
             else arrays.PLAIN_RATE,
-            scratch_bytes=_PAUSED_BYTES + self.reading_bytes(columns),
+            scratch_bytes=self.paused_bytes + self.reading_bytes(columns),
             files=(self.location,) if self.location else (),
             stamp=self.stamp,
             table=self,
@@ -158,6 +235,7 @@ class _Numbers(StoredArray):
 
     table: Table
     columns: tuple[str, ...]
+    order: Indices | None = None
 
     @contextmanager
     def open(self) -> Iterator[ReadBox]:
@@ -165,25 +243,25 @@ class _Numbers(StoredArray):
 
         def read(box: Box, out: Array) -> None:
             across = box[1].slice if box[1:] else slice(None)
-            columns = self.columns if is_vector else self.columns[across]
-            for rows, batch in self.table.read(columns, box[0]):
-                target = out[rows.shifted(-box[0].start).slice].reshape(rows.size, -1)
-                if is_vector:
-                    self._fill(target, _stored(batch.column(0)), rows, across)
-                    continue
-                for place, column in enumerate(batch.columns):
-                    target[:, place] = _floats(column)
+            if not is_vector:
+                self.table.numbers(self.columns[across], box[0], out.reshape(box[0].size, -1))
+                return
+            for rows, batch in self.table.read(self.columns, box[0]):
+                target = out[rows.shifted(-box[0].start).slice]
+                self._fill(target, _stored(batch.column(0)), rows, across)
 
         yield read
 
     def _fill(self, target: Array, lists: Any, rows: Span, across: slice) -> None:
-        lengths, width = _lengths(lists), self.shape[1]
+        (lengths, numbers), width = _flattened(lists), self.shape[1]
         if (odd := np.flatnonzero((lengths != width) & (lengths > 0))).size:
             raise InputError(
                 f"{self.table}, row {rows.start + odd[0]} has a list of {lengths[odd[0]]:,} values "
-                f"in {self.columns[0]}, where the first has {width:,}; all must be of one length"
+                f"in {self.columns[0]}, where the first has {width:,}; all must be of one length. "
+                "If that column is a label, name it in --labels"
             )
-        values = _floats(lists.flatten()).reshape(-1, width)[:, across]
+        wanted = across if self.order is None else self.order[across]
+        values = _floats(numbers).reshape(-1, width)[:, wanted]
         if len(values) == len(target):
             target[...] = values
         else:
@@ -242,6 +320,8 @@ def _number_type(kind: Any) -> DType | None:
     """Integers are read as floats, since any may be null."""
     if pa.types.is_floating(kind):
         return np.dtype(f"f{kind.byte_width}")
+    if pa.types.is_boolean(kind):
+        return FLOAT32
     if pa.types.is_integer(kind):
         return FLOAT32 if kind.byte_width <= 2 else FLOAT64
     return FLOAT64 if pa.types.is_decimal(kind) else None
@@ -249,6 +329,26 @@ def _number_type(kind: Any) -> DType | None:
 
 def _stored(column: Any) -> Any:
     return getattr(column, "storage", column)
+
+
+def _is_list(kind: Any) -> bool:
+    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType
+    views = pa.ListViewType, pa.LargeListViewType
+    return isinstance(kind, lists + views) and not pa.types.is_map(kind)
+
+
+def _innermost(kind: Any) -> Any:
+    return _innermost(kind.value_type) if _is_list(kind) else kind
+
+
+def _flattened(lists: Any) -> tuple[Array, Any]:
+    """How many numbers each row has, at any depth, and all of them in order."""
+    lengths, values = _lengths(lists), lists.flatten()
+    if not _is_list(values.type):
+        return lengths, values
+    inner, values = _flattened(values)
+    ends = np.append(0, np.cumsum(inner))[np.append(0, np.cumsum(lengths))]
+    return np.diff(ends), values
 
 
 def _lengths(lists: Any) -> Array:
