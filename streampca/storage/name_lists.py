@@ -4,6 +4,7 @@ import csv
 import difflib
 import itertools
 import re
+import unicodedata
 from collections.abc import Collection, KeysView, Sequence
 
 import numpy as np
@@ -41,7 +42,10 @@ def read_names(file: Location, features: Axes) -> tuple[list[str], list[str]]:
         content = opened.read()
     known = _known(features)
     try:
-        lines = [line.strip(" \xa0\x1a") for line in content.decode("utf-8-sig").splitlines()]
+        text = content.decode("utf-8-sig")
+        if unicodedata.is_normalized("NFC", "\n".join(known)):  # an accent may be typed in two ways
+            text = unicodedata.normalize("NFC", text)
+        lines = [line.strip(" \xa0\x1a") for line in text.splitlines()]
         lines = [line for line in lines if line in known or not line.startswith("#")]
         cells = csv.reader((re.sub("[\t;]", ",", line) for line in lines), skipinitialspace=True)
         rows = [[cell.strip() for cell in row] for row in cells if "".join(row).strip()]
@@ -58,8 +62,11 @@ def read_names(file: Location, features: Axes) -> tuple[list[str], list[str]]:
             f"{file} names features in several columns, such as {stray!r}; put one on each line"
         )
     names = [*filter(None, best)]
+    first = next((at for at, name in enumerate(best) if name in known), 0)
+    if best is not whole and (headers := [at for at in range(first) if _heads_numbers(rows, at)]):
+        return [*filter(None, best[headers[-1] + 1 :])], []
     if names[1:] and names[0] not in known:
-        if not _is_header(names[0], whole[0], columns, known):
+        if not _is_heading(names[0], whole[0], known):
             raise InputError(
                 f"{file} names {names[0]!r}, and no feature is called that; if it is a heading, "
                 f"remove it or put # before it; {naming.hint(names[0], known)}"
@@ -68,14 +75,18 @@ def read_names(file: Location, features: Axes) -> tuple[list[str], list[str]]:
     return names, []
 
 
-def _is_header(
-    name: str, line: str, columns: Sequence[Sequence[str]], known: Collection[str]
-) -> bool:
+def _heads_numbers(rows: Sequence[Sequence[str]], at: int) -> bool:
+    """Whether this row of a table has a word above a column of numbers."""
+    return any(
+        top[:1].isalpha()
+        and top.lower() not in ("na", "nan", "inf", "none", "null")
+        and all(map(_NUMBER.fullmatch, below))
+        for top, *below in zip(*rows[at:], strict=False)
+    )
+
+
+def _is_heading(name: str, line: str, known: Collection[str]) -> bool:
     """Whether the first line is certainly no name, not even a misspelt or an absent one."""
-    for top, *below in columns:
-        is_word = any(map(str.isalpha, top)) and top.lower() not in ("na", "nan", "inf")
-        if is_word and not _NUMBER.fullmatch(top) and all(map(_NUMBER.fullmatch, below)):
-            return True
     # What R and pandas write above a column that has no name.
     if line.endswith('"x"') or (name == "0" and not any(map(str.isdigit, known))):
         return True

@@ -114,7 +114,7 @@ def test_masks_and_weights_follow_the_features():
         '"","x"\n"1","g3"\n"2","g10"\n"3","g7"\n',
         "g3, g10, g7",
         "# chosen in May\nGene symbol\ng3\ng10\ng7\n",
-        "hit;score\ng3;1\ng10;2\ng7;3\n",
+        "sep=;\nOur report\nhit;score\ng3;1\ng10;2\ng7;3\n",
         "My markers\t\ng3\t0.5\ng10\t0.1\ng7\t0.2\n",
     ],
 )

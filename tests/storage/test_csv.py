@@ -61,10 +61,12 @@ CLEAN = "name,a,b,c\nx,1.5,2,3\nNA,4,-5,6.25\nz,7,8e1,10\nw,0,1,2\n"
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("name,", ""),
+        CLEAN.replace("\n", ",\n").replace("c,", "c"),
+        "# one, two, three, four\n" + CLEAN,
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t").replace(".", ","),
         "Exported;2024;;\n;;;\n" + CLEAN.replace(",", ";").replace(".", ","),
-        CLEAN.replace(",", "|"),
+        CLEAN.replace(",", "|").replace("-", "−"),
         CLEAN.replace(",", "   "),
         "# one, two, three, four\n# by us\n" + CLEAN.replace("\nz", "\n# checked\nz"),
         '"a" "b" "c"\n"x" 1.5 2 3\n"NA" 4 -5 6.25\n"z" 7 80 10\n"w" 0 1 2\n',
@@ -88,6 +90,7 @@ def test_csv_as_people_save_it(tmp_path, text):
         (CLEAN.replace("x", '"x').encode(), "line 2 .* --csv quote=none"),
         (CLEAN.replace("x", '"x').replace("z", 'z"').encode(), "line 2 .* --csv quote=none"),
         (b"a,b\n1,.\n2,.\n4,.\n3,.\n3,5\n2,7\n", "--csv na='.'"),
+        (b"gene,101,205,117\nx,500,7,0\ny,4,300,1\n", "--csv header=true"),
         (b"2021,2022,2023\n5,1,3\n2,7,9\n", "--csv header=true"),
         (CLEAN.replace("-5", "five").encode(), "column b .* has 'five' in row 1"),
         (CLEAN.replace(",10", "").encode(), "line 4 .* has 3 cells .* has 4: 'z,7,8e1'"),
@@ -120,6 +123,8 @@ def test_a_stray_word_far_down_and_a_late_fraction(tmp_path):
         (b"a\tb\n1000\t2,500\n3\t4\n", {"delimiter": "tab", "decimal": ","}),
         (b"a;b\n1.000;2,5\n3;4\n", {"thousands": "."}),
         ("a;b\n1\xa0000;2,5\n3;4\n".encode(), {"thousands": "space"}),
+        (b'a,b\n"1,000.00",2.5\n3,4\n', {"header": True}),
+        (b"a;b\n1.000,00;2,5\n3;4\n", {"header": True}),
         (b"7,8\n1000,2.5\n3,4\n", {"header": True}),
         (b"x,y\nm,kg\n1000,2.5\n3,4\n", {"skip": "2", "header": "false"}),
         (b"a,b,c\n1000,2.5,?\n3,4,-\n", {"na": ["?", "-"]}),
@@ -161,6 +166,15 @@ def test_a_first_row_with_a_gap_is_data(name, place):
     values[0, place] = np.nan
     pd.DataFrame(values).assign(kind="x").to_csv(name, header=False, index=False)
     assert_allclose(values_of(name), values, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [",,a,b\nx,5,1,0\ny,9,0,1\n", "True,False\nFalse,True\n", "\n".join(["#fe,1.0,0", "#fe,0,1"])],
+)
+def test_first_rows_and_columns_that_could_be_mistaken(text):
+    Path("a.csv").write_text(text)
+    assert values_of("a.csv").tolist() == [[1, 0], [0, 1]]
 
 
 def test_numbers_without_a_header_are_data_whatever_their_order():

@@ -14,6 +14,7 @@ import numpy as np
 from streampca.errors import InputError
 from streampca.options import Reading
 from streampca.storage.conventions import packing
+from streampca.storage.conventions.marks import kind_of
 from streampca.storage.conventions.table_columns import check_totals, feature_columns
 from streampca.storage.files.location import Location
 from streampca.storage.formats.boxes import Box
@@ -81,7 +82,7 @@ def table_member(
         home,
         location=table.location,
         dataset=columns[0] if is_vector else "",
-        kind=str(table.attrs.get("streampca_kind", "")),
+        kind=kind_of(table),
         find_labels=partial(dict, labels),
         columns=() if is_transposed else tuple(columns),
     )

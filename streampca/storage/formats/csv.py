@@ -63,8 +63,7 @@ class CsvTable(Table):
         used = [at for at, name in enumerate(names) if kinds[at] or name != f"column {at}"]
         schema = pa.schema([(names[at], types[kinds[at]]) for at in used])
         super().__init__(schema, [block.shape[0] for block in self._numbers])
-        if self._dialect.has_index:
-            self.unnamed_index = (names[0],)
+        self.unnamed_index = tuple(names[: self._dialect.n_index])
         self._places = {names[at]: at for at in used}
 
     def _parse(self, spool: Spool) -> None:
@@ -140,7 +139,8 @@ class CsvTable(Table):
     def _misquoted(self, line: int) -> InputError:
         return InputError(
             f"a quote in line {line + 1:,} of {self} does not close at the end of its cell; if "
-            "quotes are part of the text, use --csv quote=none"
+            "quotes are part of the text, use --csv quote=none, and if cells are not parted by "
+            f"{self._dialect.delimiter!r}, --csv delimiter=SIGN"
         )
 
     def _uneven(self, cells: list[str], line: int) -> InputError:

@@ -34,6 +34,7 @@ def _mask(truths: Any) -> Mask:
 
 def with_points(cells: Any, dialect: Dialect) -> Any:
     """Numbers as programs write them. A sign in the wrong place leaves a cell no number."""
+    cells = pc.replace_substring(cells, "−", "-")
     if dialect.thousands:
         sign = "[ \xa0\u202f]" if dialect.thousands == " " else re.escape(dialect.thousands)
         grouped = rf"^[+-]?\d{{1,3}}({sign}\d{{2,3}})*{sign}\d{{3}}(\D.*)?$"
@@ -117,10 +118,12 @@ class Columns:
             return ""
         if re.fullmatch(r"[+-]?\d[\d.,'’\s]*\d", stray):
             remedy = "say how numbers are written with --csv decimal=SIGN or --csv thousands=SIGN"
+        elif any(map(str.isdigit, stray)) and not stray.startswith("#"):
+            remedy = "save the column as plain numbers, without units or brackets"
         elif stray.startswith("#") and not column:
             remedy = "if that begins a comment, use --csv comment='#'"
         elif self._stray_rows[column] == 0 and self._repeats[column] == 1:
-            remedy = f"if that is a gap, use --csv na={stray!r}, and if a heading, --csv skip=LINES"
+            remedy = f"if that is a gap, use --csv na={stray!r}, and if a second heading, remove it"
         else:
             remedy = f"if that is a gap, use --csv na={stray!r}"
         place = f"in row {self._stray_rows[column]} (counting from 0)"

@@ -22,6 +22,7 @@ _HEAD_LINES, _HEAD_CHARACTERS, _LEAST_LINES = 200, 2**19, 8
 _SNIFFED_LINES, _SNIFFED_CHARACTERS = 20, 2000
 _JUDGED_COLUMNS = 200
 _GROUPED = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # a fraction, or thousands
+_BOTH_SIGNS = re.compile(r"[+-]?[1-9]\d{0,2}([.,\s’'])\d{3}(?:\1\d{3})*(?!\1)([.,])\d+")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Dialect:
     thousands: str
     gaps: tuple[str, ...]
     names: list[str]
-    has_index: bool  # a first column without a name
+    n_index: int  # the first columns, if they have no names
     skipped: int  # lines above the data
     is_padded: bool  # with spaces that line the cells up, and are not part of them
     has_row_names: bool
@@ -54,11 +55,14 @@ def find_dialect(file: Iterable[str], given: CsvSettings, label: str, asks: bool
     if not found:
         raise InputError(f"{label} is empty")
     judged = [cell for _, cells, _ in found[-_SNIFFED_LINES:] for cell in cells[:_JUDGED_COLUMNS]]
-    decimal = given.decimal or _decimal(judged, delimiter, given.thousands, label)
+    bare = [*map(str.strip, judged)]
+    decimal = given.decimal or _decimal(bare, delimiter, given.thousands, label)
+    thousands = _thousands(bare, decimal) if given.thousands is None else given.thousands
     gaps = GAPS + given.na
 
     def number(cell: str) -> float:
-        plain = cell.replace(given.thousands, "").replace(decimal, ".")
+        plain = re.sub(r"\s" if thousands == " " else re.escape(thousands), "", cell)
+        plain = plain.replace(decimal, ".").replace("−", "-")
         return float(plain) if cell not in gaps and re.match(NUMBER, plain) else np.nan
 
     rows = [
@@ -71,11 +75,11 @@ def find_dialect(file: Iterable[str], given: CsvSettings, label: str, asks: bool
     is_padded = any(cell != cell.strip() and np.isfinite(number(cell.strip())) for cell in judged)
     has_row_names = any(row.words.any() for row in below)
     names = [name or f"column {at}" for at, name in enumerate(header or [""] * width)]
-    has_index = bool(header) and not header[0]
-    if has_index and "index" not in names:
+    n_index = next((at for at, name in enumerate(header) if name), 0)
+    if n_index and "index" not in names:
         names[0] = "index"
-    numbers = decimal, given.thousands, gaps
-    return Dialect(delimiter, quote, *numbers, names, has_index, skipped, is_padded, has_row_names)
+    numbers = decimal, thousands, gaps
+    return Dialect(delimiter, quote, *numbers, names, n_index, skipped, is_padded, has_row_names)
 
 
 def read_rows(lines: Iterable[str], delimiter: str, quote: str, is_strict: bool = True) -> Any:
@@ -135,14 +139,23 @@ def _delimiter(lines: list[str], label: str) -> str:
     )
 
 
-def _decimal(cells: list[str], delimiter: str, thousands: str, label: str) -> str:
-    """The sign that most fractions have. Semicolons between cells suggest a comma."""
+def _thousands(cells: list[str], decimal: str) -> str:
+    """Only a number with a fraction too, such as 1,200.5, shows which sign groups its digits."""
+    for found in filter(None, map(_BOTH_SIGNS.fullmatch, cells)):
+        if found[2] == decimal:
+            return " " if found[1].isspace() else found[1]
+    return ""
+
+
+def _decimal(cells: list[str], delimiter: str, thousands: str | None, label: str) -> str:
+    """The sign that most fractions have. The delimiter suggests one: a semicolon, the comma."""
     if thousands in (".", ","):
         return "," if thousands == "." else "."
-    fractions = [c for c in map(str.strip, cells) if re.fullmatch(r"(?i)[+-]?\d*[.,][\de+-]+", c)]
+    fractions = [cell for cell in cells if re.fullmatch(r"(?i)[+-]?\d*[.,]\d+(e[+-]?\d+)?", cell)]
     certain = Counter("," if "," in c else "." for c in fractions if not re.fullmatch(_GROUPED, c))
+    certain.update(found[2] for found in map(_BOTH_SIGNS.fullmatch, cells) if found)
     if certain:
-        return certain.most_common(1)[0][0]
+        return "." if delimiter == "," and certain["."] else certain.most_common(1)[0][0]
     if delimiter != ";":
         return "."
     if example := next((cell for cell in fractions if "." in cell), None):

@@ -1,6 +1,7 @@
 """The top of a text table: titles, and then a header or the first row of data."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +31,10 @@ class Row:
         return np.asarray(is_text & np.isnan(self.numbers))
 
     @property
+    def has_numbers(self) -> bool:
+        return bool(np.isfinite(self.numbers).any())
+
+    @property
     def is_remark(self) -> bool:
         return self.cells[0].startswith("#")
 
@@ -40,9 +45,13 @@ def find_header(
     """The header, if any; the number of lines above the data; and the first rows of data."""
     start = 0 if given.skip is not None else _count_titles(rows, width)
     first, below = rows[start], [row for row in rows[start + 1 :] if len(row.cells) == width]
+    if len(first.cells) == width - 1 and not any(row.cells[-1] for row in below):
+        # Only the rows below end with a delimiter.
+        numbers = np.append(first.numbers, np.nan)[: len(below[0].numbers) if below else None]
+        first = replace(first, cells=[*first.cells, ""], numbers=numbers)
     is_header = given.header
     if is_header is None:
-        is_header = _lacks_first_name(first, width) or _is_header(first, below)
+        is_header = _lacks_first_name(first, below, width) or _is_header(first, below)
     if is_header is None and asks:
         raise InputError(
             f"the first row of {label} ({', '.join(first.cells[:5]):.80}) could be a header or "
@@ -59,20 +68,26 @@ def _count_titles(rows: list[Row], width: int) -> int:
     """A title fills few of the table's columns. With a number in it, a header must follow."""
     count = 0
     for at, row in enumerate(rows[:-1]):
-        filled = sum(map(bool, row.cells))
-        is_remark = row.is_remark and (len(row.cells) != width or rows[at + 1].is_remark)
+        filled, following = sum(map(bool, row.cells)), rows[at + 1]
+        is_remark = row.is_remark and (len(row.cells) != width or not row.has_numbers)
         if not is_remark and len(row.cells) >= width and 2 * filled > width:
             break
+        if is_remark:  # one with a cell for each column is the header, unless a better one follows
+            is_title = len(row.cells) != width or (
+                following.is_remark and not following.has_numbers
+            )
+        else:
+            is_title = filled == 1 and row.words.any() and len(row.cells) < width - 1
         below = [each for each in rows[at + 2 :] if len(each.cells) == width]
-        is_a_phrase = filled == 1 and row.words.any() and len(row.cells) < width - 1
-        if is_remark or is_a_phrase or _has_names(rows[at + 1], below):
+        if is_title or _has_names(following, below):
             count = at + 1
     return count
 
 
-def _lacks_first_name(row: Row, width: int) -> bool:
+def _lacks_first_name(row: Row, below: list[Row], width: int) -> bool:
     """R writes no name above the row names."""
-    return len(row.cells) == width - 1 and not np.isfinite(row.numbers).any()
+    has_row_names = all(each.words[0] for each in below) and not row.words[0]
+    return len(row.cells) == width - 1 and (has_row_names or not row.has_numbers)
 
 
 def _has_names(row: Row, below: list[Row]) -> bool:
@@ -89,7 +104,9 @@ def _has_names(row: Row, below: list[Row]) -> bool:
 def _is_header(first: Row, below: list[Row]) -> bool | None:
     """None if it could be either."""
     is_number = np.isfinite(first.numbers)
-    if not is_number.any() or _has_names(first, below):
+    if not first.has_numbers:  # but truths and gaps alone are data
+        return bool(first.words.any()) or not first.cells[0]
+    if _has_names(first, below):
         return True
     if not below or len(first.cells) != len(below[0].cells):
         return False if not below else None
@@ -108,7 +125,22 @@ def _is_header(first: Row, below: list[Row]) -> bool | None:
     has_letter = [any(map(str.isalpha, cell)) for cell in first.cells[: len(is_number)]]
     if (first.words & has_letter & np.isfinite(table).any(axis=0)).any():
         return None
-    return None if _is_unlike(own, others) else False
+    return None if _is_unlike(own, others) or _may_be_codes(first, own, below) else False
+
+
+def _may_be_codes(first: Row, own: Floats, below: list[Row]) -> bool:
+    """Whether its words could head columns of text, and its numbers be codes or doses."""
+
+    def form(text: str) -> str:
+        return re.sub("[A-Z]+", "A", re.sub("[a-z]+", "a", re.sub("[0-9]+", "9", text)))
+
+    pairs = [
+        (first.cells[at], row.cells[at]) for at in np.flatnonzero(first.words) for row in below
+    ]
+    if not pairs or any(a == b for a, b in pairs) or len(np.unique(own)) < len(own):
+        return False
+    is_of_another_form = all(form(a) != form(b) for a, b in pairs)
+    return not (own % 1).any() or (is_of_another_form and _is_in_order(own))
 
 
 def _is_in_order(numbers: Floats) -> bool:

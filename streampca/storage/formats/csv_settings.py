@@ -18,7 +18,7 @@ class CsvSettings:
 
     delimiter: str | None = None
     decimal: str | None = None
-    thousands: str = ""
+    thousands: str | None = None
     header: bool | None = None
     skip: int | None = None
     na: tuple[str, ...] = ()

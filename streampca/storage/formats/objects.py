@@ -159,14 +159,24 @@ def _anndata(cells: Any) -> Part:
 def _annotation(get: Callable[[Any, str], Any], owner: Any, name: str) -> Part | None:
     if (item := get(owner, name)) is None:
         return None
-    if isinstance(item, Mapping) and not scipy.sparse.issparse(item):
+    is_frame = hasattr(item, "columns")
+    if isinstance(item, Mapping) and not (is_frame or scipy.sparse.issparse(item)):
         return Part(members={key: partial(_annotation, getitem, item, key) for key in item if key})
-    if not hasattr(item, "columns"):
+    if not is_frame:
         return _laid_out(item)
-    columns = {str(key): partial(_column, column) for key, column in item.items()}
-    index = item.index.name if isinstance(item.index.name, str) else "_index"
+    if hasattr(type(item), "true_index"):  # from read_lazy
+        names = item.true_index
+        columns = {str(key): partial(_lazy_column, item, key) for key in item.columns}
+    else:
+        names = item.index
+        columns = {str(key): partial(_column, column) for key, column in item.items()}
+    index = names.name if isinstance(names.name, str) else "_index"
     attrs = {"encoding-type": "dataframe", "_index": index, "column-order": list(columns)}
-    return Part(attrs=attrs, members={index: np.asarray(item.index, object), **columns})
+    return Part(attrs=attrs, members={index: np.asarray(names, object), **columns})
+
+
+def _lazy_column(frame: Any, name: str) -> Part:
+    return _column(frame[[name]].to_memory()[name])
 
 
 def _column(series: Any) -> Part:

@@ -37,7 +37,7 @@ class Table(Container):
 
     is_table = is_recipe = True
     paused_bytes = _PAUSED_BYTES  # for readers that are kept between ranges
-    unnamed_index: tuple[str, ...] = ()  # the name given to a first column that had none
+    unnamed_index: tuple[str, ...] = ()  # the names given to first columns that had none
 
     def __init__(self, schema: Any, sizes: Sequence[int]) -> None:
         if len(set(schema.names)) < len(schema):
