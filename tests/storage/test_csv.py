@@ -198,7 +198,15 @@ def test_a_long_cell_with_line_ends():
 
 @pytest.mark.parametrize(
     "texts",
-    [["1.10", "1.1"], ["12e3", "7"], ["007", "8"], ["0x1F", "0x20"], [" x", "NA"], ["9" * 21, "1"]],
+    [
+        ["1.10", "1.1"],
+        ["12e3", "7"],
+        ["007", "8"],
+        ["TRUE", "FALSE"],
+        ["0x1F", "0x20"],
+        [" x", "NA"],
+        ["9" * 21, "1"],
+    ],
 )
 def test_labels_keep_their_text(texts):
     columns().append_column("code", [texts * 150]).to_pandas().to_csv("a.csv", index=False)

@@ -238,6 +238,8 @@ class CsvTable(Table):
         for name in labels:
             if self.type_of(name) == pa.string():
                 types[name] = self._first_fit(name, *_TIMES)
+            elif self.type_of(name) == pa.bool_():
+                types[name] = pa.string()
         return self._retyped(types)
 
     def as_text(self, column: str) -> Self:

@@ -77,7 +77,7 @@ def _count_titles(rows: list[Row], width: int) -> int:
                 following.is_remark and not following.has_numbers
             )
         else:
-            is_title = filled == 1 and row.words.any() and len(row.cells) < width - 1
+            is_title = filled == 1 and any(row.words) and len(row.cells) < width - 1
         below = [each for each in rows[at + 2 :] if len(each.cells) == width]
         if is_title or _has_names(following, below):
             count = at + 1
