@@ -33,6 +33,19 @@ from streampca.storage.matrix.samples import Samples
 from streampca.storage.overlaps import without_repeats
 from streampca.storage.selecting import selected
 
+# Any other option is recorded only where it is set.
+_ALWAYS_SHOWN = (
+    "missing",
+    "log1p",
+    "standardize",
+    "whiten",
+    "center",
+    "ddof",
+    "solver",
+    "precision",
+    "diagnostics",
+)
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -145,7 +158,7 @@ class Context:
                 value = str(Location(value))
             elif value is not None and own[name].parse in (parsers.array_or_name, parsers.model):
                 value = "an array"
-            if value is not None:
+            if name in _ALWAYS_SHOWN or value != own[name].default:
                 chosen[name] = value
         return chosen
 

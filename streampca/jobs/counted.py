@@ -1,14 +1,16 @@
 """The conditions of --select that take a pass: on what is counted in the data."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from streampca.context import Context
-from streampca.errors import InputError
+from streampca.errors import InputError, MemoryLimitError
 from streampca.passes.counts import CountingPass, plan_counts
 from streampca.passes.extent import Extent
-from streampca.planning.plan import PassPlan
+from streampca.planning.plan import PassPlan, Stage, together
 from streampca.prepare.preparation import Preparation
 from streampca.storage import selecting
 from streampca.storage.matrix import cutting, naming
@@ -23,9 +25,15 @@ def conditions(context: Context, names: tuple[str, ...]) -> tuple[Condition, ...
 
 
 def within_counts(
-    context: Context, samples: Samples, by_feature: bool = True
+    context: Context,
+    samples: Samples,
+    by_feature: bool = True,
+    plan_rest: Callable[[], Sequence[Stage]] = list,
 ) -> tuple[Samples, list[PassPlan]]:
-    """Samples go first, and features are counted in those that stay. A dry run keeps them all."""
+    """Samples go first, and features are counted in those that stay. A dry run keeps them all.
+
+    If the pass does not fit in memory, the refusal also covers what `plan_rest` would need.
+    """
     on_samples = conditions(context, naming.SAMPLE_COUNTS)
     on_features = conditions(context, naming.FEATURE_COUNTS * by_feature)
     (n_rows, width), session = samples.shape, context.session
@@ -33,7 +41,12 @@ def within_counts(
         return samples, []
     raw = replace(samples, weights=None, covariates=None)
     untouched = Preparation.of({"missing": "error"}, width, np.arange(width))
-    stage = plan_counts(Extent.of(raw, untouched), session.capacity)
+    plan = partial(plan_counts, Extent.of(raw, untouched), session.capacity)
+    try:
+        stage = plan()
+    except MemoryLimitError:
+        together(plan, plan_rest)
+        raise
     if context.caller.dry_run:
         return samples, [stage]
 

@@ -1,6 +1,6 @@
 """`fit` and `fit-transform`."""
 
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from streampca.model import Model, file
 from streampca.options import Path
 from streampca.passes.rows import without_absent
 from streampca.passes.selection import is_worth_keeping
-from streampca.planning.plan import PassPlan, scan_notices, together
+from streampca.planning.plan import PassPlan, Stage, scan_notices, together
 from streampca.prepare.features import asked_for
 from streampca.prepare.preparation import Preparation
 from streampca.solvers import fitting
@@ -50,30 +50,35 @@ def plan(
     if isinstance(options["align_to"], str):  # only a model may take its place
         context.input(options["align_to"])
     scores = None if scores_path is None else kind(context, samples, scores_path, job)
-    samples, counting = within_counts(context, samples)
+    capacity = session.capacity
+
+    def planned(problem: Problem) -> list[Stage]:
+        def solving() -> list[Stage]:
+            return fitting.plan_solver(problem, chosen(problem), capacity)
+
+        def writing() -> list[Stage]:
+            return [scores.plan(problem.preparation.expected(), _count(problem))] if scores else []
+
+        return together(partial(fitting.plan_looks, problem, capacity), solving, writing)
+
+    def chosen(problem: Problem) -> Choice:
+        saved = session.checkpoint.get("choice", Choice)
+        return saved or choose(problem.extent, problem.goal, options, capacity)
+
+    def uncounted() -> list[Stage]:
+        preparation, bound = wanted.bound(samples)
+        return planned(Problem(bound, preparation, goal))
+
+    samples, counting = within_counts(context, samples, plan_rest=uncounted)
     if counting:
         (wanted, goal), alignment = _asked(context, samples), Alignment(context, samples.features)
     wanted, samples = wanted.bound(samples)
     if scores and counting:
         scores.take(samples)
-
-    capacity, n_rows = session.capacity, samples.shape[0]
-    preparation = without_absent(samples, wanted, [Span(0, n_rows)], capacity.memory)
+    preparation = without_absent(samples, wanted, [Span(0, samples.shape[0])], capacity.memory)
     problem = Problem(samples, preparation, goal)
-    # How many components a fraction or the noise leaves is known only later, and checked then.
-    count = 1 if goal.is_open else goal.count(n_rows, problem.extent.width)
-
-    @cache
-    def chosen() -> Choice:
-        saved = session.checkpoint.get("choice", Choice)
-        return saved or choose(problem.extent, goal, options, capacity)
-
-    stages = together(
-        lambda: counting,
-        lambda: fitting.plan_fit(problem, chosen(), capacity),
-        lambda: [scores.plan(preparation.expected(), count)] if scores else [],
-    )
-    choice = session.checkpoint.put("choice", chosen())
+    stages, count = [*counting, *planned(problem)], _count(problem)
+    choice = session.checkpoint.put("choice", chosen(problem))
     context.warn(scan_notices(stages))
 
     def run() -> Result[Model]:
@@ -104,6 +109,12 @@ def plan(
     size += scores.table(count).nbytes() if scores else 0
     choices = {"solver": choice.solver, "solver_reason": choice.reason}
     return Plan(run, stages, size, {**choices, "precision": choice.precision})
+
+
+def _count(problem: Problem) -> int:
+    """How many components a fraction or the noise leaves is known only later, and checked then."""
+    goal, extent = problem.goal, problem.extent
+    return 1 if goal.is_open else goal.count(extent.n_rows, extent.width)
 
 
 def _asked(context: Context, samples: Samples) -> tuple[Preparation, Goal]:

@@ -13,6 +13,8 @@ from streampca.planning.plan import Capacity, Cost, PassPlan, plan_pass
 from streampca.prepare.preparation import Preparation
 from streampca.types import ROWS, Span
 
+_TILE_VALUES = 2**19
+
 
 @dataclass(frozen=True)
 class GappedPass(RowPass[NormalEquations | None]):
@@ -47,6 +49,6 @@ def plan_gapped(name: str, extent: Extent, pairs: Pairs, capacity: Capacity) -> 
         extent.n_features,
         8 * extent.width * (pairs.count + extent.preparation.n_regressors),
     )
-    rows = max(16, min(2**14, 2**19 // whole))
+    rows = max(16, min(2**14, _TILE_VALUES // whole))
     cost = Cost(rows, 64 * whole + 512, 1e-8 * whole, result, 2 * result, kept_bytes=2**25)
     return plan_pass(name, extent.layout(ROWS), cost, capacity)

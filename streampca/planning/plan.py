@@ -282,7 +282,7 @@ def _refusal(name: str, needed: int, capacity: Capacity) -> MemoryLimitError:
     return MemoryLimitError(
         f"the {name} needs {format_size(capacity.in_use + needed)} of memory, and the limit is "
         f"{format_size(capacity.in_use + capacity.memory)}; raise --memory-limit, or use fewer "
-        "components or features",
+        "features",
         capacity.in_use + needed,
     )
 
@@ -290,7 +290,12 @@ def _refusal(name: str, needed: int, capacity: Capacity) -> MemoryLimitError:
 def check_width(n_features: int, capacity: Capacity) -> None:
     """Before a plan is made, which itself holds an index and a value for each feature."""
     if (needed := 16 * n_features) > max(capacity.memory, _PLANNING_BYTES):
-        raise _refusal(f"list of {n_features:,} features alone", needed, capacity)
+        raise MemoryLimitError(
+            f"the list of {n_features:,} features alone takes more than the limit of "
+            f"{format_size(capacity.in_use + capacity.memory)} leaves; for the memory that the job "
+            "needs, add --dry-run and leave out --memory-limit",
+            capacity.in_use + needed,
+        )
 
 
 def format_size(size: int) -> str:

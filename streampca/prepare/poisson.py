@@ -8,7 +8,8 @@ import numpy as np
 
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
-from streampca.prepare.step import Look, Step
+from streampca.prepare.step import Look, Step, doubt_logarithms
+from streampca.storage.matrix.samples import Samples
 from streampca.types import Floats, Indices
 
 
@@ -37,6 +38,9 @@ class Poisson(Step):
         roots = np.zeros(n_features)
         roots[columns] = np.sqrt(np.maximum(found.moments.mean.value, 0) * found.moments.count)
         return Poisson(True, roots), columns
+
+    def check(self, samples: Samples) -> None:
+        doubt_logarithms("--poisson", samples)
 
     def screen(self, tile: Tile, kept: Indices) -> None:
         if "totals" not in tile.per_row:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -26,13 +27,15 @@ from streampca.types import FLOAT64
 log = logging.getLogger("streampca")
 
 
-def plan_fit(problem: Problem, choice: Choice, capacity: Capacity) -> list[Stage]:
-    extent, goal = problem.extent, problem.goal
-    arithmetic = Arithmetic(np.dtype(choice.precision))
+def plan_looks(problem: Problem, capacity: Capacity) -> list[Stage]:
     return together(
-        lambda: [_plan_look(problem, at, capacity) for at in problem.preparation.looks],
-        lambda: SOLVERS[choice.solver].plan(extent, goal, arithmetic, capacity),
+        *(partial(_plan_look, problem, at, capacity) for at in problem.preparation.looks)
     )
+
+
+def plan_solver(problem: Problem, choice: Choice, capacity: Capacity) -> list[Stage]:
+    arithmetic = Arithmetic(np.dtype(choice.precision))
+    return SOLVERS[choice.solver].plan(problem.extent, problem.goal, arithmetic, capacity)
 
 
 def fit(

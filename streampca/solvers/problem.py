@@ -79,10 +79,16 @@ class Goal:
     def check(self, n_rows: int, count: float, width: int) -> None:
         """Refuse what this many rows and features cannot give."""
         wanted, ddof = self.count(n_rows, width), self.options["ddof"]
+        if ddof and n_rows > ddof and 0 < count < ddof + 0.5:
+            raise InputError(
+                f"the sample weights add up to {count:g}, and they count samples, so there are too "
+                f"few samples for ddof={ddof}; for weights that are shares, use --ddof 0"
+            )
         if n_rows < 1 or count <= ddof:
+            hint = "; if they lie along another axis, name it with --sample-axes"
             raise InputError(
                 f"there are too few samples: {count:,} usable, and variances with ddof={ddof} "
-                f"need more than {ddof}"
+                f"need more than {ddof}{hint if n_rows == 1 else ''}"
             )
         if wanted > min(n_rows, width):
             raise InputError(

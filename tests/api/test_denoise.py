@@ -40,22 +40,26 @@ def denoised(data, **options):
 )
 def test_every_component_gives_the_input_back(form, options):
     data = cells(form=lambda counts: form(counts.astype(float)))
-    assert_allclose(denoised(data, **options), data.to_df(), atol=1e-8)
+    count = streampca.fit(data, **options).n_components
+    assert_allclose(denoised(data, n_components=count, **options), data.to_df(), atol=1e-8)
 
 
 @pytest.mark.parametrize("rule", ["drop-features", "drop-samples", "mean"])
 def test_gaps_stay_gaps(rule):
     data = planted(50, 8)
     data[:, 1] = data[[3, 9], [4, 6]] = np.nan
-    assert_allclose(denoised(data, missing=rule), data, atol=1e-12)
+    count = 5 if rule == "drop-features" else 7
+    assert_allclose(denoised(data, missing=rule, n_components=count), data, atol=1e-12)
     assert_array_equal(np.isnan(denoised(data, missing=rule, n_components=2)), np.isnan(data))
 
 
 def test_a_step_that_cannot_be_undone_is_refused_by_name(tmp_path):
-    data, options = planted(50, 8), {"standardize": True, "clip": 3}
+    data, options = planted(50, 8), {"standardize": True, "clip": 3, "n_components": 2}
     for given in (options, {"model": streampca.fit(data, **options)}):
         with pytest.raises(InputError, match="--clip cannot be undone"):
             denoised(data, **given)
+    with pytest.raises(InputError, match="denoise needs -k"):
+        denoised(data)
     with pytest.raises(InputError, match="n_components is for fitting a model"):
         denoised(data, model=streampca.fit(data), n_components=2)
     assert not [*tmp_path.iterdir()]

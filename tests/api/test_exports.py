@@ -49,9 +49,11 @@ def test_faiss_searches_and_reverses():
     assert_allclose(matrix.reverse_transform(matrix.apply(rows)), rows, atol=1e-5)
 
 
-def test_faiss_export_warns_of_a_mean_that_float32_cannot_take_away():
-    with pytest.warns(streampca.StreamPCAWarning, match="mean is so large"):
-        streampca.fit(DATA + 1e6, n_components=2).to_faiss()
+def test_faiss_export_doubts_a_mean_that_float32_cannot_take_away():
+    model = streampca.fit(DATA + 1e6, n_components=2)
+    assert model.to_faiss(accept="rounding").is_trained
+    with pytest.raises(streampca.InputError, match="mean is so large"):
+        model.to_faiss()
 
 
 def test_unresolved_components_score_zero():

@@ -120,5 +120,5 @@ def test_partners_are_found_by_label_and_their_lack_is_noticed():
         streampca.fit_transform(frame.iloc[:, ::-1], "s.h5", n_components=3, align_to=earlier)
     later = streampca.fit(frame.iloc[:, ::-1], n_components=2, align_to=earlier)
     assert_allclose(later.components[:, ::-1], earlier.components)
-    with pytest.raises(InputError, match="the model to align to has"):
+    with pytest.raises(InputError, match="the model to align to does not match"):
         streampca.fit(frame.add_prefix("other"), align_to=earlier)

@@ -192,7 +192,7 @@ def expected(data, options):
 
 
 def restored(scores, data, options):
-    """The oracle's way back from scores: to the logarithms, with NaN for features left out."""
+    """The oracle's way back from scores: to the normalised values, with NaN for features left out."""
     reference, (values, _, columns) = expected(data, options), prepared(data, options)
     if options.get("whiten"):
         scores = scores * np.sqrt(reference.variances)
@@ -205,7 +205,7 @@ def restored(scores, data, options):
         unscaled = {name: options[name] for name in options.keys() & ROW_STEPS.keys()}
         rows *= prepared(data, unscaled)[0].std(axis=0, ddof=1)
     wide = np.full((len(scores), data.shape[1]), np.nan)
-    wide[:, columns] = rows
+    wide[:, columns] = np.expm1(rows) if options.get("log1p") else rows
     return wide
 
 

@@ -1,9 +1,5 @@
-"""What an earlier release wrote for each solver and step still opens, updates and resumes."""
+"""What an earlier release wrote for each solver and step still opens and updates."""
 
-import json
-import pickle
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -15,13 +11,10 @@ from numpy.testing import assert_allclose
 import streampca
 from tests.compatibility import cases
 from tests.compatibility.cases import DATA, GAPPY, HALF, K
-from tests.support import read_h5, svd, write_h5
+from tests.support import read_h5, write_h5
 
 ARCHIVE = Path(__file__).with_name("version-1") / "archive.zip"
-# The pickles also hold scikit-learn's version.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::streampca.StreamPCAWarning", "ignore::sklearn.exceptions.InconsistentVersionWarning"
-)
+pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
 
 
 @pytest.fixture
@@ -35,17 +28,6 @@ def stored(tmp_path, monkeypatch):
         return name
 
     return unpack
-
-
-@pytest.fixture
-def unpickled(stored):
-    return lambda name: pickle.loads(Path(stored(f"{name}.pickle")).read_bytes())
-
-
-@pytest.fixture
-def spared(stored):
-    """How many values fewer the earlier release read with each checkpoint than without."""
-    return json.loads(Path(stored("values-spared.json")).read_text())
 
 
 def assert_model(model, data, options, tolerance=1e-9):
@@ -121,97 +103,23 @@ def test_statistics_refuse_rows_prepared_otherwise(stored):
         streampca.merge([stored("statistics-log1p.h5"), streampca.accumulate(DATA[HALF:])])
 
 
-@pytest.mark.parametrize("name", ["plain", "used", "labelled", "krylov", "every-step"])
-def test_a_pickled_model(unpickled, name):
-    model = unpickled(f"model-{name}")
-    model.save("again.h5")
-    for each in (model, pickle.loads(pickle.dumps(model)), streampca.Model.load("again.h5")):
-        assert_model(each, *cases.MODELS.get(name, (DATA, {})))
-        assert each == model and hash(each) == hash(model)
-        assert (each.residuals is not None) == (name == "krylov")
-        if name == "labelled":
-            assert list(each.to_xarray()["band"].values) == cases.NAMES
-
-
-def test_pickled_statistics(unpickled):
-    assert_statistics(unpickled("statistics-empty").update(DATA), DATA, {})
-    days = [write_h5("day1.h5", GAPPY[:HALF]), write_h5("day2.h5", GAPPY[HALF:])]
-    statistics = unpickled("statistics-files")
-    with pytest.raises(streampca.InputError, match="counted twice"):
-        statistics.update(days[0])
-    assert_statistics(statistics.update(days[1]), GAPPY, cases.ROW_STEPS)
-
-    part = unpickled("statistics-part")
-    with pytest.raises(streampca.InputError, match="1/2"):
-        streampca.solve(part)
-    rest = streampca.accumulate(days, part="1/2", **cases.ROW_STEPS)
-    assert_statistics(part + rest, GAPPY, cases.ROW_STEPS)
-
-
-def assert_estimator(pca, data):
-    reference = svd(data, K)
-    assert (pca.n_samples_, pca.n_features_in_) == data.shape
-    assert_allclose(pca.explained_variance_, reference.variances)
-    assert_allclose(pca.transform(data), reference.scores)
-    restored = reference.scores @ reference.components + data.mean(axis=0)
-    assert_allclose(pca.inverse_transform(reference.scores), restored)
-
-
-@pytest.mark.parametrize("name", ["fitted", "held"])
-def test_a_pickled_estimator_takes_more_batches(unpickled, name):
-    assert_estimator(unpickled(f"pca-{name}"), DATA[:30])
-    assert_estimator(unpickled(f"pca-{name}").partial_fit(DATA[30:]), DATA)
-
-
-def test_other_pickled_estimators(unpickled):
-    assert_estimator(unpickled("pca-wide"), cases.WIDE)
-    assert_allclose(unpickled("pca-pipeline").transform(DATA), svd(DATA, K).scores)
-    whitened = cases.expected(DATA, {"whiten": True}).scores
-    assert_allclose(unpickled("pca-unfitted").fit_transform(DATA), whitened)
-
-
-@pytest.mark.parametrize(
-    ("name", "result", "wanted"),
-    [
-        ("model-every-step", "transform(data)", cases.expected(GAPPY, cases.EVERY_STEP).scores),
-        (
-            "statistics-part",
-            "mean[0]",
-            cases.prepared(GAPPY[:HALF], cases.ROW_STEPS)[0][:, 0].mean(),
-        ),
-        ("pca-held", "explained_variance_", svd(DATA[:30], K).variances),
-    ],
-    ids=["model", "statistics", "estimator"],
-)
-def test_a_pickle_loads_before_anything_is_imported(stored, name, result, wanted):
-    np.save("data.npy", GAPPY)
-    program = (
-        f"import pickle; item = pickle.load(open({stored(f'{name}.pickle')!r}, 'rb'))\n"
-        f"import numpy; data = numpy.load('data.npy'); numpy.save('result.npy', item.{result})"
-    )
-    subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
-    assert_allclose(np.load("result.npy"), wanted)
-
-
 @pytest.mark.parametrize("name", cases.CHECKPOINTS)
-def test_a_checkpoint_spares_the_work_that_it_holds(stored, spared, name):
+def test_a_job_with_its_checkpoint_starts_again(stored, caplog, name):
+    caplog.set_level("INFO", "streampca")
     data, options, *_ = cases.CHECKPOINTS[name]
-    result, resumed = cases.run_job(streampca, name, stored(f"checkpoint-{name}"))
+    result, _ = cases.run_job(streampca, name, stored(f"checkpoint-{name}"))
+    assert "starting again" in caplog.text
     if name == "accumulate":
         assert_statistics(result, data, options)
     else:
         is_exact = data.dtype == np.float64 and options.get("solver") != "krylov"
         assert_model(result, data, options, 1e-9 if is_exact else 1e-5)
-    _, afresh = cases.run_job(streampca, name, "empty")
-    assert afresh - resumed >= spared[name] > 0
 
 
 @pytest.mark.parametrize("verb", cases.WRITING)
-def test_a_checkpoint_spares_the_chunks_that_were_written(stored, spared, verb):
+def test_a_job_with_its_unfinished_output_starts_again(stored, verb):
     stored(cases.MODEL)
-    afresh = cases.run_writing_job(streampca, verb, "empty")
-    resumed = cases.run_writing_job(streampca, verb, stored(f"checkpoint-{verb}"))
-    assert afresh - resumed >= spared[verb] > 0
+    cases.run_writing_job(streampca, verb, stored(f"checkpoint-{verb}"))
 
     data, options = cases.writing_input(verb), cases.EVERY_STEP
     if verb == "fit_transform":

@@ -75,7 +75,7 @@ def test_scores(suffix):
 def test_a_checkpoint(solver, caplog):
     caplog.set_level("INFO", "streampca")
     model = streampca.fit(DATA, n_components=3, solver=solver, checkpoint=f"checkpoint-{solver}")
-    assert "resuming" in caplog.text
+    assert "starting again" in caplog.text
     np.testing.assert_allclose(model.explained_variance, svd(DATA, 3).variances)
 
 

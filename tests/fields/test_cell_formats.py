@@ -9,7 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca import InputError, StreamPCAWarning
+from streampca import InputError
 from tests.field_files import cells
 from tests.storage.reading import labels_of, values_of
 from tests.support import planted, svd
@@ -122,8 +122,11 @@ def test_every_part_has_one_name(held):
 def test_guides_among_the_genes_are_noticed(held):
     data = CELLS.copy()
     data.var["feature_types"] = ["Gene Expression"] * 8 + ["CRISPR Guide Capture"]
-    with pytest.warns(StreamPCAWarning, match="1 of 9 features .* CRISPR Guide Capture"):
-        streampca.fit(held(data), n_components=2)
+    given = held(data)
+    with pytest.raises(streampca.InputError, match=r"1 of 9 features .* CRISPR Guide Capture"):
+        streampca.fit(given, n_components=2)
+    assert streampca.fit(given, select="feature_types=Gene Expression").n_features == 8
+    assert streampca.fit(given, accept="feature-types").n_features == 9
 
 
 def test_matlab_sparse_is_read_as_its_dense_twin_is(cli):
@@ -136,5 +139,5 @@ def test_matlab_sparse_is_read_as_its_dense_twin_is(cli):
         group["ir"], group["jc"] = sparse.indices.astype("u8"), sparse.indptr.astype("u8")
     for name in "DS":
         assert_array_equal(values_of("x.mat", dataset=name, sample_axes=1), X)
-        assert "is 30 × 9 in MATLAB" in cli("fit", "x.mat", "-d", name, "-k", 1).stderr
+        assert "is 30 × 9 in MATLAB" in cli("fit", "x.mat", "-d", name, status=1).stderr
     assert "D (9, 30), S (9, 30)" in cli("fit", "x.mat", status=1).stderr

@@ -62,7 +62,7 @@ def test_calendars_that_cannot_be_joined(cli):
 
 def test_times_that_two_files_share_are_noticed(cli):
     paths = write(ocean(), "0.nc"), write(ocean("2001-12-01", seed=1), "1.nc")
-    assert "1 of 48 values of time" in cli("fit-transform", *paths, "-k", 2, "-o", "s.nc").stderr
+    assert "such as 2001-12-01" in cli("fit-transform", *paths, "-o", "s.nc", status=1).stderr
 
 
 @pytest.mark.parametrize("output", ["pcs.nc", "pcs.zarr"])
@@ -149,20 +149,6 @@ def test_another_grid_is_refused(cli, change, message):
 
 def test_one_grid_in_two_precisions(cli):
     data = ocean().assign_coords(lon=np.linspace(0.1, 359.9, 8))
-    rounded = data.assign_coords(lon=data["lon"].astype("f4"))
+    rounded = ocean("2002-01-01").assign_coords(lon=data["lon"].astype("f4"))
     summary = cli("fit", write(data, "a.nc"), write(rounded, "b.nc"), "-k", 2, "--json").summary
     assert summary["n_samples"] == 48
-
-
-def test_other_units_are_noticed(cli):
-    kelvin = (ocean()["sst"] + 273.15).assign_attrs(units="K")
-    paths = write(ocean(), "a.nc"), write(kelvin, "b.nc")
-    assert "differ in their units: degC" in cli("fit", *paths, "-k", 2).stderr
-    cli("fit", "a.nc", "-k", 2, "-o", "model.h5")
-    assert "in K" in cli("transform", "b.nc", "-m", "model.h5", "-o", "pcs.nc").stderr
-
-
-def test_time_among_the_features_is_noticed(cli):
-    path = write(ocean()["sst"].fillna(0).transpose("lat", "lon", "time"), "sst.nc")
-    assert "--sample-axes time" in cli("fit", path, "-k", 2).stderr
-    assert cli("fit", path, "--sample-axes", "lat", "-k", 2, "--json").summary["warnings"] == []

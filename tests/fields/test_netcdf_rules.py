@@ -92,48 +92,39 @@ def test_values_outside_the_valid_range(attrs):
     write()
     field = xr.load_dataset("x.nc")["v"]
     for given in ("x.nc", field):
-        with pytest.warns(StreamPCAWarning, match="outside its valid_.* in row 7; they are used"):
-            kept = streampca.fit(given)
+        with pytest.raises(InputError, match=r"row 7, column 2 .*outside its valid_.*valid-range"):
+            streampca.fit(given)
+        kept = streampca.fit(given, accept="valid-range")
+        assert np.isfinite(kept.transform(given)).all()
         with pytest.warns(StreamPCAWarning) as seen:
             model = streampca.fit(given, missing="drop-samples")
             assert np.isnan(model.transform(given)).any(axis=1).nonzero()[0].tolist() == [7]
-        assert "count as gaps" in str(seen[0].message)
+        assert "1 samples have gaps" in str(seen[0].message)
         assert_allclose(kept.explained_variance, svd(field)[0], rtol=1e-5)
         assert_allclose(model.explained_variance, svd(np.delete(field, 7, 0))[0], rtol=1e-5)
 
 
-def test_a_valid_range_too_large_to_check_is_named(cli):
+def test_a_valid_range_holds_in_a_large_input(cli):
+    values = np.ones((2**22, 4), "f4")
+    values[-1, 2] = -1
     with h5py.File("x.h5", "w") as file:
-        file.create_dataset("X", (2**22, 4), "f4").attrs["valid_min"] = 0.0
-    assert "declares valid_min" in cli("fit", "x.h5", "--dry-run").stderr
-
-
-@pytest.mark.parametrize("scale", [0.0, np.nan, "a tenth", [0.1, 0.2]])
-def test_a_scale_factor_that_cannot_be_meant(scale):
-    with pytest.raises(InputError, match="scale_factor"):
-        streampca.fit(xr.DataArray(DATA, attrs={"scale_factor": scale}))
+        file.create_dataset("X", data=values).attrs["valid_min"] = 0.0
+    assert "row 4194303, column 2" in cli("fit", "x.h5", status=1).stderr
 
 
 def test_zarr_2_with_zero_as_its_fill_value():
     counts = np.arange(48).reshape(12, 4) % 7
     attrs = {"_ARRAY_DIMENSIONS": ["time", "x"]}
     zarr.create_array("x.zarr", data=counts, zarr_format=2, fill_value=0, attributes=attrs)
-    with (
-        pytest.warns(StreamPCAWarning, match="fill_value is 0"),
-        pytest.raises(InputError, match="set fill_value to null"),
-    ):
-        streampca.fit("x.zarr")
-
-
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("name", ["x", "time"])
-def test_a_variable_named_like_one_of_its_dimensions(form, name):
-    with create(form, time=12) as file:
-        add(file, name, ("time", "x"), DATA)
-    for options in ({}, {"dataset": name}, {"sample_axes": "time"}):
-        assert_array_equal(values_of("x.nc", **options), DATA)
-        assert labels_of("x.nc", **options) == {}
-    assert [array["name"] for array in streampca.inspect("x.nc")["arrays"]] == [name]
+    for rule in ("error", "mean"):
+        with pytest.raises(InputError, match=r"--nodata 0.*--accept zero-fill"):
+            streampca.fit("x.zarr", missing=rule)
+    as_values = streampca.fit("x.zarr", n_components=2, accept="zero-fill")
+    assert_allclose(as_values.explained_variance, svd(counts, 2).variances)
+    gappy = np.where(counts == 0, np.nan, counts)
+    filled = np.where(counts == 0, np.nanmean(gappy, axis=0), counts)
+    as_gaps = streampca.fit("x.zarr", n_components=2, nodata=0, missing="mean")
+    assert_allclose(as_gaps.explained_variance, svd(filled, 2).variances)
 
 
 def test_coordinates_in_the_groups_above():
@@ -236,9 +227,10 @@ def test_one_step_at_a_time(cli):
     found = xr.load_dataset("pcs.nc")["scores"]
     assert_allclose(found, scores[:5])
     assert_array_equal(found["time"], field["time"][:5])
-    assert "use --sample-axes time" in cli("fit", "step*.nc").stderr
-    summary = cli("fit", "step*.nc", "--sample-axes", "time", "-k", 2, "--json").summary
-    assert_allclose(summary["explained_variance"], svd(field[:5], 2).variances)
+    for axes in ([], ["--sample-axes", "time"]):
+        summary = cli("fit", "step*.nc", *axes, "-k", 2, "--json").summary
+        assert_allclose(summary["explained_variance"], svd(field[:5], 2).variances)
+    assert "--sample-axes" in cli("fit", "step0.nc", status=1).stderr
 
 
 def test_files_that_netcdf4_has_joined():

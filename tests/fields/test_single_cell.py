@@ -106,8 +106,11 @@ def test_cell_ranger_with_genes_chosen_elsewhere(cli):
 
 def test_antibody_counts_among_the_genes_are_noticed(cli):
     kinds = ["Gene Expression"] * 57 + ["Antibody Capture"] * 3
-    stderr = cli("fit", write_10x("10x.h5", cells(), kinds), "-k", 2).stderr
+    stderr = cli("fit", write_10x("10x.h5", cells(), kinds), "-k", 2, status=1).stderr
     assert "3 of 60 features" in stderr and "Antibody Capture" in stderr
+    streampca.fit("10x.h5", features=np.arange(57), n_components=2)
+    with pytest.raises(streampca.InputError, match="Antibody"):  # they would count in the totals
+        streampca.fit("10x.h5", features=np.arange(57), normalize_total=100)
 
 
 def test_repeated_gene_names_match_their_unique_forms():
@@ -116,8 +119,7 @@ def test_repeated_gene_names_match_their_unique_forms():
     theirs = sc.read_10x_h5(write_10x("10x.h5", data))
     theirs.var_names_make_unique()
     model = streampca.fit(write(theirs, "cells.h5ad"), n_components=2)
-    with pytest.warns(UserWarning, match="has no X"):
-        assert_allclose(model.transform("10x.h5"), svd(data.X.toarray(), 2).scores, atol=1e-4)
+    assert_allclose(model.transform("10x.h5"), svd(data.X.toarray(), 2).scores, atol=1e-4)
 
 
 def test_a_second_logarithm_is_noticed(cli):
@@ -125,8 +127,9 @@ def test_a_second_logarithm_is_noticed(cli):
     data.layers["counts"] = data.X.copy()
     sc.pp.log1p(data)
     path = write(data, "cells.h5ad")
-    assert "logarithm" in cli("fit", path, "--log1p", "-k", 2).stderr
-    for options in (["--log1p", "-d", "layers/counts"], []):
+    for option in ("--log1p", "--normalize-total=100", "--poisson"):
+        assert "logarithm" in cli("fit", path, option, "-k", 2, status=1).stderr
+    for options in (["--log1p", "-d", "layers/counts"], ["--log1p", "--accept", "logged"], []):
         assert cli("fit", path, *options, "-k", 2, "--json").summary["warnings"] == []
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import streampca
-from streampca import InputError, StreamPCAWarning
+from streampca import InputError
 from streampca.storage.matrix import repeats, times
 from streampca.storage.matrix.axes import Coordinate
 from streampca.storage.matrix.labels import Label
@@ -52,7 +52,7 @@ def test_units_as_udunits_allows_them(units, hours):
 )
 def test_units_that_cannot_be_placed(cli, units):
     paths = write("0.nc", "days since 1990-01-01", [0, 1]), write("1.nc", units, [0, 1])
-    assert "not checked for repeats" in cli("fit", *paths).stderr
+    assert cli("fit", *paths, "--json").summary["n_samples"] == 4
     with pytest.raises(InputError, match=units):
         streampca.fit_transform(paths, "pcs.nc")
 
@@ -85,14 +85,18 @@ def test_a_series_whose_time_axis_was_renamed(cli, names):
     parts = [ocean(start, 12)["sst"].fillna(0) for start in ("2000-01-01", "2000-12-01")]
     for number, name in enumerate(names):
         parts[number].rename(time=name).to_netcdf(f"{number}.nc")
-    assert "first 2000-12-01" in cli("fit-transform", "?.nc", "-k", 2, "-o", "pcs.nc").stderr
+    assert "such as 2000-12-01" in cli("fit", "?.nc", status=1).stderr
+    cli("fit-transform", "?.nc", "-k", 2, "-o", "pcs.nc", "--repeats", "count")
+    for name in names:
+        winter = cli("fit", "?.nc", "--select", f"{name}.month=1:2", "-k", 1, "--json")
+        assert winter.summary["n_samples"] == 4
     assert_array_equal(xr.load_dataset("pcs.nc")[names[0]], xr.concat(parts, "time")["time"])
 
 
-def test_a_fit_names_the_first_time_that_repeats(cli):
+def test_a_fit_names_a_time_that_repeats(cli):
     write("0.nc", "days since 2001-03-01", [0, 1, 2])
     write("1.nc", "hours since 2001-03-02", [48, 24, 0])
-    with pytest.warns(StreamPCAWarning, match=r"2 of 6 .* first 2001-03-03 in \S*1\.nc"):
+    with pytest.raises(InputError, match=r"2 times of \S*1\.nc, such as 2001-03-0[23], are in"):
         streampca.fit("?.nc")
 
 
@@ -101,7 +105,7 @@ def test_barcodes_that_two_batches_share(cli):
     second.obs_names = [*second.obs_names[:19], "cell-1-5"]
     first.write_h5ad("0.h5ad")
     second.write_h5ad("1.h5ad")
-    assert "first cell-1-5 in" in cli("fit", "?.h5ad", "-k", 2).stderr
+    assert cli("fit", "?.h5ad", "-k", 2, "--json").summary["warnings"] == []
     cli("fit-transform", "?.h5ad", "-k", 2, "-o", "out.h5ad")
     expected = anndata.concat([first, second], index_unique="-").obs_names
     assert list(anndata.read_h5ad("out.h5ad").obs_names) == list(expected)
@@ -116,6 +120,7 @@ def test_repeats_among_more_labels_than_are_held(numbers, kind):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(repeats, "_HELD", 8)
         patch.setattr("streampca.storage.matrix.labels.PIECE", 3)
-        found = repeats.find_repeats(Label.of(Coordinate(("x",), values)))
+        batches = [*repeats.equal_pairs(Label.of(Coordinate(("x",), values)))]
+    found = sorted(pair for batch in batches for pair in zip(*batch, strict=True))
     again = np.flatnonzero(pd.Index(values).duplicated())
-    assert found == ((len(again), again[0]) if len(again) else None)
+    assert found == [(at, np.flatnonzero(values[:at] == values[at])[-1]) for at in again]

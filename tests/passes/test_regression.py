@@ -132,7 +132,8 @@ def test_gaps(monkeypatch, solver, rule):
     data.X = values = data.X.toarray()
     values[[3, 90], [5, 7]] = np.nan
     table = pd.DataFrame(values)
-    table = table.fillna(table.mean()) if rule == "mean" else table.dropna(axis=int("feat" in rule))
+    means = table.groupby(data.obs["donor"].to_numpy()).transform("mean")
+    table = table.fillna(means) if rule == "mean" else table.dropna(axis=int("feat" in rule))
     left = residuals(table.to_numpy(), data.obs.iloc[table.index], ["donor"])
     model = streampca.fit(data, n_components=3, center_by="donor", missing=rule, solver=solver)
     assert_allclose(model.explained_variance, svd(left, 3).variances, rtol=1e-7)
@@ -245,12 +246,10 @@ def test_an_update_counts_what_is_selected_and_notices_another_selection():
         held = streampca.accumulate("?.h5ad", "all.h5", update=True, select="half=0")
     assert_allclose(held.mean, anndata.concat(nights)[::2].to_df().mean())
     cells(seed=2).write_h5ad("more.h5ad")
-    with pytest.warns(StreamPCAWarning, match="counted with --select half=0, and .* no --select"):
+    with pytest.raises(InputError, match=r"no --select, but .* has --select half=0"):
         streampca.accumulate("more.h5ad", "all.h5", update=True)
-    with (
-        pytest.raises(InputError, match="cannot be taken out again"),
-        pytest.warns(StreamPCAWarning),
-    ):
+    streampca.accumulate("more.h5ad", "all.h5", update=True, accept="selection")
+    with pytest.raises(InputError, match="--accept selection"):
         streampca.accumulate("?.h5ad", "all.h5", update=True, select="half=1")
 
 

@@ -111,7 +111,9 @@ def label_array(container: Container, names: Sequence[str], as_columns: bool) ->
         scratch_bytes=max((array.scratch_bytes for array in stored), default=0),
         files=tuple(dict.fromkeys(file for array in stored for file in array.files)),
         stamp=",".join(dict.fromkeys(array.stamp for array in stored)),
+        versions=(),
         labels=labels,
+        stored=stored,
     )
 
 
@@ -120,6 +122,11 @@ class _LabelArray(StoredArray):
     """If it has an axis more than its labels, they are its columns."""
 
     labels: Sequence[Label]
+    stored: Sequence[StoredArray]
+
+    def check_unchanged(self) -> None:
+        for array in self.stored:
+            array.check_unchanged()
 
     @property
     def reads_in_place(self) -> bool:

@@ -156,10 +156,10 @@ class Location:
         except (StreamPCAError, MemoryError):
             raise
         except Exception as error:
-            raise OutputError(
-                f"cannot write {self}: {self._describe(error)}; check the free space and your "
-                "permissions there"
-            ) from None
+            advice = "check the free space and your permissions there"
+            if self.is_local and not isinstance(error, OSError | RuntimeError):
+                advice = "this format may not hold one of the labels, so try another"
+            raise OutputError(f"cannot write {self}: {self._describe(error)}; {advice}") from None
 
     def _describe(self, error: Exception) -> str:
         number = getattr(error, "errno", None)
