@@ -127,7 +127,7 @@ class Context:
         if is_list_file(options["features"], samples):
             self.input(options["features"])
         samples = selected(samples, options["select"] or ())
-        self.warn([*samples.notices, *(text for m in samples.members[:1] for text in m.notices)])
+        self.warn(samples.notices)
         return replace(samples, kept=DecodedChunks())
 
     def distinct(self, samples: Samples) -> Samples:

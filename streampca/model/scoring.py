@@ -52,6 +52,8 @@ def open_for(context: Context, data: Any, model: "Model") -> Samples:
             samples, _ = read(())
         elif fits:
             samples = plain
+        elif not plain.features.dims:  # an array that declares nothing, laid out as the model's
+            samples, _ = read(described.sample_positions)
     if context.options["dataset"]:  # then the user has said which array is meant
         samples = samples.describing(quantity=samples.described.quantity._replace(variable=""))
     return replace(samples, weights=None)

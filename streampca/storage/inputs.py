@@ -76,10 +76,12 @@ def open_samples(
             _check_labels(first, member)
     members, described, notices = selecting.joined(members, owns, join, reading)
     first = members[0]
+    # Names outlast numbers when another file stores the same axes in another order.
+    axes = reading.sample_axes and (first.samples.dims or first.sample_axes)
     is_narrow = all(np.can_cast(member.stored_dtype, FLOAT32) for member in members)
     described = replace(
         described,
-        reading=replace(reading, dataset=first.dataset or None, sample_axes=_axes(first, reading)),
+        reading=replace(reading, dataset=first.dataset or None, sample_axes=axes),
         dtype=FLOAT32 if is_narrow else FLOAT64,
         sample_positions=first.sample_axes,
         projection=first.projection,
@@ -89,13 +91,6 @@ def open_samples(
     samples = Samples(members, described, None, storage_options, notices=notices)
     check_shape(samples.shape, samples.source.is_sparse, samples.label)
     return with_weights(samples, sample_weights)
-
-
-def _axes(first: Member, reading: Reading) -> tuple[int | str, ...] | None:
-    """The sample axes to remember. Names outlast numbers if another file has another order."""
-    if reading.sample_axes or (first.sample_axes[1:] and not reading.is_by_position):
-        return first.samples.dims or first.sample_axes
-    return reading.sample_axes
 
 
 def _differ(a: Axes, b: Axes) -> bool:

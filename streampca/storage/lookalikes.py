@@ -41,11 +41,9 @@ class Template:
 
     @cached_property
     def _metadata(self) -> tuple[bytes, bytes] | None:
-        """None if the member has anything else of its file: labels, packing, links or notices."""
+        """None if the member has anything else of its file: labels, packing or links."""
         member, array = self._member, self._member.arrays[0]
-        is_bare = isinstance(member.source, Flattened) and not (
-            member.find_labels or member.notices
-        )
+        is_bare = isinstance(member.source, Flattened) and not member.find_labels
         if not (is_bare and isinstance(array, RawArray) and {*array.files} == {member.location}):
             return None
         is_as_parsed = not array.record_bytes and array.location.stamp() == array.stamp

@@ -192,7 +192,7 @@ def expected(data, options):
 
 
 def restored(scores, data, options):
-    """The oracle's way back from scores: to the normalised values, with NaN for features left out."""
+    """The oracle's way back: to the normalised values, with NaN for features left out."""
     reference, (values, _, columns) = expected(data, options), prepared(data, options)
     if options.get("whiten"):
         scores = scores * np.sqrt(reference.variances)

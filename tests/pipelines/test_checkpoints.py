@@ -163,7 +163,7 @@ def test_the_other_solvers_resume(launch, wide, solver, name, nth):
     job = "fit", path, "-k", 4, "--solver", solver, *OFTEN
     whole = launch(*job[: -len(OFTEN)], "-o", "whole.h5").ends()
     first = stop(launch(*job, "-o", "model.h5", "-j", 1, hold=f"step of .*{name}", nth=nth))
-    second = launch(*job, "-o", "model.h5", "-j", 2, "--checkpoint-every", 60).ends()
+    second = launch(*job[:-2], "-o", "model.h5", "-j", 2).ends()
     assert first.lines_done("pass") + second.lines_done("pass") == whole.lines_done("pass")
     assert_model("model.h5", reference, rtol=1e-9 if solver == "gram" else 1e-5)
     assert_allclose(*(read_h5(f, "components") for f in ("model.h5", "whole.h5")), atol=1e-9)

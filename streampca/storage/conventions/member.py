@@ -44,9 +44,7 @@ def open_member(
 
             home = Place(reopener(container))
             member, features = table_member(cast(Any, container), home, reading, fallback)
-            quantity = Quantity(variable_of(member.dataset))
-            kind = member.kind or marks.kind_of(container)
-            return replace(member, quantity=quantity, kind=kind), features
+            return replace(member, quantity=Quantity(variable_of(member.dataset))), features
         is_whole_file = isinstance(item, Location) and not place.path
         given = None if is_whole_file else container.node(place.path)
         if not (given and conventions.is_matrix(container, given)):

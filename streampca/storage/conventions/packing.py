@@ -29,7 +29,7 @@ from streampca.types import (
 _NEVER_WRITTEN = 9.969209968386869e36  # what NetCDF puts in floats that have no _FillValue
 # CF's two, and what GDAL, ENVI, NEON and HDF-EOS call the same.
 _NO_DATA = re.compile(
-    r"(?i)_?fill[_ ]?value|missing[_ ]?value|(gdal_)?no[_ ]?data([_ ]?val(ue)?s?)?"
+    r"(?i)_?fill[_ ]?value|missing[_ ]?value|(gdal)?_?no[_ ]?data([_ ]?val(ue)?s?)?"
     r"|data[_ ]ignore[_ ]value"
 )
 

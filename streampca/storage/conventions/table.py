@@ -19,6 +19,7 @@ from streampca.storage.conventions.table_columns import check_totals, feature_co
 from streampca.storage.files.location import Location
 from streampca.storage.formats.boxes import Box
 from streampca.storage.formats.container import Node
+from streampca.storage.formats.identifiers import is_named_as_one
 from streampca.storage.formats.places import Place
 from streampca.storage.formats.table import Table, pa, pc
 from streampca.storage.matrix import naming, times
@@ -85,8 +86,19 @@ def table_member(
         kind=kind_of(table),
         find_labels=partial(dict, labels),
         columns=() if is_transposed else tuple(columns),
+        row_names="" if is_transposed else _row_names(table, pandas, labels),
     )
     return member, features
+
+
+def _row_names(table: Table, pandas: Mapping[str, Any], labels: Mapping[str, Label]) -> str:
+    """The index; or else the first column, if it is a time or may be names and not long text."""
+    index = [name for name in pandas.get("index_columns", ()) if isinstance(name, str)]
+    name = "index" if "index" in labels else [*index, *table.schema.names][0]
+    if name not in labels or len(index) > 1:
+        return ""
+    is_short = index or name == "index" or table.format == "CSV" or is_named_as_one(name)
+    return name if is_short or naming.is_time(labels[name]) else ""
 
 
 def _is_transposed(table: Table, reading: Reading, fallback: Reading) -> bool:

@@ -33,7 +33,6 @@ class Member:
     quantity: Quantity = field(default_factory=Quantity)
     location: Location | None = None
     dataset: str = ""
-    notices: tuple[str, ...] = ()
     projection: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     gap_advice: str = ""  # about a fill value that its owner may not know of
     kind: str = ""  # if it is an output of ours
