@@ -90,7 +90,8 @@ def open_scores(context: Context, scores: Any, model: Model) -> Samples:
                 name = ",".join(filter(re.compile(r"PC\d+").fullmatch, container.children("")))
             else:
                 ndim = len(conventions.find_data(container, name).shape or (0, 0))
-    reading = Reading(name or None, tuple(range(max(1, ndim - 1))))
+    used = model._solution.preparation.label_names  # typed as they were in the fit
+    reading = Reading(name or None, tuple(range(max(1, ndim - 1))), label_names=used)
     samples = open_samples(scores, reading, None, context.options["storage_options"])
     scoring.check_count(samples.shape[1], model, samples.label)
     if samples.source.is_sparse:

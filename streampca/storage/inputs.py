@@ -67,8 +67,9 @@ def open_samples(
     used = [at for at, each in enumerate(members) if each.samples.size or not each.columns] or [0]
     members, owns = [members[at] for at in used], [owns[at] for at in used]
     if all(member.columns for member in members):
-        from streampca.storage.conventions.table import typed_alike  # it needs pyarrow
+        from streampca.storage.conventions.table import typed_alike, with_empty_features  # pyarrow
 
+        members, owns = with_empty_features(members, owns, reading)
         members = typed_alike(members)
     first = members[0]
     for member in members:

@@ -214,6 +214,28 @@ def test_labels_keep_their_text(texts):
     assert pq.read_table("s.parquet")["code"].to_pylist() == texts * 150
 
 
+def test_numbers_and_times_come_back_as_they_were_written():
+    labels = {"dose": ["-1.0", "2.5"], "price": ["-1.50", "2.00"], "at": ["2020-01-01T10:00", ""]}
+    frame = columns().to_pandas().assign(**{name: own * 150 for name, own in labels.items()})
+    for day in range(2):
+        frame[150 * day :][:150].to_csv(f"{day}.csv", index=False)
+    options = {"labels": "dose", "center_by": "price", "select": "name!=row 0"}
+    model = streampca.fit_transform("?.csv", "out.csv", **options)
+    found = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
+    assert found[[*labels]].to_numpy().tolist() == frame[[*labels]][1:].to_numpy().tolist()
+    streampca.inverse_transform("out.csv", "back.h5", model=model)
+    assert_allclose(read_h5("back.h5", "reconstruction"), VALUES[1:], atol=1e-9)
+
+
+@pytest.mark.parametrize("day", [0, 1])
+def test_a_feature_that_is_empty_in_one_file_has_gaps_there(day):
+    values = VALUES.astype(float).reshape(2, 150, 6)
+    values[day, :, 2] = np.nan
+    for number, own in enumerate(values):
+        columns(own).to_pandas().to_csv(f"{number}.csv", index=False)
+    assert_allclose(values_of("?.csv"), values.reshape(300, 6), rtol=0)
+
+
 def test_a_selection_tells_spellings_apart_and_still_has_ranges():
     frame = columns().to_pandas().assign(v=["1.10", "1.1"] * 150, price=["1.50"] * 299 + ["9.00"])
     frame.to_csv("a.csv", index=False)

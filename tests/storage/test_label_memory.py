@@ -78,3 +78,13 @@ def test_the_least_limit_holds_for_the_labels_of_a_table(tmp_path, count, length
     limit = int(re.search(r"needs (\d+) MB", refusal)[1]) * 10**6 + 2**23  # imports vary a little
     assert run_measured(*job, "--memory-limit", limit)[1] < limit
     assert pq.read_table(job[-1]).drop_columns("scores") == table.drop_columns("embedding")
+
+
+def test_the_least_limit_holds_for_long_texts_after_short_ones(tmp_path):
+    texts = ["x"] * 50_000 + [f"{row:040000}" for row in range(2500)]
+    table = vectors(np.random.default_rng(0).random((len(texts), 4), "f4"))
+    pq.write_table(table.append_column("text", [texts]), tmp_path / "a.parquet")
+    job = "fit-transform", tmp_path / "a.parquet", "-k", 1, "-o", tmp_path / "scores.parquet"
+    refusal = run(*job, "--memory-limit", "100MB", status=1).stderr
+    limit = int(re.search(r"needs (\d+) MB", refusal)[1]) * 10**6 + 2**23
+    assert run_measured(*job, "--memory-limit", limit)[1] < limit

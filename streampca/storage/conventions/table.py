@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -118,6 +118,27 @@ def _rows_as_features(table: Table, labels: Mapping[str, Label]) -> Axes:
     return Axes((table.n_rows,), _FEATURE, coords)
 
 
+def with_empty_features(
+    members: list[Member], owns: list[Axes], reading: Reading
+) -> tuple[list[Member], list[Axes]]:
+    """A column that is empty in one table is a feature there too, if it is one in another."""
+    features = {name for member in members for name in member.columns if not member.dataset}
+    opened = []
+    for member, own in zip(members, owns, strict=True):
+        labels = member.sample_labels()
+        empty = [n for n in labels if n in features and labels[n].stored_type == pa.null()]
+        if empty and not member.dataset:
+            with member.home.open() as table:
+                assert isinstance(table, Table)
+                wanted = {*member.columns, *empty}
+                names = tuple(name for name in table.schema.names if name in wanted)
+                member, own = table_member(
+                    table, member.home, reading, Reading(feature_names=names)
+                )
+        opened.append((member, own))
+    return [member for member, _ in opened], [own for _, own in opened]
+
+
 def typed_alike(members: list[Member]) -> list[Member]:
     """A label that is null in one input, or numerals in one and words in another, gets one type."""
     labels = [dict(member.sample_labels()) for member in members]
@@ -172,7 +193,7 @@ def _label(table: Table, name: str) -> Label:
         dtype, attrs = f"i{kind.byte_width}", times.since_1970(unit)
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         dtype = kind.to_pandas_dtype()
-    read = partial(_read, table, name, np.dtype(dtype))
+    column = _Column(table, name, np.dtype(dtype))
     stored = table.schema.field(name).type
     if pa.types.is_dictionary(stored):  # all the inputs' values may outnumber one's codes
         stored = pa.dictionary(pa.int32(), pa.string()) if _is_string(kind) else kind
@@ -180,16 +201,39 @@ def _label(table: Table, name: str) -> Label:
         _DIMS,
         (table.n_rows,),
         np.dtype(dtype),
-        read,
+        column.read,
         attrs,
         may_have_gaps=True,
-        find_piece=partial(_piece, table, name),
+        find_piece=column.piece,
         stored_type=stored,
+        find_bytes=column.reading_bytes,
+        find_text=column.text if table.has_spelling(name) else None,
     )
 
 
-def _piece(table: Table, name: str) -> int:
-    return min(PIECE, table.piece_rows(name))
+class _Column(NamedTuple):
+    """How a label is read. It is small, as a table may have 50,000."""
+
+    table: Table
+    name: str
+    dtype: np.dtype[Any]
+
+    def read(self, box: Box) -> Array:
+        return _read(*self, box)
+
+    def piece(self) -> int:
+        return min(PIECE, self.table.piece_rows(self.name))
+
+    def reading_bytes(self) -> int:
+        return self.table.label_bytes(self.name)
+
+    def text(self) -> Label:
+        label = _label(self.table.as_text(self.name), self.name)
+        return replace(label, read=partial(self._with_gaps, label))
+
+    def _with_gaps(self, text: Label, box: Box) -> Array:
+        """A gap is empty, whichever sign the input had for it."""
+        return np.ma.masked_array(text.read(box), np.ma.getmaskarray(self.read(box)))
 
 
 def _is_string(kind: Any) -> bool:

@@ -242,8 +242,15 @@ class CsvTable(Table):
                 types[name] = pa.string()
         return self._retyped(types)
 
+    def has_spelling(self, column: str) -> bool:
+        kind, dialect = self.type_of(column), self._dialect
+        is_plain = dialect.decimal == "." and not dialect.thousands
+        return bool(pa.types.is_temporal(kind) or (kind == pa.float64() and is_plain))
+
     def as_text(self, column: str) -> Self:
-        return self._retyped({column: pa.string()})
+        table = copy.copy(self)
+        table.schema = pa.schema([(column, pa.string())])
+        return table
 
     def _retyped(self, types: dict[str, Any]) -> Self:
         table = copy.copy(self)

@@ -166,8 +166,12 @@ class Table(Container):
         """The table with the types that these columns have as labels."""
         return self
 
+    def has_spelling(self, column: str) -> bool:
+        """Whether it has numbers or times whose text could go into a CSV file as it is."""
+        return False
+
     def as_text(self, column: str) -> Self:
-        """The table with this column as it was written, if it was written as text."""
+        """A table that has this column as it was written, if it was written as text."""
         return self
 
     @cached_property

@@ -46,6 +46,8 @@ class Label:
     is_ordered: bool = False
     find_piece: Callable[[], int] | None = None  # it may have to look at some values
     stored_type: Any = None  # Arrow's, for a column of a table
+    find_bytes: Callable[[], int] = int  # what reading it holds beside a piece, if that is much
+    find_text: "Callable[[], Label] | None" = None  # of numbers or times from a text table
 
     @classmethod
     def of(cls, coordinate: Coordinate) -> "Label":
@@ -88,6 +90,10 @@ class Label:
         has_gaps = is_doubtful and any(np.ma.is_masked(self.read(box)) for box in self.pieces())
         return np.dtype(np.float64) if has_gaps else self.dtype
 
+    def as_written(self) -> "Label":
+        """Its text, if it has numbers or times that came from a text table; otherwise itself."""
+        return self.find_text() if self.find_text else self
+
     def loaded(self) -> Coordinate:
         return Coordinate(self.dims, self.filled(boxes.whole(self.shape)), self.attrs)
 
@@ -109,7 +115,7 @@ class Label:
             shape = (*label.shape[:axis], picks[dim].size, *label.shape[axis + 1 :])
             read = partial(_some, label, axis, picks[dim])
             label = replace(label, shape=shape, read=read, chunks=None)
-        return label
+        return replace(label, find_text=self.find_text and partial(_picked_text, self, picks))
 
     def taken(self, positions: Indices) -> "Label":
         """Of one axis, in memory, with a gap for each negative position."""
@@ -121,12 +127,13 @@ class Label:
         has_gaps = np.ma.is_masked(values)
         read = partial(_from_memory, values if has_gaps else np.ma.getdata(values))
         held = replace(self, shape=values.shape, dtype=values.dtype, read=read, chunks=None)
-        return replace(held, may_have_gaps=has_gaps or self.may_have_gaps)
+        return replace(held, may_have_gaps=has_gaps or self.may_have_gaps, find_text=None)
 
     def blank(self, length: int) -> "Label":
         """Of its type, with nothing but gaps."""
         read = partial(_gaps, self.dtype)
-        return replace(self, shape=(length,), read=read, chunks=None, may_have_gaps=True)
+        blank = replace(self, shape=(length,), read=read, chunks=None, may_have_gaps=True)
+        return replace(blank, find_text=self.find_text and partial(_blank_text, self, length))
 
     def with_gaps(self, mask: "Label") -> "Label":
         return replace(self, read=partial(_masked, self, mask), may_have_gaps=True)
@@ -190,6 +197,7 @@ def _joined(parts: Sequence[Label], dim: str) -> Label | None:
     dtype = np.result_type(*{part.dtype for part in converted})
     # Times are in the type of the finest now. Text stands for values of any type.
     kinds = {part.stored_type if part.is_text else part.dtype for part in parts}
+    has_text = all(part.find_text for part in parts)
     return Label(
         finest.dims,
         (*finest.shape[:axis], starts[-1], *finest.shape[axis + 1 :]),
@@ -200,7 +208,27 @@ def _joined(parts: Sequence[Label], dim: str) -> Label | None:
         any(part.may_have_gaps for part in parts),
         find_piece=partial(_least_piece, parts),
         stored_type=finest.stored_type if len(kinds) == 1 and finest.dtype == dtype else None,
+        find_bytes=partial(_most_bytes, parts),
+        find_text=partial(_joined_text, parts, dim) if has_text else None,
     )
+
+
+def _picked_text(label: Label, picks: Mapping[str, Picked]) -> Label:
+    return label.as_written().picked(picks)
+
+
+def _blank_text(label: Label, length: int) -> Label:
+    return label.as_written().blank(length)
+
+
+def _joined_text(parts: Sequence[Label], dim: str) -> Label:
+    text = _joined([part.as_written() for part in parts], dim)
+    assert text is not None
+    return text
+
+
+def _most_bytes(parts: Sequence[Label]) -> int:
+    return max(part.find_bytes() for part in parts)
 
 
 def _least_piece(parts: Sequence[Label]) -> int:

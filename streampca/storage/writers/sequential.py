@@ -35,6 +35,7 @@ from streampca.types import Array, Span
 _PIECE_BYTES = 2**23
 _PIECES_HELD = 4  # two in turn, and what they are encoded to
 _LABEL_READING_BYTES = 24 * 2**20
+_SIGNED_NUMBER = r"^[+-]\d*\.?\d+([eE][+-]?\d+)?$"  # no formula
 _SAMPLE_ROWS = 256
 _COLUMN_BYTES = 2**13  # what Arrow's writers hold for each column
 _ENCODED_VALUES = 2**16  # at a time; pyarrow's default takes half as long again
@@ -109,7 +110,8 @@ class _Tabular(_Sequential):
         self._columns = {name: label.flattened(axes) for name, label in found.items()}
 
     def filling_bytes(self, table: Table) -> int:
-        labelled = _PIECES_HELD * _PIECE_BYTES + _LABEL_READING_BYTES
+        reading = [_LABEL_READING_BYTES, *(each.find_bytes() for each in self._columns.values())]
+        labelled = _PIECES_HELD * _PIECE_BYTES + max(reading)
         size = labelled if self._columns else super().filling_bytes(table)
         return size + _COLUMN_BYTES * table.row_bytes // table.dtype.itemsize
 
@@ -218,13 +220,16 @@ class CsvWriter(_Tabular):
         return {f"{stem}{at}": self._column(values) for at, values in enumerate(matrix.T, first)}
 
     def _typed(self, label: Label, box: boxes.Box) -> Any:
+        label = label.as_written()
         if not label.is_text or label.is_decimal:
             return super()._typed(label, box)
         text, starts = (
             super()._typed(replace(label, stored_type=None), box),
             "".join(FORMULA_STARTS),
         )
-        return self._compute.replace_substring_regex(text, f"^[{re.escape(starts)}]", r"'\0")
+        quoted = self._compute.replace_substring_regex(text, f"^[{re.escape(starts)}]", r"'\0")
+        is_number = self._compute.match_substring_regex(text, _SIGNED_NUMBER)
+        return self._compute.if_else(is_number, text, quoted)
 
     def _write(self, path: str, table: Table, rows: Followed) -> None:
         writing = require("pyarrow.csv", "writing .csv")
