@@ -10,7 +10,7 @@ DOUBTS = {
     "logged": "take the values as they are",
     "weights": "join them all the same",
     "selection": "join them all the same",
-    "totals": "go on with these totals",
+    "totals": "take the data as they are",
     "feature-types": "take them all together",
     "valid-range": "use the values outside it",
     "absent-chunks": "read them as the fill value",
