@@ -6,6 +6,7 @@ from typing import Any, TypeVar, Unpack, get_type_hints
 
 from streampca import options as groups
 from streampca.context import start
+from streampca.data.data import Data
 from streampca.jobs import accumulate as accumulating
 from streampca.jobs import denoise as denoising
 from streampca.jobs import export as exporting
@@ -20,7 +21,6 @@ from streampca.jobs.plan import summary
 from streampca.model import Model
 from streampca.options import Path
 from streampca.statistics import Statistics
-from streampca.storage.matrix.samples import Samples
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,7 +40,7 @@ def with_options(verb: Function) -> Function:
 
 
 @with_options
-def open_source(data: Any, **options: Unpack[groups.OpenOptions]) -> Samples:
+def open_source(data: Any, **options: Unpack[groups.OpenOptions]) -> Data:
     """Describe `data` as n samples × d features, reading its values only if `select` counts.
 
     `data` is a path, URL or glob, an array (NumPy, SciPy sparse, h5py, Zarr, dask, xarray), or a

@@ -7,10 +7,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from streampca import errors, parsers
+from streampca import write as writers
+from streampca.data.data import Data
+from streampca.data.overlaps import without_repeats
+from streampca.data.selecting import selected
 from streampca.engine import signals
+from streampca.engine.planning import check_width
 from streampca.engine.progress import Progress, silent
 from streampca.engine.session import open_session
 from streampca.errors import OptionError
+from streampca.files.decoded import DecodedChunks
+from streampca.files.location import Location
+from streampca.files.output import Output
+from streampca.files.spool import Spool
 from streampca.options import (
     SIDE_ARRAYS,
     VERB_OPTIONS,
@@ -21,17 +30,8 @@ from streampca.options import (
     file_of,
     parsed,
 )
-from streampca.planning.plan import check_width
-from streampca.prepare.features import is_list_file
-from streampca.storage import writers
-from streampca.storage.files.decoded import DecodedChunks
-from streampca.storage.files.location import Location
-from streampca.storage.files.output import Output
-from streampca.storage.files.spool import Spool
-from streampca.storage.inputs import open_samples, with_weights
-from streampca.storage.matrix.samples import Samples
-from streampca.storage.overlaps import without_repeats
-from streampca.storage.selecting import selected
+from streampca.read.inputs import open_samples, with_weights
+from streampca.steps.features import is_list_file
 
 # Any other option is recorded only where it is set.
 _ALWAYS_SHOWN = (
@@ -104,10 +104,10 @@ class Context:
         self.inputs.append(self.locate(path))
         return self.inputs[-1]
 
-    def open(self, data: Any, fallback: Reading | None = None, join: str = "") -> Samples:
+    def open(self, data: Any, fallback: Reading | None = None, join: str = "") -> Data:
         """With the selection made, but for conditions on counts. The settings are a model's."""
         options, reading = self.options, Reading.of(self.options)
-        if not isinstance(data, Samples):
+        if not isinstance(data, Data):
             join = join or options["join"]
             access = options["storage_options"]
             data = open_samples(data, reading, None, access, fallback, join, self._spool)
@@ -130,7 +130,7 @@ class Context:
         self.warn(samples.notices)
         return replace(samples, kept=DecodedChunks())
 
-    def distinct(self, samples: Samples) -> Samples:
+    def distinct(self, samples: Data) -> Data:
         """With --repeats applied to samples that come twice."""
         samples, notices = without_repeats(samples, self.options["repeats"])
         self.warn(notices)

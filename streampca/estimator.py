@@ -14,15 +14,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from streampca import api
+from streampca.data.axes import Axes, Coordinate
+from streampca.data.data import Data
 from streampca.errors import InputError
 from streampca.model import Model, exports, read_only
 from streampca.numerics.probabilistic import Gaussian, likeliest_rank
 from streampca.options import parsed
+from streampca.read.formats.objects import only_counts
+from streampca.read.formats.places import is_lazy_table
 from streampca.statistics import Statistics
-from streampca.storage.formats.objects import only_counts
-from streampca.storage.formats.places import is_lazy_table
-from streampca.storage.matrix.axes import Axes, Coordinate
-from streampca.storage.matrix.samples import Samples
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Span
 
 _RESUMABLE_FEATURES = 100  # up to here the scatter matrix costs next to nothing to make and keep
@@ -212,7 +212,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
                 self.feature_names_in_ = np.array(X.features.names, object)
         return X
 
-    def _opened(self, data: Any) -> Samples:
+    def _opened(self, data: Any) -> Data:
         """With the column names that validation took off, so that `model_` has them."""
         samples = api.open_source(data)
         if samples.shape[1] != self.n_features_in_:
@@ -300,7 +300,7 @@ class _Fit:
 
 def _is_streamed(X: Any) -> bool:
     """Whether scikit-learn's checks would load it, or lose its mask or its names."""
-    if isinstance(X, Samples | Iterator | str | os.PathLike):
+    if isinstance(X, Data | Iterator | str | os.PathLike):
         return True
     if is_lazy_table(X) or _is_named_by_numbers(X):
         return True

@@ -9,9 +9,9 @@ import numpy as np
 
 from streampca.cli import running
 from streampca.cli.console import Console
-from streampca.storage.files.location import Location
-from streampca.storage.formats import root_attributes
-from streampca.storage.formats.hdf5_file import create_file
+from streampca.files.location import Location
+from streampca.read.formats import root_attributes
+from streampca.read.formats.hdf5_file import create_file
 from streampca.types import Floats, Span
 
 log = logging.getLogger("streampca")

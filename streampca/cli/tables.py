@@ -105,7 +105,7 @@ def _labels(labels: Sequence[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _plan(plan: Mapping[str, Any]) -> Iterator[str]:
-    from streampca.planning.plan import format_size
+    from streampca.engine.planning import format_size
 
     if "solver" in plan:
         yield f"solver:       {plan['solver']}, as {plan['solver_reason']}"

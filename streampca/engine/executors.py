@@ -12,9 +12,9 @@ from dataclasses import replace
 from typing import Any
 
 from streampca.engine import clients, signals
+from streampca.engine.planning import Capacity, format_size
 from streampca.errors import InputError, MemoryLimitError, OutputError, StreamPCAError
 from streampca.options import Running
-from streampca.planning.plan import Capacity, format_size
 
 log = logging.getLogger("streampca")
 

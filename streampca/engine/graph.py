@@ -12,10 +12,10 @@ from dask.base import annotate
 from dask.delayed import delayed
 
 from streampca.engine import resources
+from streampca.engine.planning import PassPlan, Task
 from streampca.engine.progress import Advance
 from streampca.errors import StreamPCAError
-from streampca.passes import Pass
-from streampca.planning.plan import PassPlan, Task
+from streampca.reductions import Reduction
 from streampca.types import Span
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ T = TypeVar("T")
 class Work(Generic[T]):
     """What the tasks of a pass share. An opaque object, so that dask does not look inside."""
 
-    def __init__(self, job: Pass[T], plan: PassPlan) -> None:
+    def __init__(self, job: Reduction[T], plan: PassPlan) -> None:
         self.job, self.plan = job, plan
         # Only threads can be watched and stopped, and only they are never run twice.
         self.advance: Advance | None = None

@@ -14,12 +14,12 @@ from streampca.engine.checkpoint import Checkpoint
 from streampca.engine.executors import Executor, open_executor
 from streampca.engine.graph import Outcome, Work, graph_of
 from streampca.engine.inputs import InputWatch, ReadsRows
+from streampca.engine.planning import MEMORY_QUANTUM, Capacity, PassPlan
 from streampca.engine.progress import Progress, silent
 from streampca.errors import InputError
 from streampca.loops import IS_COMPILED
 from streampca.options import Running
-from streampca.passes import Pass
-from streampca.planning.plan import MEMORY_QUANTUM, Capacity, PassPlan
+from streampca.reductions import Reduction
 from streampca.types import Span, ceil_div, union
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class Session:
         round_seconds = min(_LONGEST_ROUND, self._running["checkpoint_every"] / 4)
         return Capacity(self.cores, memory, in_use, None, round_seconds, 0 < limit < _AMPLE_MEMORY)
 
-    def sweep(self, job: Pass[T], plan: PassPlan, todo: list[Span] | None = None) -> T:
+    def sweep(self, job: Reduction[T], plan: PassPlan, todo: list[Span] | None = None) -> T:
         """The result of a pass over `todo`, by default over everything, computed in rounds.
 
         The checkpoint keeps it until it is dropped.

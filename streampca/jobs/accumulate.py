@@ -5,7 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from streampca.context import Context
+from streampca.data.data import Data
+from streampca.data.naming import FEATURE_COUNTS
+from streampca.engine.grid import Grid
+from streampca.engine.planning import PassPlan
 from streampca.errors import InputError, OptionError, OutputError
+from streampca.files.output import Output
 from streampca.jobs import merge
 from streampca.jobs.counted import conditions, within_counts
 from streampca.jobs.plan import Plan, Result
@@ -13,17 +18,12 @@ from streampca.jobs.resuming import resuming
 from streampca.numerics.sketch import level_for
 from streampca.options import Path, Reading
 from streampca.parsers import part as parse_part
-from streampca.passes.marking import Marking
-from streampca.planning.grid import Grid
-from streampca.planning.plan import PassPlan
-from streampca.prepare.features import asked_for
+from streampca.reductions.marking import Marking
 from streampca.statistics import Statistics, merging, record
 from streampca.statistics.counting import Count, blank_record, counted, matched
 from streampca.statistics.ledger import Part, split_identity
 from streampca.statistics.update import Update
-from streampca.storage.files.output import Output
-from streampca.storage.matrix.naming import FEATURE_COUNTS
-from streampca.storage.matrix.samples import Samples
+from streampca.steps.features import asked_for
 from streampca.types import ROWS, Span, union
 
 log = logging.getLogger("streampca")
@@ -57,7 +57,7 @@ def plan(context: Context, data: Any, output: Path | None = None) -> Plan[Statis
 
 def _opened(
     context: Context, data: Any, reading: Reading | None = None
-) -> tuple[Samples, list[PassPlan]]:
+) -> tuple[Data, list[PassPlan]]:
     if on_features := conditions(context, FEATURE_COUNTS):
         raise OptionError(
             f"--select {on_features[0].text} depends on all the rows at once, so its statistics "
@@ -127,7 +127,7 @@ def _plan_missing_rows(
     return Plan(run, count.stages, count.output_bytes, {"precision": blank.precision})
 
 
-def _share(samples: Samples, part: tuple[int, int] | None) -> Span:
+def _share(samples: Data, part: tuple[int, int] | None) -> Span:
     """An equal share of the rows, cut between chunks where there are enough of them."""
     index, count = part or (0, 1)
     segments, n_rows = samples.source.layout(ROWS).segments, samples.shape[0]

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from streampca.context import Context
+from streampca.data.axes import Axes
+from streampca.data.description import Description, compare
 from streampca.model import Model, file
 from streampca.solvers.problem import Solution
-from streampca.storage.matrix.axes import Axes
-from streampca.storage.matrix.description import Description, compare
 
 _CLOSE = 0.8  # the least cosine of a partner; below 0.71, another one could be closer
 

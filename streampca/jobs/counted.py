@@ -7,16 +7,15 @@ from functools import partial
 import numpy as np
 
 from streampca.context import Context
+from streampca.data import cutting, naming, selecting
+from streampca.data.conditions import Condition
+from streampca.data.data import Data
+from streampca.data.picked import Picked
+from streampca.engine.planning import PassPlan, Stage, together
 from streampca.errors import InputError, MemoryLimitError
-from streampca.passes.counts import CountingPass, plan_counts
-from streampca.passes.extent import Extent
-from streampca.planning.plan import PassPlan, Stage, together
-from streampca.prepare.preparation import Preparation
-from streampca.storage import selecting
-from streampca.storage.matrix import cutting, naming
-from streampca.storage.matrix.conditions import Condition
-from streampca.storage.matrix.picked import Picked
-from streampca.storage.matrix.samples import Samples
+from streampca.reductions.counts import CountingReduction, plan_counts
+from streampca.reductions.extent import Extent
+from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, Floats, Span
 
 
@@ -26,10 +25,10 @@ def conditions(context: Context, names: tuple[str, ...]) -> tuple[Condition, ...
 
 def within_counts(
     context: Context,
-    samples: Samples,
+    samples: Data,
     by_feature: bool = True,
     plan_rest: Callable[[], Sequence[Stage]] = list,
-) -> tuple[Samples, list[PassPlan]]:
+) -> tuple[Data, list[PassPlan]]:
     """Samples go first, and features are counted in those that stay. A dry run keeps them all.
 
     If the pass does not fit in memory, the refusal also covers what `plan_rest` would need.
@@ -50,7 +49,7 @@ def within_counts(
     if context.caller.dry_run:
         return samples, [stage]
 
-    counts = session.sweep(CountingPass("counting pass", raw, FLOAT64, on_samples), stage)
+    counts = session.sweep(CountingReduction("counting pass", raw, FLOAT64, on_samples), stage)
     if on_samples:
         picked, starts = Picked(n_rows, counts.bits), samples.source.starts
         _refuse_nothing(picked, on_samples, counts.ranges)

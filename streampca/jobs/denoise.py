@@ -5,19 +5,19 @@ from functools import partial
 from typing import Any
 
 from streampca.context import Context
+from streampca.data import matching
+from streampca.engine.planning import PassPlan, plan_pass
 from streampca.errors import OptionError
 from streampca.jobs import fit, transform
 from streampca.jobs.destination import Applied, table_like
 from streampca.jobs.plan import Plan
 from streampca.model import Model
 from streampca.options import FitOptions, Path, TransformOptions, declared
-from streampca.passes.extent import Extent
-from streampca.passes.writing import WritingPass, Written, writing_cost
-from streampca.planning.plan import PassPlan, plan_pass
-from streampca.prepare.preparation import Preparation
-from streampca.storage.matrix import matching
-from streampca.storage.writers.writer import Table
+from streampca.reductions.extent import Extent
+from streampca.reductions.writing import WritingReduction, Written, writing_cost
+from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, ROWS
+from streampca.write.writer import Contents
 
 _KEY = "denoising pass"
 
@@ -46,7 +46,7 @@ def plan(
 class Denoised(Applied):
     """It has the inputs' own features and order of axes, whatever the model's are."""
 
-    def table(self, count: int) -> Table:
+    def table(self, count: int) -> Contents:
         return table_like(self.samples, self.samples.described, self.writer)
 
     def plan(self, preparation: Preparation, count: int) -> PassPlan:
@@ -68,5 +68,5 @@ class Denoised(Applied):
         assert columns is not None
         rebuild = partial(model._scorer.denoise, columns=columns)
         with self.open(table, _KEY, model) as sink:
-            job = WritingPass(_KEY, samples, FLOAT64, rebuild, table, sink, self.returns_rows)
+            job = WritingReduction(_KEY, samples, FLOAT64, rebuild, table, sink, self.returns_rows)
             return self._context.session.sweep(job, stage)

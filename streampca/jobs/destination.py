@@ -8,18 +8,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from streampca import records
+from streampca import write as writers
 from streampca.context import Context
+from streampca.data.data import Data
+from streampca.data.description import Description
 from streampca.engine import signals
+from streampca.engine.planning import PassPlan
 from streampca.model import Model
 from streampca.options import Path
-from streampca.passes.writing import Written, table_for
-from streampca.planning.plan import PassPlan
-from streampca.prepare.preparation import Preparation
-from streampca.storage import records, writers
-from streampca.storage.formats import root_attributes
-from streampca.storage.matrix.description import Description
-from streampca.storage.matrix.samples import Samples
-from streampca.storage.writers.writer import Fitted, Sink, Table, Writer
+from streampca.read.formats import root_attributes
+from streampca.reductions.writing import Written, table_for
+from streampca.steps.preparation import Preparation
+from streampca.write.writer import Contents, Fitted, Sink, Writer
 
 
 class Destination:
@@ -27,24 +28,24 @@ class Destination:
 
     kind: ClassVar[str] = "reconstruction"
 
-    def __init__(self, context: Context, samples: Samples, path: Path, job: str | None) -> None:
+    def __init__(self, context: Context, samples: Data, path: Path, job: str | None) -> None:
         self._context = context
         self.output = output = context.claim(path, writers.suffixes(self.kind), job)
         self.take(samples)
         self.returns_rows = not (self.writer.is_shared or context.session.executor.is_local)
         context.session.checkpoint.before_saving.append(output.flush)
 
-    def take(self, samples: Samples) -> None:
+    def take(self, samples: Data) -> None:
         """The samples to write, which counting may yet narrow."""
         target = self.output.target
         self.samples = replace(samples, weights=None)
         self.writer = writers.writer_for(target)(samples, self.output.staging, target)
 
-    def require_space(self, table: Table) -> None:
+    def require_space(self, table: Contents) -> None:
         if not self._context.caller.dry_run and not self.output.staging.exists():
             self.output.require_space(self.writer.copies * table.nbytes())
 
-    def open(self, table: Table, key: str, model: Model) -> AbstractContextManager[Sink]:
+    def open(self, table: Contents, key: str, model: Model) -> AbstractContextManager[Sink]:
         """Lay the table out, unless the pass with this key has got some way through it."""
         checkpoint, output = self._context.session.checkpoint, self.output
         run = checkpoint.get("output", str)
@@ -66,7 +67,7 @@ class Applied(Destination, ABC):
     """For what a model makes of samples. It can be planned before there is a model."""
 
     @abstractmethod
-    def table(self, count: int) -> Table: ...
+    def table(self, count: int) -> Contents: ...
 
     @abstractmethod
     def plan(self, preparation: Preparation, count: int) -> PassPlan: ...
@@ -83,7 +84,7 @@ class Applied(Destination, ABC):
         }
 
 
-def table_like(samples: Samples, described: Description, writer: Writer) -> Table:
+def table_like(samples: Data, described: Description, writer: Writer) -> Contents:
     """For a reconstruction of these samples, with the axes, units and projection described."""
     table = table_for(samples, {Destination.kind: described.features}, described.dtype)
     units = described.quantity.units

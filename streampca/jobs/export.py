@@ -8,21 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from streampca import records
+from streampca import write as writers
 from streampca.context import Context
+from streampca.data import times
+from streampca.data.axes import Axes, Coordinate
+from streampca.data.labels import Label
 from streampca.errors import require
+from streampca.files.output import Output
 from streampca.jobs import transform
 from streampca.jobs.plan import Plan, Result
 from streampca.model import Model, exports
 from streampca.options import Path, Reading
-from streampca.storage import records, writers
-from streampca.storage.files.output import Output
-from streampca.storage.inputs import open_samples
-from streampca.storage.matrix import times
-from streampca.storage.matrix.axes import Axes, Coordinate
-from streampca.storage.matrix.labels import Label
-from streampca.storage.writers.spreadsheets import as_cell
-from streampca.storage.writers.writer import Table
+from streampca.read.inputs import open_samples
 from streampca.types import FLOAT64, Array, Span
+from streampca.write.spreadsheets import as_cell
+from streampca.write.writer import Contents
 
 
 def plan(context: Context, model: Model | Path, output: Path) -> Plan[None]:
@@ -45,7 +46,7 @@ def _write_maps(model: Model, output: Output) -> None:
     numbers = {"mode": Label.of(Coordinate(("mode",), np.arange(1, count + 1, dtype=np.int32)))}
     samples = open_samples(np.empty((count, 1)), Reading())
     member = replace(samples.members[0], samples=modes, find_labels=lambda: numbers)
-    table = Table(
+    table = Contents(
         modes,
         {name: features if values.ndim > 1 else Axes(()) for name, (values, _) in arrays.items()},
         FLOAT64,

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from streampca.context import Context
+from streampca.data.data import Data
+from streampca.engine.planning import PassPlan, Stage, scan_notices, together
 from streampca.errors import OptionError
 from streampca.jobs import modelling
 from streampca.jobs.alignment import Alignment
@@ -16,15 +18,13 @@ from streampca.jobs.resuming import resuming
 from streampca.jobs.transform import ScoreFile
 from streampca.model import Model, file
 from streampca.options import Path
-from streampca.passes.rows import without_absent
-from streampca.passes.selection import is_worth_keeping
-from streampca.planning.plan import PassPlan, Stage, scan_notices, together
-from streampca.prepare.features import asked_for
-from streampca.prepare.preparation import Preparation
+from streampca.reductions.rows import without_absent
+from streampca.reductions.selection import is_worth_keeping
 from streampca.solvers import fitting
 from streampca.solvers.choice import Choice, choose
 from streampca.solvers.problem import Goal, Problem
-from streampca.storage.matrix.samples import Samples
+from streampca.steps.features import asked_for
+from streampca.steps.preparation import Preparation
 from streampca.types import Span
 
 _FEW_DECODES = 2  # writing a chunk to scratch takes about half as long as decoding it
@@ -117,7 +117,7 @@ def _count(problem: Problem) -> int:
     return 1 if goal.is_open else goal.count(extent.n_rows, extent.width)
 
 
-def _asked(context: Context, samples: Samples) -> tuple[Preparation, Goal]:
+def _asked(context: Context, samples: Data) -> tuple[Preparation, Goal]:
     (wanted, notices), n_rows = asked_for(context.options, samples), samples.shape[0]
     context.warn(notices)
     goal = modelling.goal_for(context, samples.features, samples.members[0].home)

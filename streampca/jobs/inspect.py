@@ -6,22 +6,22 @@ from functools import partial
 from typing import Any
 
 from streampca.context import Context
+from streampca.data import naming
+from streampca.data.data import Data
+from streampca.data.selecting import feature_labels
 from streampca.doubts import DOUBTS
 from streampca.errors import StreamPCAError
+from streampca.files.location import Location
 from streampca.jobs import merge, modelling
 from streampca.jobs.plan import Plan, Result
 from streampca.model import Model, file
 from streampca.options import Path, Reading
+from streampca.read import conventions
+from streampca.read.folders import files_in
+from streampca.read.formats import open_container
+from streampca.read.formats.container import Container, Node
+from streampca.read.inputs import open_samples
 from streampca.statistics import record
-from streampca.storage import conventions
-from streampca.storage.files.location import Location
-from streampca.storage.folders import files_in
-from streampca.storage.formats import open_container
-from streampca.storage.formats.container import Container, Node
-from streampca.storage.inputs import open_samples
-from streampca.storage.matrix import naming
-from streampca.storage.matrix.samples import Samples
-from streampca.storage.selecting import feature_labels
 from streampca.types import ROWS
 
 _COMMONEST = 5
@@ -54,7 +54,7 @@ def _inspect(location: Location, storage_options: Mapping[str, Any] | None) -> R
     return Result(None, found)
 
 
-def _labels(samples: Samples) -> list[dict[str, Any]]:
+def _labels(samples: Data) -> list[dict[str, Any]]:
     of_samples = [member.labels_by_name for member in samples.members]
     sides = {"samples": of_samples, "features": [feature_labels(samples)]}
     found: list[dict[str, Any]] = []

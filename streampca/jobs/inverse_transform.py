@@ -7,23 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from streampca import records
 from streampca.context import Context
+from streampca.data.data import Data
+from streampca.data.description import Description
+from streampca.engine.planning import plan_pass
 from streampca.errors import InputError
 from streampca.jobs import transform
 from streampca.jobs.destination import Destination, table_like
 from streampca.jobs.plan import Plan, Result
 from streampca.model import Model, scoring
 from streampca.options import Path, Reading
-from streampca.passes.extent import Extent
-from streampca.passes.writing import WritingPass, writing_cost
-from streampca.planning.plan import plan_pass
-from streampca.prepare.preparation import Preparation
-from streampca.storage import conventions, records
-from streampca.storage.conventions.marks import marks_of
-from streampca.storage.formats import open_container
-from streampca.storage.inputs import open_samples
-from streampca.storage.matrix.description import Description
-from streampca.storage.matrix.samples import Samples
+from streampca.read import conventions
+from streampca.read.conventions.marks import marks_of
+from streampca.read.formats import open_container
+from streampca.read.inputs import open_samples
+from streampca.reductions.extent import Extent
+from streampca.reductions.writing import WritingReduction, writing_cost
+from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, ROWS
 
 _KEY = "reconstruction pass"
@@ -45,7 +46,7 @@ def plan(context: Context, scores: Any, output: Path, model: Model | Path) -> Pl
     def run() -> Result[None]:
         with destination.open(table, _KEY, fitted) as sink:
             writing = fitted._scorer.restore, table, sink, destination.returns_rows
-            context.session.sweep(WritingPass(_KEY, samples, FLOAT64, *writing), stage)
+            context.session.sweep(WritingReduction(_KEY, samples, FLOAT64, *writing), stage)
         destination.output.publish()
         counts = {"n_samples": samples.shape[0], "n_features": fitted.n_features}
         return Result(None, {"output": str(destination.output.target), **counts})
@@ -53,9 +54,7 @@ def plan(context: Context, scores: Any, output: Path, model: Model | Path) -> Pl
     return Plan(run, [stage], table.nbytes())
 
 
-def _for_the_way_back(
-    context: Context, samples: Samples, model: Model
-) -> tuple[Samples, Description]:
+def _for_the_way_back(context: Context, samples: Data, model: Model) -> tuple[Data, Description]:
     """The scores, with any labels that undoing the steps needs; and what that will give."""
     preparation, described = model._solution.preparation, model._schema
     wants_residuals = bool(preparation.label_names) and "residuals" in context.accepted
@@ -73,7 +72,7 @@ def _for_the_way_back(
     return samples, replace(described, projection=projection)
 
 
-def open_scores(context: Context, scores: Any, model: Model) -> Samples:
+def open_scores(context: Context, scores: Any, model: Model) -> Data:
     """Scores as samples × k, after checking that this model made them."""
     name, ndim = None, len(getattr(scores, "shape", (0, 0)))
     if isinstance(scores, str | os.PathLike):

@@ -6,13 +6,13 @@ from typing import Any, TypeVar, cast
 
 from streampca.context import Context
 from streampca.errors import InputError, OptionError
+from streampca.files.output import Output
 from streampca.jobs.plan import Plan, Result
 from streampca.numerics.sketch import size_bytes
 from streampca.options import Path
 from streampca.statistics import Statistics, counting, merging, record
 from streampca.statistics.merging import Named
 from streampca.statistics.record import Record
-from streampca.storage.files.output import Output
 
 T = TypeVar("T")
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from streampca.context import Context
+from streampca.data.axes import Axes
+from streampca.data.description import Description
 from streampca.model import Model
 from streampca.numerics import spectrum
+from streampca.read.formats.places import Place
+from streampca.read.side_arrays import read_feature_array
 from streampca.solvers.choice import Choice
 from streampca.solvers.problem import Goal, Solution
-from streampca.storage.formats.places import Place
-from streampca.storage.matrix.axes import Axes
-from streampca.storage.matrix.description import Description
-from streampca.storage.side_arrays import read_feature_array
 from streampca.types import Indices
 
 _LISTED_INPUTS = 20

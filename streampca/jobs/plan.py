@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from streampca.context import Context
-from streampca.planning.plan import PassPlan, Stage
+from streampca.engine.planning import PassPlan, Stage
 
 T = TypeVar("T")
 

@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from streampca import records
+from streampca import write as writers
 from streampca.context import Context
+from streampca.data.data import Data
 from streampca.engine.checkpoint import Checkpoint
 from streampca.errors import InputError, OutputError, Stopped
+from streampca.files.location import Location
+from streampca.files.lock import Lock
+from streampca.read.formats import root_attributes
 from streampca.statistics.fingerprint import Fingerprint
-from streampca.storage import records, writers
-from streampca.storage.files.location import Location
-from streampca.storage.files.lock import Lock
-from streampca.storage.formats import root_attributes
-from streampca.storage.matrix.samples import Samples
 from streampca.types import Span
 from streampca.version import __version__
 
@@ -30,7 +31,7 @@ _FILE = "streampca.checkpoint"  # HDF5, under a name that no glob of inputs is l
 
 @contextmanager
 def resuming(
-    context: Context, samples: Samples, *more: Any, preparation: str = ""
+    context: Context, samples: Data, *more: Any, preparation: str = ""
 ) -> Iterator[str | None]:
     """Keep a checkpoint, if one is asked for, and remove it on success. Yields the job's identity.
 
@@ -66,7 +67,7 @@ def resuming(
         lock.release()
 
 
-def _identity(context: Context, samples: Samples, more: tuple[Any, ...]) -> str:
+def _identity(context: Context, samples: Data, more: tuple[Any, ...]) -> str:
     """A digest of the verb, its options and its inputs."""
     # A job that was refused for its repeats goes on from where it was, once they are settled.
     settings = {name: value for name, value in context.settings().items() if name != "repeats"}

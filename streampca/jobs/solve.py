@@ -9,12 +9,12 @@ from streampca.jobs.plan import Plan, Result
 from streampca.model import Model, file
 from streampca.numerics import precision
 from streampca.options import Path
+from streampca.read.formats.places import place_of
 from streampca.solvers.arithmetic import FLOAT32_DOUBT
 from streampca.solvers.choice import Choice
 from streampca.solvers.covariance import plan_eigensolve
 from streampca.solvers.problem import Solution
 from streampca.statistics import merging
-from streampca.storage.formats.places import place_of
 
 
 def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[Model]:

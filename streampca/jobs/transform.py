@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 
 from streampca.context import Context
+from streampca.data.axes import Axes, Coordinate
+from streampca.data.data import Data
+from streampca.engine.planning import PassPlan, plan_pass, scan_notices
 from streampca.errors import InputError, OptionError
 from streampca.jobs.counted import within_counts
 from streampca.jobs.destination import Applied
@@ -13,21 +16,18 @@ from streampca.jobs.plan import Plan, Result
 from streampca.jobs.resuming import resuming
 from streampca.model import Model, file, scoring
 from streampca.options import Path
-from streampca.passes.extent import Extent
-from streampca.passes.writing import Written, table_for, writing_cost
-from streampca.planning.plan import PassPlan, plan_pass, scan_notices
-from streampca.prepare.preparation import Preparation
-from streampca.storage.matrix.axes import Axes, Coordinate
-from streampca.storage.matrix.samples import Samples
-from streampca.storage.writers.writer import Table
+from streampca.reductions.extent import Extent
+from streampca.reductions.writing import Written, table_for, writing_cost
+from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, ROWS, DType
+from streampca.write.writer import Contents
 
 
 def load(context: Context, model: Model | Path) -> Model:
     return model if isinstance(model, Model) else Model(*file.read(context.input(model)))
 
 
-def resume(context: Context, samples: Samples, output: Path, model: Model) -> str | None:
+def resume(context: Context, samples: Data, output: Path, model: Model) -> str | None:
     """The identity of a job that applies a model, in either direction, if it has a checkpoint."""
     if not samples.shape[0]:
         raise InputError(f"{samples.label} holds no samples")
@@ -40,7 +40,7 @@ class ScoreFile(Applied):
 
     kind = "scores"
 
-    def table(self, count: int) -> Table:
+    def table(self, count: int) -> Contents:
         samples, dims = self.samples, self.samples.sample_axes().dims
         name = "component" if "mode" in (dims or ()) else "mode"
         modes = Axes((count,), (name,))
@@ -77,7 +77,7 @@ def plan(
     fitted = load(context, model)
     opened = scoring.open_for(context, data, fitted)
 
-    def seen(samples: Samples) -> Samples:
+    def seen(samples: Data) -> Data:
         matched = scoring.matched(context, samples, fitted)
         return matched if kind.kind == "scores" else samples
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from streampca.context import start
+from streampca.data.description import Description, are_same_units
+from streampca.files.location import Location
 from streampca.model import exports, file, scoring
+from streampca.model.scorer import Scorer
 from streampca.numerics.projection import Projection
 from streampca.options import Path, parsed
-from streampca.passes.scoring import Scorer
 from streampca.solvers.problem import Solution
-from streampca.storage.files.location import Location
-from streampca.storage.matrix.description import Description, are_same_units
 from streampca.types import Array, Floats
 
 

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streampca import records
+from streampca.data.description import Description
+from streampca.files.location import Location
+from streampca.files.output import Output
+from streampca.migrations import migrated
 from streampca.numerics.centring import Mean
 from streampca.numerics.noise import Noise
 from streampca.numerics.spectrum import Frame, Spectrum
-from streampca.prepare.preparation import Preparation
 from streampca.solvers.problem import Solution
-from streampca.storage import records
-from streampca.storage.files.location import Location
-from streampca.storage.files.output import Output
-from streampca.storage.matrix.description import Description
-from streampca.storage.migrations import migrated
+from streampca.steps.preparation import Preparation
 
 if TYPE_CHECKING:
     from streampca.model import Model

@@ -9,19 +9,19 @@ import numpy as np
 import scipy.sparse
 
 from streampca.context import Context, start
+from streampca.data import cutting, matching
+from streampca.data.axes import Axes
+from streampca.data.data import Data
+from streampca.data.description import compare, refuse_repeated
 from streampca.doubts import doubt
+from streampca.engine.planning import plan_pass
 from streampca.errors import InputError, OptionError
 from streampca.numerics.tiles import BadValue, Tile, tile_of
-from streampca.passes.extent import Extent
-from streampca.passes.writing import WritingPass, table_for, writing_cost
-from streampca.planning.plan import plan_pass
-from streampca.storage.matrix import cutting, matching
-from streampca.storage.matrix.axes import Axes
-from streampca.storage.matrix.description import compare, refuse_repeated
-from streampca.storage.matrix.samples import Samples
-from streampca.storage.writers.memory import MemoryWriter
-from streampca.storage.writers.writer import Sink, Table
+from streampca.reductions.extent import Extent
+from streampca.reductions.writing import WritingReduction, table_for, writing_cost
 from streampca.types import FLOAT32, FLOAT64, ROWS, Array, DType, Floats, Indices
+from streampca.write.memory import MemoryWriter
+from streampca.write.writer import Contents, Sink
 
 if TYPE_CHECKING:
     from streampca.model import Model
@@ -30,7 +30,7 @@ KEY = "projection pass"
 _ONE_TILE_VALUES = 2**17
 
 
-def open_for(context: Context, data: Any, model: "Model") -> Samples:
+def open_for(context: Context, data: Any, model: "Model") -> Data:
     """Read as the model's own data were, or else plainly, if only that fits the model.
 
     Weights are left out: every sample gets its scores.
@@ -38,7 +38,7 @@ def open_for(context: Context, data: Any, model: "Model") -> Samples:
     described, label_names = model._schema, model._solution.preparation.label_names
     join = "inner" if context.options["join"] == "inner" else "outer"  # `matched` is the judge
 
-    def read(sample_axes: tuple[int | str, ...] | None) -> tuple[Samples, bool]:
+    def read(sample_axes: tuple[int | str, ...] | None) -> tuple[Data, bool]:
         reading = replace(described.fallback(label_names), sample_axes=sample_axes)
         samples = context.open(data, reading, join)
         return samples, matching.lookup(samples.features, described.features) is not None
@@ -59,7 +59,7 @@ def open_for(context: Context, data: Any, model: "Model") -> Samples:
     return replace(samples, weights=None)
 
 
-def matched(context: Context, samples: Samples, model: "Model") -> Samples:
+def matched(context: Context, samples: Data, model: "Model") -> Data:
     """With the model's features, in its order."""
     features, preparation = model._schema.features, model._solution.preparation
     accepted = samples.reading.accept
@@ -92,7 +92,7 @@ def matched(context: Context, samples: Samples, model: "Model") -> Samples:
     return samples
 
 
-def adapted(context: Context, samples: Samples, model: "Model") -> "Model":
+def adapted(context: Context, samples: Data, model: "Model") -> "Model":
     """The model for these matched samples: with --missing in place of its own rule, if given."""
     solution = model._solution
     preparation = solution.preparation.lacking(_absent(samples))
@@ -112,21 +112,21 @@ def adapted(context: Context, samples: Samples, model: "Model") -> "Model":
     return changed
 
 
-def _absent(samples: Samples) -> Indices:
+def _absent(samples: Data) -> Indices:
     return np.unique(np.concatenate([member.absent for member in samples.members]))
 
 
 def scoring_pass(
-    model: "Model", samples: Samples, table: Table, sink: Sink, returns_rows: bool = False
-) -> WritingPass:
+    model: "Model", samples: Data, table: Contents, sink: Sink, returns_rows: bool = False
+) -> WritingReduction:
     score = partial(model._scorer.score, diagnostics="q" in table.arrays)
     dtype = dtype_for(model, samples, table)
-    return WritingPass(
+    return WritingReduction(
         KEY, samples, dtype, score, table, sink, returns_rows, model._scorer.preparation
     )
 
 
-def dtype_for(model: "Model", samples: Samples, table: Table) -> DType:
+def dtype_for(model: "Model", samples: Data, table: Contents) -> DType:
     """q is a small difference, and always gets float64."""
     is_exacting = "q" in table.arrays or samples.source.is_sparse
     return FLOAT64 if is_exacting else _dtype(model, samples.score_dtype)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.storage.matrix import naming, times
-from streampca.storage.matrix.labels import Label
-from streampca.storage.matrix.picked import Picked
+from streampca.data import naming, times
+from streampca.data.labels import Label
+from streampca.data.picked import Picked
 from streampca.types import Indices
 
 GREY = "#c5cbd3"

@@ -137,7 +137,7 @@ def _by_component(axes: Axes, count: int, label: str) -> str:
 
 
 def _of_scores(axes: Axes, components: tuple[int, ...]) -> str:
-    labels = [f"PC {index + 1}" for index in components] + ["Samples"]
+    labels = [f"PC {index + 1}" for index in components] + ["Data"]
     axes.set(xlabel=labels[0], ylabel=labels[1])
     axes.locator_params(nbins=4, min_n_ticks=3)
     return _svg(axes)

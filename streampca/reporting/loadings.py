@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streampca.data.axes import Axes, Coordinate
 from streampca.model import Model
 from streampca.reporting import figures, markup
-from streampca.storage.matrix.axes import Axes, Coordinate
 from streampca.types import Array, Floats, ceil_div
 
 _IMAGES, _OTHERS, _TOP_NAMES = 12, 6, 10

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from streampca.context import Context
+from streampca.data import times
+from streampca.data.data import Data
+from streampca.data.labels import Label, index_of
+from streampca.data.source import Flattened, Source
 from streampca.engine.progress import Progress
 from streampca.jobs.inverse_transform import open_scores
 from streampca.model import Model
+from streampca.read.formats import open_container
 from streampca.reporting.colouring import Colouring
-from streampca.storage.formats import open_container
-from streampca.storage.matrix import times
-from streampca.storage.matrix.labels import Label, index_of
-from streampca.storage.matrix.samples import Samples
-from streampca.storage.matrix.source import Flattened, Source
 from streampca.types import FLOAT64, Array, Floats, Span
 
 _BLOCK_VALUES = 2**20
@@ -31,7 +31,7 @@ _FAR_SHARE = 5e-4  # of the samples at each end, which may fall outside a plot
 class Scores:
     """A file or array of scores, open for reading."""
 
-    samples: Samples
+    samples: Data
     diagnostics: Mapping[str, Source]  # t2 and q, if they were stored
     progress: Progress
     colour: tuple[str, Label] | None = None  # the label to colour them by
@@ -166,7 +166,7 @@ def _densities(scores: Scores, pilot: Floats) -> list[Density]:
     return [Density(view, total, list(edges[list(view)])) for view, total in counts.items()]
 
 
-def _label(samples: Samples, row: int) -> str:
+def _label(samples: Data, row: int) -> str:
     """A sample's name, or its coordinates, or its place on a grid; empty if it has only a row."""
     axes, rows = samples.sample_axes(), Span(row, row + 1)
     if names := index_of(axes, samples.labels):

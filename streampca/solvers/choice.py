@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streampca.engine.planning import Capacity, Stage, format_size, together
 from streampca.engine.session import Session
 from streampca.errors import MemoryLimitError
 from streampca.options import FitOptions
-from streampca.passes.extent import Extent
-from streampca.planning.plan import Capacity, Stage, format_size, together
+from streampca.reductions.extent import Extent
 from streampca.solvers import counting_noise, covariance, gram, krylov
 from streampca.solvers.arithmetic import Arithmetic
 from streampca.solvers.problem import Goal, Problem, Solution

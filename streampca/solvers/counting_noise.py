@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from streampca.engine.planning import Capacity, Stage
 from streampca.engine.session import Session
 from streampca.numerics import noise
-from streampca.passes.counting_noise import KEY, CountingNoisePass, plan_counting_noise
-from streampca.passes.extent import Extent
-from streampca.planning.plan import Capacity, Stage
+from streampca.reductions.counting_noise import KEY, CountingNoiseReduction, plan_counting_noise
+from streampca.reductions.extent import Extent
 from streampca.solvers.problem import Goal, Problem, Solution, no_floor
 from streampca.types import FLOAT64
 
@@ -21,7 +21,7 @@ def trimmed(session: Session, problem: Problem, solution: Solution) -> Solution:
     found, frame, preparation = solution.spectrum, solution.frame, solution.preparation
     if not (problem.goal.tests_counting_noise and found.noise and found.noise.level):
         return solution
-    job = CountingNoisePass(KEY, problem.samples, FLOAT64, preparation, found.components)
+    job = CountingNoiseReduction(KEY, problem.samples, FLOAT64, preparation, found.components)
     extent = Extent.of(problem.samples, preparation)
     sums = session.sweep(job, plan_counting_noise(extent, len(found.variances), session.capacity))
     session.checkpoint.drop(KEY)

@@ -4,19 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streampca.engine.planning import Capacity, Stage, plan_stage, together
 from streampca.engine.session import Session
 from streampca.errors import InputError, MemoryLimitError
 from streampca.numerics import eigensolve, krylov, precision, spectrum
 from streampca.numerics.spectrum import Frame, Spectrum
 from streampca.numerics.tally import Tally
-from streampca.passes.extent import Extent, flops
-from streampca.passes.pilot import PILOT_ROWS, PilotPass, plan_pilot
-from streampca.passes.tallying import TallyPass, plan_scatter
-from streampca.planning.plan import Capacity, Stage, plan_stage, together
-from streampca.prepare.preparation import Preparation
+from streampca.reductions.extent import Extent, flops
+from streampca.reductions.pilot import PILOT_ROWS, PilotReduction, plan_pilot
+from streampca.reductions.tallying import TallyReduction, plan_scatter
 from streampca.solvers.arithmetic import Arithmetic
 from streampca.solvers.problem import Goal, Problem, Solution
 from streampca.solvers.solver import Solver, tallied
+from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT32, Floats, Span, union
 
 _PILOT_PLACES = 3
@@ -71,7 +71,7 @@ class _Probes:
 def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solution:
     dtype, checkpoint, expected = arithmetic.dtype, session.checkpoint, None
     key = f"{dtype} scatter pass"
-    job = TallyPass(key, problem.samples, dtype, problem.preparation, is_survey=False)
+    job = TallyReduction(key, problem.samples, dtype, problem.preparation, is_survey=False)
     stage, probes = plan_scatter(key, problem.extent, dtype, session.capacity), None
     if dtype == FLOAT32:
         expected = checkpoint.get("pilot variance", float)
@@ -110,7 +110,7 @@ def _pilot(session: Session, problem: Problem) -> tuple[float, _Probes | None]:
     rows = max(PILOT_ROWS, goal.count(extent.n_rows, extent.width))
     starts = [extent.n_rows * place // _PILOT_PLACES for place in range(_PILOT_PLACES)]
     spans = union(Span(start, min(start + rows, extent.n_rows)) for start in starts)
-    job = PilotPass("pilot pass", problem.samples, FLOAT32, problem.preparation)
+    job = PilotReduction("pilot pass", problem.samples, FLOAT32, problem.preparation)
     try:
         both = session.sweep(job, plan_pilot(extent, session.capacity), spans)
     except MemoryLimitError:

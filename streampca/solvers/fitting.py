@@ -6,22 +6,22 @@ from functools import partial
 
 import numpy as np
 
+from streampca.engine.planning import Capacity, PassPlan, Stage, together
 from streampca.engine.session import Session
 from streampca.numerics.census import Census
 from streampca.numerics.gapped_regression import NormalEquations, Pairs
 from streampca.numerics.spectrum import Frame
 from streampca.numerics.tally import Tally
 from streampca.options import FitOptions
-from streampca.passes.census import CensusPass, plan_census
-from streampca.passes.extent import Extent
-from streampca.passes.gapped import GappedPass, plan_gapped
-from streampca.passes.tallying import TallyPass, plan_survey
-from streampca.planning.plan import Capacity, PassPlan, Stage, together
-from streampca.prepare.step import Look
+from streampca.reductions.census import CensusReduction, plan_census
+from streampca.reductions.extent import Extent
+from streampca.reductions.gapped import GappedReduction, plan_gapped
+from streampca.reductions.tallying import TallyReduction, plan_survey
 from streampca.solvers.arithmetic import Arithmetic, Imprecise
 from streampca.solvers.choice import SOLVERS, Choice
 from streampca.solvers.problem import Problem, Solution
 from streampca.solvers.solver import tallied
+from streampca.steps.step import Look
 from streampca.types import FLOAT64
 
 log = logging.getLogger("streampca")
@@ -88,11 +88,11 @@ def _learned(session: Session, problem: Problem, look: Look) -> Problem:
     before = replace(preparation, steps=(*(steps[at] for at in taken), *filter(None, [look.then])))
     found: Census | Tally | Frame | NormalEquations | None
     if look.at is Census:
-        found = session.sweep(CensusPass(look.key, samples, FLOAT64), stage)
+        found = session.sweep(CensusReduction(look.key, samples, FLOAT64), stage)
     elif isinstance(look.at, Pairs):
-        found = session.sweep(GappedPass(look.key, samples, FLOAT64, before, look.at), stage)
+        found = session.sweep(GappedReduction(look.key, samples, FLOAT64, before, look.at), stage)
     else:
-        before, tally = tallied(session, TallyPass(look.key, samples, FLOAT64, before), stage)
+        before, tally = tallied(session, TallyReduction(look.key, samples, FLOAT64, before), stage)
         for at, step in zip(taken, before.steps, strict=False):
             steps[at] = step
         frame, columns = goal.frame(tally), tally.columns

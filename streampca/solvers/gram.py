@@ -4,15 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from streampca.engine.planning import Capacity, PassPlan, Stage, plan_pass, plan_stage, together
 from streampca.engine.session import Session
 from streampca.numerics import eigensolve, precision, spectrum
 from streampca.numerics.scatter import symmetrize
 from streampca.numerics.spectrum import Spectrum
-from streampca.passes.extent import Extent
-from streampca.passes.gram import GramPass, RowFacts, RowFactsPass, plan_gram, plan_row_facts
-from streampca.passes.products import ProductPass, product_cost
-from streampca.passes.tallying import plan_survey
-from streampca.planning.plan import Capacity, PassPlan, Stage, plan_pass, plan_stage, together
+from streampca.reductions.extent import Extent
+from streampca.reductions.gram import (
+    GramReduction,
+    RowFacts,
+    RowFactsReduction,
+    plan_gram,
+    plan_row_facts,
+)
+from streampca.reductions.products import ProductReduction, product_cost
+from streampca.reductions.tallying import plan_survey
 from streampca.solvers.arithmetic import Arithmetic, Imprecise
 from streampca.solvers.problem import Goal, Problem, Solution
 from streampca.solvers.solver import Solver, survey
@@ -41,7 +47,7 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
     inputs = problem.samples, dtype, problem.preparation
 
     if (left := checkpoint.get(f"{dtype} left vectors", Spectrum)) is None:
-        job = GramPass(f"{dtype} Gram pass", *inputs, frame, rows)
+        job = GramReduction(f"{dtype} Gram pass", *inputs, frame, rows)
         stage = plan_gram(extent, dtype, capacity)
         gram = symmetrize(session.sweep(job, stage).copy())  # version 1 stores one triangle
         if dtype == FLOAT32 and not np.isfinite(gram.trace()):
@@ -61,7 +67,7 @@ def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solutio
     )
     factors = np.zeros((extent.n_rows, count), dtype)
     factors[rows["indices"]] = left.components.T * np.sqrt(rows["weights"])[:, None]
-    recovery = ProductPass(f"{dtype} component pass", *inputs, frame.origin, factors, False)
+    recovery = ProductReduction(f"{dtype} component pass", *inputs, frame.origin, factors, False)
     products = session.sweep(recovery, _plan_components(extent, dtype, count, capacity))
     checkpoint.drop(recovery.key)
     found = replace(spectrum.from_scaled_components(products, frame), noise=left.noise).finished(
@@ -84,7 +90,7 @@ def _row_facts(session: Session, problem: Problem) -> RowFacts:
     extent = problem.extent
     if not _rows_differ(extent):
         return {"indices": np.arange(extent.n_rows), "weights": np.ones(extent.n_rows)}
-    job = RowFactsPass("row pass", problem.samples, FLOAT64, problem.preparation)
+    job = RowFactsReduction("row pass", problem.samples, FLOAT64, problem.preparation)
     facts = session.sweep(job, plan_row_facts(extent, session.capacity))
     order = np.argsort(facts["indices"])
     return {name: values[order] for name, values in facts.items()}

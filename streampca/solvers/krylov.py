@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streampca.engine.planning import Capacity, Cost, Stage, plan_pass, plan_stage, together
 from streampca.engine.session import Session
 from streampca.errors import MemoryLimitError, StreamPCAError
 from streampca.numerics import krylov, precision, spectrum
 from streampca.numerics.krylov import Ritz, Subspace
 from streampca.numerics.noise import WITNESSES, Noise
 from streampca.numerics.spectrum import Frame, Spectrum
-from streampca.passes.extent import Extent
-from streampca.passes.products import ProductPass, product_cost
-from streampca.passes.tallying import plan_survey
-from streampca.planning.plan import Capacity, Cost, Stage, plan_pass, plan_stage, together
+from streampca.reductions.extent import Extent
+from streampca.reductions.products import ProductReduction, product_cost
+from streampca.reductions.tallying import plan_survey
 from streampca.solvers.arithmetic import Arithmetic
 from streampca.solvers.problem import Goal, Problem, Solution
 from streampca.solvers.solver import Solver, survey
@@ -182,7 +182,7 @@ def _advance(
     factors = frame.multiplier / math.sqrt(frame.unit)
     directions = np.ascontiguousarray((space.block * factors).T, dtype)
     product = session.sweep(
-        ProductPass(
+        ProductReduction(
             key, problem.samples, dtype, problem.preparation, frame.origin, directions, True
         ),
         plan_pass(key, extent.layout(ROWS), cost, session.capacity),

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from streampca.data.axes import Axes
+from streampca.data.data import Data
 from streampca.engine.session import Session
 from streampca.errors import InputError
 from streampca.numerics import spectrum
@@ -12,11 +14,9 @@ from streampca.numerics.noise import Noise
 from streampca.numerics.spectrum import Frame, Spectrum
 from streampca.numerics.tally import Tally
 from streampca.options import Modelling
-from streampca.passes.extent import Extent
-from streampca.prepare.features import one_each
-from streampca.prepare.preparation import Preparation
-from streampca.storage.matrix.axes import Axes
-from streampca.storage.matrix.samples import Samples
+from streampca.reductions.extent import Extent
+from streampca.steps.features import one_each
+from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, Floats, Indices
 
 
@@ -150,7 +150,7 @@ def no_floor(count: int, is_scaled: bool) -> InputError:
 class Problem:
     """What a solver is given."""
 
-    samples: Samples
+    samples: Data
     preparation: Preparation
     goal: Goal
     passed_over: Indices | None = None  # features that a step left out by choice

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from streampca.engine.planning import Capacity, PassPlan, Stage
 from streampca.engine.session import Session
 from streampca.numerics.tally import Tally
-from streampca.passes.extent import Extent
-from streampca.passes.tallying import TallyPass, plan_survey
-from streampca.planning.plan import Capacity, PassPlan, Stage
-from streampca.prepare.preparation import Preparation
+from streampca.reductions.extent import Extent
+from streampca.reductions.tallying import TallyReduction, plan_survey
 from streampca.solvers.arithmetic import Arithmetic
 from streampca.solvers.problem import Goal, Problem, Solution
+from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64
 
 _FLOAT32_COMPONENTS = 128  # more than these seldom lie within a factor of 100
@@ -35,14 +35,14 @@ def survey(session: Session, problem: Problem, arithmetic: Arithmetic) -> tuple[
     goal = problem.goal
     is_scaled = goal.options["standardize"] or goal.weights is not None
     key = f"{FLOAT64 if is_scaled else arithmetic.dtype} survey pass"  # as checkpoints have it
-    job = TallyPass(key, problem.samples, FLOAT64, problem.preparation)
+    job = TallyReduction(key, problem.samples, FLOAT64, problem.preparation)
     stage = plan_survey("survey pass", problem.extent, session.capacity)
     preparation, tally = tallied(session, job, stage)
     arithmetic.vouch_for_range(tally)
     return replace(problem, preparation=preparation), tally
 
 
-def tallied(session: Session, job: TallyPass, stage: PassPlan) -> tuple[Preparation, Tally]:
+def tallied(session: Session, job: TallyReduction, stage: PassPlan) -> tuple[Preparation, Tally]:
     """Where settling cancels too many digits, dense rows are read again and changed one by one."""
     preparation, tally = job.preparation.settled(session.sweep(job, stage))
     if tally.cancelled is None or job.samples.source.is_sparse:

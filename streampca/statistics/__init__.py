@@ -7,11 +7,11 @@ import numpy as np
 
 from streampca.context import start
 from streampca.errors import InputError
+from streampca.files.location import Location
 from streampca.numerics.moments import Moments, add_outer
 from streampca.options import Path
 from streampca.statistics import counting, merging, record
 from streampca.statistics.record import Record
-from streampca.storage.files.location import Location
 from streampca.types import Floats
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streampca.data.data import Data
 from streampca.errors import InputError
 from streampca.numerics.sketch import Sketch, Sums
 from streampca.statistics import echoes, legacy
 from streampca.statistics.comparison import Comparison, Doubt, Touched
 from streampca.statistics.ledger import Entry, Ledger, ReadSums, stamp_of
 from streampca.statistics.tape import Tape, spliced
-from streampca.storage.matrix.samples import Samples
 from streampca.types import Span, union, without
 
 _MOST_NOTICES = 3
@@ -31,7 +31,7 @@ class Verdict(NamedTuple):
 class Catchup:
     """Made without reading any file that has the size and the time that the ledger has for it."""
 
-    def __init__(self, ledger: Ledger, samples: Samples) -> None:
+    def __init__(self, ledger: Ledger, samples: Data) -> None:
         if not all(member.location for member in samples.members):
             raise InputError(
                 "update needs files as inputs, since arrays cannot be recognised later"

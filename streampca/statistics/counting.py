@@ -7,32 +7,32 @@ from typing import Any
 import numpy as np
 
 from streampca.context import Context, start
+from streampca.data import cutting
+from streampca.data.data import Data
+from streampca.data.description import compare, refuse_repeated
+from streampca.engine.planning import Capacity, Stage, plan_pass, plan_stage, scan_notices
 from streampca.errors import InputError, OptionError
 from streampca.numerics import spectrum
 from streampca.numerics.sketch import Sketch, Sums, level_for
 from streampca.numerics.tally import Tally
-from streampca.passes.extent import Extent
-from streampca.passes.marking import Marking, MarkingPass
-from streampca.passes.rows import without_absent
-from streampca.passes.tallying import TallyPass, scatter_cost
-from streampca.planning.plan import Capacity, Stage, plan_pass, plan_stage, scan_notices
-from streampca.prepare.features import asked_for
-from streampca.prepare.preparation import Preparation
+from streampca.reductions.extent import Extent
+from streampca.reductions.marking import Marking, MarkingReduction
+from streampca.reductions.rows import without_absent
+from streampca.reductions.tallying import TallyReduction, scatter_cost
 from streampca.statistics import echoes, merging
 from streampca.statistics.ledger import Ledger, Part
 from streampca.statistics.record import Record
 from streampca.statistics.tape import Run, Tape
-from streampca.storage.matrix import cutting
-from streampca.storage.matrix.description import compare, refuse_repeated
-from streampca.storage.matrix.samples import Samples
+from streampca.steps.features import asked_for
+from streampca.steps.preparation import Preparation
 from streampca.types import ROWS, Span, union, without
 
 _TAPE_COPIES = 6  # as it is spliced, sorted and searched
 
 
 def blank_record(
-    context: Context, samples: Samples, preparation: Preparation | None = None
-) -> tuple[Record, Samples]:
+    context: Context, samples: Data, preparation: Preparation | None = None
+) -> tuple[Record, Data]:
     """Of no rows yet, by default prepared as the options say; and the samples to add to it."""
     asked, notices_on_steps = asked_for(context.options, samples)
     preparation = preparation or asked
@@ -50,7 +50,7 @@ def blank_record(
     return Record(empty, preparation, samples.described, Ledger(), precision), samples
 
 
-def matched(samples: Samples, name: str, old: Record, join: str) -> Samples:
+def matched(samples: Data, name: str, old: Record, join: str) -> Data:
     """With the features of earlier statistics, which can neither gain nor lose one."""
     own, features = samples.features, old.schema.features
     found = compare(samples.described, old.schema, (samples.label, name), samples.reading.accept)
@@ -73,7 +73,7 @@ class Count:
     def __init__(
         self,
         context: Context,
-        samples: Samples,
+        samples: Data,
         blank: Record,
         todo: list[Span],
         marking: Marking | None = None,
@@ -86,8 +86,8 @@ class Count:
         preparation = without_absent(samples, blank.preparation, todo, capacity.memory)
         extent = Extent.of(samples, preparation)
         self._marking = marking or Marking.of(samples, todo, level_for(sum(s.size for s in todo)))
-        tallying = TallyPass(key, samples, dtype, preparation, is_survey=False)
-        self._job = MarkingPass(key, samples, dtype, self._marking, tallying)
+        tallying = TallyReduction(key, samples, dtype, preparation, is_survey=False)
+        self._job = MarkingReduction(key, samples, dtype, self._marking, tallying)
         cost = self._marking.added_to(scatter_cost(extent, dtype, capacity), samples)
         self._plan = plan_pass("scatter pass", extent.layout(ROWS), cost, capacity)
         merging = plan_merge(extent.width, preparation, self._marking.sketch_bytes, capacity)
@@ -111,7 +111,7 @@ class Count:
         """Of rows that are not added."""
         if not (spans and self._marking.sketch_bytes):
             return Sketch()
-        job = MarkingPass(key, self._samples, self._job.dtype, marking or self._marking)
+        job = MarkingReduction(key, self._samples, self._job.dtype, marking or self._marking)
         return self._session.sweep(job, replace(self._plan, name="digest pass"), spans).sketch
 
     def sums_of(self, rows: Span) -> Sums:
@@ -128,7 +128,7 @@ class Count:
         return Tape(tuple(runs), sketch.only(own_rows), self._marking.level)
 
 
-def counted(count: Count, samples: Samples, rows: Span, part: Part | None = None) -> Record:
+def counted(count: Count, samples: Data, rows: Span, part: Part | None = None) -> Record:
     """With a ledger. All the rows count, as in a fit, but files that repeat others get a notice."""
     held = count.run()
     runs = tuple(run._replace(split=part.split if part else "") for run in held.tape.runs)

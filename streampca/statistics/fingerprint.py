@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.storage.matrix.source import Source
+from streampca.data.source import Source
 from streampca.types import FLOAT64, Floats, Span, union
 
 _WINDOWS, _WINDOW_VALUES = 8, 2**15

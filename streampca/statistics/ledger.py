@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from streampca.data.data import Data, Member
 from streampca.numerics.digests import Digests
 from streampca.numerics.sketch import Kind, Sums, kinds_of
 from streampca.statistics.fingerprint import Fingerprint
 from streampca.statistics.tape import Tape
-from streampca.storage.matrix.samples import Member, Samples
 from streampca.types import ROWS, Span
 
 ReadSums: TypeAlias = Callable[[Span], Sums]
@@ -98,7 +98,7 @@ class Entry:
     seen: Seen | None = None  # the first release did not keep it
 
     @classmethod
-    def of(cls, samples: Samples, index: int, tape: Tape, run: int, read: ReadSums) -> "Entry":
+    def of(cls, samples: Data, index: int, tape: Tape, run: int, read: ReadSums) -> "Entry":
         """Of the input with this number, whose counted rows are that run."""
         member, start = samples.members[index], samples.source.starts[index]
         counted = Span(0, tape.runs[run].size).shifted(tape.runs[run].first)
@@ -197,7 +197,7 @@ class Ledger:
 
     @classmethod
     def of(
-        cls, samples: Samples, rows: Span, tape: Tape, read: ReadSums, part: Part | None
+        cls, samples: Data, rows: Span, tape: Tape, read: ReadSums, part: Part | None
     ) -> "Ledger":
         """Of these rows, and their tape. Arrays in memory have no identity, and go unrecorded."""
         files = (i for i, _ in samples.source.split(rows) if samples.members[i].location)
@@ -229,7 +229,7 @@ class Ledger:
         return cls(tuple(map(Entry.from_json, stored["entries"])), tuple(parts))
 
 
-def split_identity(samples: Samples, count: int) -> str:
+def split_identity(samples: Data, count: int) -> str:
     """The same on every node, wherever the inputs are mounted."""
     names = [(posixpath.basename(member.label), member.dataset) for member in samples.members]
     filled = [member.source for member in samples.members if member.source.shape[0]]

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from streampca.data.data import Member
 from streampca.statistics.fingerprint import Fingerprint, mark_of
 from streampca.statistics.ledger import Entry
-from streampca.storage.matrix.samples import Member
 from streampca.types import Span
 
 

@@ -9,6 +9,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from streampca.data import matching
+from streampca.data.axes import Axes
+from streampca.data.description import compare
 from streampca.errors import InputError
 from streampca.numerics import tally as tallies
 from streampca.numerics.sketch import Kind, Sums
@@ -17,9 +20,6 @@ from streampca.statistics import echoes, record
 from streampca.statistics.ledger import Entry, Ledger, Part
 from streampca.statistics.record import Record
 from streampca.statistics.tape import Tape, spliced
-from streampca.storage.matrix import matching
-from streampca.storage.matrix.axes import Axes
-from streampca.storage.matrix.description import compare
 from streampca.types import union
 
 _REMEDY = "leave one out or, if they are different samples, merge with --repeats count"

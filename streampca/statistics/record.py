@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from streampca import records
+from streampca.data.description import Description
 from streampca.errors import InputError
+from streampca.files.location import Location
+from streampca.files.output import Output
+from streampca.migrations import migrated
 from streampca.numerics.centring import Mean
 from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
 from streampca.options import Reading
-from streampca.prepare.preparation import Preparation
 from streampca.statistics.ledger import Ledger
 from streampca.statistics.tape import Tape
-from streampca.storage import records
-from streampca.storage.files.location import Location
-from streampca.storage.files.output import Output
-from streampca.storage.matrix.description import Description
-from streampca.storage.migrations import migrated
+from streampca.steps.preparation import Preparation
 from streampca.types import Indices
 
 _NO_TAPE = Tape()

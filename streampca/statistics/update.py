@@ -7,22 +7,22 @@ from dataclasses import replace
 import numpy as np
 
 from streampca.context import Context
+from streampca.data.data import Data
 from streampca.errors import InputError
 from streampca.numerics.sketch import level_for, size_bytes
-from streampca.passes.marking import Marking
+from streampca.reductions.marking import Marking
 from streampca.statistics import merging, record
 from streampca.statistics.catch_up import Catchup, Verdict
 from streampca.statistics.counting import Count
 from streampca.statistics.record import Record
 from streampca.statistics.tape import Tape, spliced
-from streampca.storage.matrix.samples import Samples
 from streampca.types import union
 
 
 class Update:
     """Rows that seem new are added up as they are digested, and again if some prove not to be."""
 
-    def __init__(self, context: Context, samples: Samples, blank: Record, old: Record) -> None:
+    def __init__(self, context: Context, samples: Data, blank: Record, old: Record) -> None:
         self._context, self._samples, self._blank, self._old = context, samples, blank, old
         self._catchup = catchup = Catchup(old.ledger, samples)
         context.warn(catchup.notices)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca import InputError
-from streampca.passes import writing
+from streampca.reductions import writing
 from tests.field_files import cells, ocean
 from tests.support import planted, read_h5, run_measured, svd, write_h5
 

@@ -11,7 +11,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca.storage.files import spool
+from streampca.files import spool
 from tests.support import planted, read_h5, svd, write_h5
 
 

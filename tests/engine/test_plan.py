@@ -5,9 +5,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from streampca.engine.grid import Grid
+from streampca.engine.planning import Capacity, Cost, plan_pass
 from streampca.errors import MemoryLimitError
-from streampca.planning.grid import Grid
-from streampca.planning.plan import Capacity, Cost, plan_pass
 from streampca.types import Layout, Segment, Span, union
 
 segments = st.lists(st.builds(Segment, st.integers(0, 3000), st.integers(1, 4000)), min_size=1)

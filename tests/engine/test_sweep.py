@@ -1,10 +1,9 @@
 import pytest
 
 from streampca.engine.executors import Threads
+from streampca.engine.planning import Capacity, Cost, plan_pass
 from streampca.engine.progress import silent
 from streampca.engine.session import Session
-from streampca.passes import Pass
-from streampca.planning.plan import Capacity, Cost, plan_pass
 from streampca.types import Layout, Segment, Span, union
 
 EVERYTHING = [Span(0, 21_000)]

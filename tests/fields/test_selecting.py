@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca import InputError
-from streampca.passes import extent
-from streampca.storage.matrix import taken
+from streampca.data import taken
+from streampca.reductions import extent
 from streampca.types import Span
 from tests.fields.labelled import cells, dense, field
 from tests.support import planted, read_h5, svd, write_h5

@@ -12,9 +12,9 @@ from numpy.testing import assert_array_equal
 
 import streampca
 from streampca import InputError
-from streampca.storage.matrix import repeats, times
-from streampca.storage.matrix.axes import Coordinate
-from streampca.storage.matrix.labels import Label
+from streampca.data import repeats, times
+from streampca.data.axes import Coordinate
+from streampca.data.labels import Label
 from tests.field_files import cells, ocean
 from tests.support import planted
 
@@ -119,7 +119,7 @@ def test_repeats_among_more_labels_than_are_held(numbers, kind):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(repeats, "_HELD", 8)
-        patch.setattr("streampca.storage.matrix.labels.PIECE", 3)
+        patch.setattr("streampca.data.labels.PIECE", 3)
         batches = [*repeats.equal_pairs(Label.of(Coordinate(("x",), values)))]
     found = sorted(pair for batch in batches for pair in zip(*batch, strict=True))
     again = np.flatnonzero(pd.Index(values).duplicated())

@@ -19,8 +19,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca import InputError, parsers
+from streampca.data import times
 from streampca.errors import MemoryLimitError
-from streampca.storage.matrix import times
 from streampca.types import Span
 from tests.support import planted
 

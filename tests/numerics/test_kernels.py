@@ -13,8 +13,8 @@ from streampca.numerics import blas, eigensolve, moments, scatter, spectrum
 from streampca.numerics.moments import MomentsAccumulator
 from streampca.numerics.spectrum import Frame
 from streampca.numerics.tiles import BadValue, tile_of
-from streampca.passes.tallying import TallyAccumulator
-from streampca.prepare.preparation import Preparation
+from streampca.reductions.tallying import TallyAccumulator
+from streampca.steps.preparation import Preparation
 from tests.support import planted, svd
 
 

@@ -9,11 +9,11 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import streampca
+from streampca.files import decoded
 from streampca.loops import compiled, plain
 from streampca.numerics import eigensolve
+from streampca.read import lookalikes
 from streampca.solvers import choice, covariance, krylov
-from streampca.storage import lookalikes
-from streampca.storage.files import decoded
 from tests.support import planted, svd, write_h5
 
 HARD = "a large offset", "a long spectrum", "sorted rows", "one huge outlier", "close eigenvalues"
@@ -65,7 +65,7 @@ def check(monkeypatch):
     monkeypatch.setattr(choice, "_FLOAT32_FROM_SECONDS", 0)
     eager = choice.SOLVERS["covariance"]._replace(suits_float32=lambda *_: True)
     monkeypatch.setitem(choice.SOLVERS, "covariance", eager)
-    monkeypatch.setattr("streampca.storage.formats.hdf5_array._OWN_DECODING_FROM", 0)
+    monkeypatch.setattr("streampca.read.formats.hdf5_array._OWN_DECODING_FROM", 0)
     monkeypatch.setattr(decoded, "_LEAST_BYTES", 1)
     monkeypatch.setattr(decoded, "_is_in_memory", lambda folder: False)
 

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca import InputError, StreamPCAWarning
-from streampca.passes import extent
+from streampca.reductions import extent
 from tests.support import planted, read_h5, svd
 
 pytestmark = pytest.mark.usefixtures("cli")  # for its working directory

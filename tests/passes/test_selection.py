@@ -6,9 +6,9 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca.passes import extent, writing
-from streampca.storage.files import decoded as scratch
-from streampca.storage.matrix.compressed import Compressed
+from streampca.data.compressed import Compressed
+from streampca.files import decoded as scratch
+from streampca.reductions import extent, writing
 from tests.support import read_h5, svd
 
 pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")

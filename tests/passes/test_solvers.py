@@ -181,8 +181,8 @@ def jobs(draw):
 @pytest.fixture
 def small_tiles(monkeypatch):
     """So that small inputs cross many tiles and tasks."""
-    monkeypatch.setattr("streampca.passes.extent.Extent.tile_rows", lambda *_, **__: 7)
-    monkeypatch.setattr("streampca.passes.gram.TILE_COLUMNS", (9, 9))
+    monkeypatch.setattr("streampca.reductions.extent.Extent.tile_rows", lambda *_, **__: 7)
+    monkeypatch.setattr("streampca.reductions.gram.TILE_COLUMNS", (9, 9))
 
 
 @settings(max_examples=60)

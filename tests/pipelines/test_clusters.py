@@ -19,8 +19,8 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
+from streampca.data.source import Stack
 from streampca.engine import clients
-from streampca.storage.matrix.source import Stack
 from tests.pipelines.checks import (
     assert_model,
     assert_scores,

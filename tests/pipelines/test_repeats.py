@@ -11,9 +11,8 @@ import numpy as np
 import pytest
 
 import streampca
-from streampca import InputError, StreamPCAWarning
+from streampca import InputError, StreamPCAWarning, records
 from streampca.numerics import sketch
-from streampca.storage import records
 from tests.pipelines.checks import assert_statistics
 from tests.pipelines.nights import BLANK, A, B, C, put, refused, remove, update
 from tests.support import planted, write_h5

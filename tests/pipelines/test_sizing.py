@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 import streampca
-from streampca.passes.extent import Extent
-from streampca.passes.tallying import plan_scatter
-from streampca.planning.plan import Capacity, format_size
-from streampca.prepare.preparation import Preparation
+from streampca.engine.planning import Capacity, format_size
+from streampca.reductions.extent import Extent
+from streampca.reductions.tallying import plan_scatter
+from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, ceil_div
 
 

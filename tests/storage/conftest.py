@@ -1,7 +1,7 @@
 import pytest
 
-from streampca.storage.files import spool
-from streampca.storage.formats import table
+from streampca.files import spool
+from streampca.read.formats import table
 from tests.storage.servers import serving
 
 

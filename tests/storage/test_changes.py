@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 import streampca
 from streampca import InputError
 from streampca.engine.session import Session
-from streampca.passes.rows import RowPass
+from streampca.reductions.rows import RowReduction
 from tests.support import planted, svd, write_h5
 
 pytestmark = pytest.mark.usefixtures("cli")  # for its working directory
@@ -125,7 +125,7 @@ def test_a_source_of_a_virtual_dataset_that_is_replaced():
 
 def test_a_checkpoint_keeps_nothing_of_a_version_that_came_during_a_pass(monkeypatch):
     np.save("x.npy", DATA)
-    tiles = RowPass.tiles
+    tiles = RowReduction.tiles
 
     def replace_and_read(*arguments, **options):
         os.rename("x.npy", "old.npy")
@@ -134,7 +134,7 @@ def test_a_checkpoint_keeps_nothing_of_a_version_that_came_during_a_pass(monkeyp
 
     options = {"checkpoint": "saved", "checkpoint_every": 1e-9, "n_jobs": 1}
     with monkeypatch.context() as patch, pytest.raises(InputError, match=CHANGED):
-        patch.setattr(RowPass, "tiles", replace_and_read)
+        patch.setattr(RowReduction, "tiles", replace_and_read)
         streampca.fit("x.npy", **options)
     os.replace("old.npy", "x.npy")
     model = streampca.fit("x.npy", **options)

@@ -185,7 +185,7 @@ def test_numbers_without_a_header_are_data_whatever_their_order():
 
 
 def test_empty_rows_keep_their_places_where_rows_have_no_names(monkeypatch):
-    monkeypatch.setattr("streampca.storage.formats.csv._BLOCK_CHARACTERS", 3)
+    monkeypatch.setattr("streampca.read.formats.csv._BLOCK_CHARACTERS", 3)
     Path("a.csv").write_text("a,b\n1,2\n,\n,\n,\n\n4,3\n,\n")
     assert_allclose(values_of("a.csv"), [[1, 2], *[[np.nan] * 2] * 3, [4, 3]])
 

@@ -13,7 +13,7 @@ import pytest
 
 import streampca
 from streampca import InputError, Model, Statistics
-from streampca.storage.formats.hdf5_file import create_file
+from streampca.read.formats.hdf5_file import create_file
 from tests.field_files import cells, ocean
 from tests.support import planted, write_h5
 

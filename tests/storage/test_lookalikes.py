@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streampca
-from streampca.storage import inputs
+from streampca.read import inputs
 from tests.support import planted, svd, write_h5
 
 DATA = planted(60, 5)

@@ -34,8 +34,8 @@ def write(prefix, counts=COUNTS, **form):
 
 @pytest.mark.parametrize("given", ["m", "m/GSM1_matrix.mtx.gz"])
 def test_entries_in_any_order(monkeypatch, given):
-    monkeypatch.setattr("streampca.storage.formats.matrix_market._LINES", 17)
-    monkeypatch.setattr("streampca.storage.formats.matrix_market._SORTED_ENTRIES", 23)
+    monkeypatch.setattr("streampca.read.formats.matrix_market._LINES", 17)
+    monkeypatch.setattr("streampca.read.formats.matrix_market._SORTED_ENTRIES", 23)
     write("m/GSM1_")
     assert (values_of(given) == COUNTS).all()
     assert labels_of(given)["var"] == [f"G{at}" for at in range(6)]

@@ -12,9 +12,9 @@ import pytest
 import zarr
 
 import streampca
-from streampca.storage import writers
-from streampca.storage.files import lock
-from streampca.storage.files.location import Location
+from streampca import write as writers
+from streampca.files import lock
+from streampca.files.location import Location
 from tests.support import planted, run, write_h5
 
 ROWS = planted(200, 6)

@@ -28,7 +28,7 @@ WRITERS = {
 
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
-    monkeypatch.setattr("streampca.storage.files.http._PAUSES", [0.001] * 5)
+    monkeypatch.setattr("streampca.files.http._PAUSES", [0.001] * 5)
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -17,14 +17,14 @@ import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
+from streampca import write as writers
+from streampca.data.axes import Axes
 from streampca.engine import signals
 from streampca.errors import OutputError, Stopped
-from streampca.storage import writers
-from streampca.storage.files.location import Location
-from streampca.storage.matrix.axes import Axes
-from streampca.storage.writers.memory import MemoryWriter
-from streampca.storage.writers.writer import Fitted, Table
+from streampca.files.location import Location
 from streampca.types import Span
+from streampca.write.memory import MemoryWriter
+from streampca.write.writer import Contents, Fitted
 from tests.support import planted, read_h5, svd, write_h5
 
 pytestmark = pytest.mark.usefixtures("cli")  # for its working directory
@@ -68,7 +68,7 @@ def chunks_of(table):
 )
 def test_contract(path, shape, chunk_rows, dtype):
     arrays = {"scores": Axes((3,), ("mode",)), "q": Axes(())}
-    table = Table(Axes(shape), arrays, np.dtype(dtype), chunk_rows)
+    table = Contents(Axes(shape), arrays, np.dtype(dtype), chunk_rows)
     values = {n: planted(table.samples.size, a.size, dtype=dtype) for n, a in arrays.items()}
     values["q"][:chunk_rows] = np.nan  # a chunk of nothing but the fill value
     writer = make_writer(path, table)
@@ -106,8 +106,8 @@ def followed(monkeypatch):
 
     A chunk is about as large as the 128 kB that Python 3.14 buffers before it writes to a file.
     """
-    monkeypatch.setattr("streampca.storage.writers.sequential._PIECE_BYTES", 70 * 8 * 80)
-    return Table(Axes((2000,)), {"scores": Axes((80,))}, np.dtype("f8"), 200), planted(2000, 80)
+    monkeypatch.setattr("streampca.write.sequential._PIECE_BYTES", 70 * 8 * 80)
+    return Contents(Axes((2000,)), {"scores": Axes((80,))}, np.dtype("f8"), 200), planted(2000, 80)
 
 
 @pytest.mark.parametrize("path", READERS)
@@ -170,7 +170,7 @@ def test_a_signal_does_not_wait_for_the_copy(monkeypatch, followed):
         time.sleep(0.5)
 
     table, _ = followed
-    monkeypatch.setattr("streampca.storage.writers.sequential.start_writeback", slow_disk)
+    monkeypatch.setattr("streampca.write.sequential.start_writeback", slow_disk)
     writer = make_writer("out.csv", table)
     writer.lay_out(table)
     with signals.deferred(swallow=True), pytest.raises(Stopped):  # noqa: SIM117
@@ -180,7 +180,7 @@ def test_a_signal_does_not_wait_for_the_copy(monkeypatch, followed):
 
 
 def test_workers_never_share_a_zarr_chunk(monkeypatch):
-    monkeypatch.setattr("streampca.passes.writing._CHUNK_BYTES", 64 * 3 * 8)
+    monkeypatch.setattr("streampca.reductions.writing._CHUNK_BYTES", 64 * 3 * 8)
     data = planted(600, 3)
     inputs = [write_h5(f"{i}.h5", part) for i, part in enumerate(np.split(data, 20))]
     samples = streampca.open_source(inputs)
@@ -194,7 +194,7 @@ def test_workers_never_share_a_zarr_chunk(monkeypatch):
 
 @pytest.mark.parametrize("suffix", [".zarr", ".h5", ".nc"])
 def test_there_and_back_with_axes_in_any_order(cli, monkeypatch, suffix):
-    monkeypatch.setattr("streampca.passes.writing._CHUNK_BYTES", 200)
+    monkeypatch.setattr("streampca.reductions.writing._CHUNK_BYTES", 200)
     cube = planted(35, 6).reshape(5, 7, 2, 3)
     write_h5("cube.h5", cube.transpose(2, 1, 3, 0), chunks=(1, 3, 2, 2))
     cli("fit", "cube.h5", "--sample-axes", "3,1", "--whiten", "-o", "model.h5")

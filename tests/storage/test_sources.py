@@ -137,7 +137,7 @@ def test_data_frames_of_mixed_columns():
 
 
 def test_long_sparse_matrices_are_scanned_in_pieces(monkeypatch):
-    monkeypatch.setattr("streampca.storage.matrix.compressed._SCAN", 256)
+    monkeypatch.setattr("streampca.data.compressed._SCAN", 256)
     data = counts(700, 300, filled=0.02)
     data[5], data[:, 7] = 1, 2  # lines longer than a piece
     for form in (CSR, CSC):

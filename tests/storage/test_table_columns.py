@@ -132,8 +132,8 @@ def test_far_dates_as_spark_stores_them():
 
 
 def test_a_wide_file_is_read_in_slabs(monkeypatch):
-    monkeypatch.setattr("streampca.storage.formats.parquet._SLAB", 4)
-    monkeypatch.setattr("streampca.storage.formats.table._MANY_COLUMNS", 4)
+    monkeypatch.setattr("streampca.read.formats.parquet._SLAB", 4)
+    monkeypatch.setattr("streampca.read.formats.table._MANY_COLUMNS", 4)
     frame = FRAME.assign(count=pd.array([None, *SHUFFLED[1:]], "Int32"))
     for own in frame, frame.assign(flag=SHUFFLED > 9):
         own.to_parquet("a.parquet", row_group_size=130)
@@ -142,7 +142,7 @@ def test_a_wide_file_is_read_in_slabs(monkeypatch):
 
 @pytest.mark.parametrize("form", [{}, {"data_page_version": "2.0"}, {"row_group_size": 20_000}])
 def test_labels_are_read_in_pieces_that_suit_their_longest_texts(monkeypatch, form):
-    monkeypatch.setattr("streampca.storage.formats.table.BATCH_BYTES", 2**21)
+    monkeypatch.setattr("streampca.read.formats.table.BATCH_BYTES", 2**21)
     texts = ["x"] * 20_000 + [f"{at:010000}" for at in range(1500)]
     table = vectors(np.ones((len(texts), 2), "f4")).append_column("text", [texts])
     pq.write_table(table, "a.parquet", **form)

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca import InputError
-from streampca.storage.formats import parquet
+from streampca.read.formats import parquet
 from tests.field_files import ocean
 from tests.storage.tables import EXPECTED, VALUES, check, columns, vectors
 from tests.support import svd

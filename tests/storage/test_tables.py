@@ -22,8 +22,8 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca import InputError, StreamPCAWarning
-from streampca.passes.extent import Extent
-from streampca.storage.formats.parquet import ParquetTable
+from streampca.read.formats.parquet import ParquetTable
+from streampca.reductions.extent import Extent
 from tests.field_files import cells
 from tests.storage.tables import EXPECTED, TEXT_WRITERS, VALUES, WRITERS, check, columns, vectors
 from tests.support import read_h5, run_measured, svd
@@ -193,7 +193,7 @@ def test_neither_labels_nor_workers_make_a_row_group_start_over(monkeypatch, n_j
 
     monkeypatch.setattr(ParquetTable, "batches", counted)
     monkeypatch.setattr(Extent, "tile_rows", lambda *_, **__: 100)
-    monkeypatch.setattr("streampca.passes.writing._CHUNK_BYTES", 800)
+    monkeypatch.setattr("streampca.reductions.writing._CHUNK_BYTES", 800)
     streampca.transform("a.parquet", "s.parquet", model=model, n_jobs=n_jobs)
     assert max(starts.values()) <= 2  # a look at the first rows, and then all of them
     assert pq.read_table("s.parquet")["label 19"] == data["id"]
@@ -218,7 +218,7 @@ def test_a_job_resumes(monkeypatch, name):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("streampca.storage.writers.sequential.os.replace", interrupt)
+        patch.setattr("streampca.write.sequential.os.replace", interrupt)
         check(name, columns()[0], checkpoint="state")
     check(name, columns()[0], checkpoint="state")
 

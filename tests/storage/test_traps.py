@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca import InputError
-from streampca.storage.files import decoded as scratch
-from streampca.storage.formats import hdf5_array
+from streampca.files import decoded as scratch
+from streampca.read.formats import hdf5_array
 from streampca.types import Span
 from tests.support import planted, read_h5, run, svd, walsh, write_h5
 

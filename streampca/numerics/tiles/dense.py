@@ -12,15 +12,7 @@ from streampca.numerics.centring import Shifted
 from streampca.numerics.design import Design
 from streampca.numerics.scatter import Scatter
 from streampca.numerics.tiles.tile import Tile
-from streampca.types import (
-    FLOAT64,
-    UNSCALED,
-    Array,
-    DType,
-    Floats,
-    Indices,
-    Matrix,
-)
+from streampca.types import FLOAT64, UNSCALED, Array, DType, Floats, Indices, Matrix
 
 _REPAYS_A_COPY = 64  # rows
 

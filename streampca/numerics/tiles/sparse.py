@@ -12,15 +12,7 @@ from streampca.numerics.centring import Shifted
 from streampca.numerics.design import Design
 from streampca.numerics.scatter import Scatter
 from streampca.numerics.tiles.tile import Tile
-from streampca.types import (
-    FLOAT64,
-    Array,
-    DType,
-    Floats,
-    Indices,
-    Matrix,
-    Span,
-)
+from streampca.types import FLOAT64, Array, DType, Floats, Indices, Matrix, Span
 
 _DENSIFIED_VALUES = 2**17
 

@@ -10,17 +10,7 @@ import numpy as np
 from streampca.numerics.centring import Check, Shifted
 from streampca.numerics.design import Design
 from streampca.numerics.scatter import Scatter
-from streampca.types import (
-    FLOAT64,
-    UNSCALED,
-    Array,
-    DType,
-    Floats,
-    Indices,
-    Mask,
-    Matrix,
-    Scaling,
-)
+from streampca.types import FLOAT64, UNSCALED, Array, DType, Floats, Indices, Mask, Matrix, Scaling
 
 
 class BadValue(Exception):

@@ -23,12 +23,12 @@ import fsspec
 import numpy as np
 import xarray
 from sklearn.pipeline import make_pipeline
+from streampca.passes import session
 
 import streampca
 from streampca.cli import main
 from streampca.engine import plan, signals, sweep
 from streampca.errors import Stopped
-from streampca.passes import session
 from tests.compatibility import cases
 from tests.compatibility.cases import DATA, GAPPY, HALF, K
 from tests.support import write_h5

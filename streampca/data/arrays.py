@@ -1,0 +1,198 @@
+"""Stored N-d arrays, and the ways of reading them that several formats share."""
+
+import math
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import scipy.sparse
+
+from streampca.data import boxes
+from streampca.data.boxes import Box, Shape
+from streampca.data.holes import Holes
+from streampca.errors import InputError
+from streampca.files.decoded import DecodedChunks
+from streampca.files.location import Location
+from streampca.files.version import Version
+from streampca.types import Array, DType, Span, ceil_div
+
+ReadBox: TypeAlias = Callable[[Box, Array], None]
+"""Fills a C-contiguous array, of the box's shape and the stored dtype."""
+
+# Bytes a second, only to choose between plans.
+PLAIN_RATE, COMPRESSED_RATE, REMOTE_RATE = 3e9, 5e8, 5e7
+
+MOST_CHUNKS = 10**8
+PIECE_BYTES = 4 * 2**20
+PIECE_CHUNKS = 128  # libraries slow down with more in one read, and spend kilobytes on each
+PAGE_BYTES = 4096
+_FOREIGN_LOCK = threading.Lock()  # netCDF4, for one, crashes if two threads read at once
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredArray(ABC):
+    """A picklable recipe for reading an array, never an open handle."""
+
+    shape: Shape
+    dtype: DType
+    chunks: Shape  # reading less than one saves nothing
+    seams: tuple[int, ...] = ()  # of the first axis, as in a `Layout`
+    rate: float = PLAIN_RATE
+    scratch_bytes: int = 0  # needed during a read, whatever its size
+    files: tuple[Location, ...] = ()
+    stamp: str = ""  # changes when the stored bytes do
+    versions: tuple[Version, ...] | None = None  # of its files; by default, as they are now
+    notices: tuple[str, ...] = ()
+    holes: Holes | None = None  # if some of it is not stored
+    kept: tuple[DecodedChunks, Hashable] | None = None  # for later passes, and its key there
+
+    def __post_init__(self) -> None:
+        if self.versions is None and self.files:
+            found = map(Version.of, dict.fromkeys(self.files))
+            object.__setattr__(self, "versions", tuple(filter(None, found)))
+
+    @classmethod
+    def like(cls, other: "StoredArray", **changes: Any) -> Self:
+        """An array that is read through `other`, and so has its layout, files and costs."""
+        same = {field.name: getattr(other, field.name) for field in fields(StoredArray)}
+        return cls(**same | changes)
+
+    @abstractmethod
+    def open(self) -> AbstractContextManager[ReadBox]: ...
+
+    def check_unchanged(self) -> None:
+        """Raise if a read might not give the values that it had when it was opened."""
+        for version in self.versions or ():
+            version.check()
+
+    def sealed(self, length: int) -> tuple[int, str]:
+        """How much of this length of the first axis an append leaves untouched, and its stamp."""
+        return 0, ""
+
+    @property
+    def reads_in_place(self) -> bool:
+        """False if a read holds a second copy of the box."""
+        return True
+
+    @property
+    def is_remote(self) -> bool:
+        return not all(file.is_local for file in self.files)
+
+    @property
+    def chunk_bytes(self) -> int:
+        return math.prod(self.chunks) * self.dtype.itemsize
+
+    def pieces(self, box: Box) -> Iterator[Box]:
+        """The box in pieces of whole chunks, each small enough to hand to a library."""
+        most = min(PIECE_CHUNKS, PIECE_BYTES // self.chunk_bytes)
+        return boxes.pieces(box, boxes.grouped(self.shape, self.chunks, most))
+
+
+def stamped(location: Location, is_growing: bool = False) -> dict[str, Any]:
+    """The `stamp` and `versions` of an array in this file, from one request."""
+    if (version := Version.of(location)) is None:
+        return {"stamp": location.stamp(), "versions": ()}
+    return {"stamp": version.stamp, "versions": (version._replace(is_growing=is_growing),)}
+
+
+def read_rate(location: Location, compressed: bool) -> float:
+    return REMOTE_RATE if not location.is_local else COMPRESSED_RATE if compressed else PLAIN_RATE
+
+
+def page_chunks(shape: Shape, itemsize: int, fortran: bool = False) -> Shape:
+    """Chunks for unchunked data: a page along the fastest axis is the least worth reading."""
+    if fortran:
+        return page_chunks(shape[::-1], itemsize)[::-1]
+    return (*[1] * (len(shape) - 1), max(1, min(shape[-1], PAGE_BYTES // itemsize)))
+
+
+def count_chunks(shape: Shape, chunks: Shape, where: str) -> int:
+    if (count := math.prod(map(ceil_div, shape, chunks))) > MOST_CHUNKS:
+        raise InputError(
+            f"{where} has {count:,} chunks, and the limit is {MOST_CHUNKS:,}; make them larger"
+        )
+    return count
+
+
+def chunk_reader(array: StoredArray, decode: Callable[[Shape, Array], None]) -> ReadBox:
+    """Read boxes with `decode`, which turns the chunk at a given corner into a whole chunk."""
+    spare = np.empty(array.chunks, array.dtype)  # takes no memory until it is written
+    spare_corner: Shape | None = None
+
+    def load(corner: Shape, out: Array) -> None:
+        if array.kept is None:
+            return decode(corner, out)
+        kept, key, data = array.kept[0], (array.kept[1], corner), as_bytes(out)
+        if not kept.read(key, data):
+            decode(corner, out)
+            kept.write(key, data)
+        return None
+
+    def read(box: Box, out: Array) -> None:
+        nonlocal spare_corner
+        for piece in boxes.pieces(box, array.chunks):
+            corner = tuple(s.start - s.start % c for s, c in zip(piece, array.chunks, strict=True))
+            target = out[boxes.slices(piece, box)]
+            if target.shape == array.chunks and target.flags.c_contiguous:
+                load(corner, target)
+                continue
+            if corner != spare_corner:
+                load(corner, spare)
+                spare_corner = corner
+            target[...] = spare[boxes.slices(piece, tuple(Span(c, c) for c in corner))]
+
+    return read
+
+
+def as_bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveArray(StoredArray):
+    """An object in this process that can be sliced: NumPy, dask and the like."""
+
+    values: Any
+
+    @property
+    def reads_in_place(self) -> bool:
+        return type(self.values) is np.ndarray
+
+    @classmethod
+    def of(cls, values: Any) -> "LiveArray":
+        shape = tuple(values.shape)
+        # What comes out may differ from what is declared: netCDF4 unpacks and masks as it reads.
+        probe = values if _is_thread_safe(values) else values[(slice(1),) * len(shape)]
+        dtype = np.dtype(getattr(probe, "dtype", values.dtype))
+        if np.ma.isMaskedArray(getattr(probe, "_meta", probe)):
+            dtype = np.promote_types(dtype, np.float32)  # to hold NaN
+        chunks = getattr(values, "chunksize", None) or getattr(values, "chunks", None)
+        chunks = tuple(max(1, chunk) for chunk in chunks or [1] * len(shape))
+        scratch = 3 * math.prod(chunks) * dtype.itemsize
+        return cls(shape=shape, dtype=dtype, chunks=chunks, scratch_bytes=scratch, values=values)
+
+    @contextmanager
+    def open(self) -> Iterator[ReadBox]:
+        def read(box: Box, out: Array) -> None:
+            out[...] = piece = sliced(self.values, boxes.slices(box))
+            if np.ma.is_masked(piece):
+                out[piece.mask] = np.nan
+
+        yield read
+
+
+def sliced(values: Any, index: tuple[slice, ...]) -> Any:
+    """Part of another library's array, computed and dense."""
+    with nullcontext() if _is_thread_safe(values) else _FOREIGN_LOCK:
+        piece = values[index]
+    if hasattr(piece, "dask"):  # this may already run in a task
+        piece = piece.compute(scheduler="synchronous")
+    return piece.toarray() if scipy.sparse.issparse(piece) else piece
+
+
+def _is_thread_safe(values: Any) -> bool:
+    return isinstance(values, np.ndarray) or type(values).__module__.startswith(("dask", "zarr"))

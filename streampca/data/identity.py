@@ -1,0 +1,59 @@
+"""The label that says which sample a row is, in terms that do not depend on its file."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from streampca.data import naming, times
+from streampca.data.data import Member
+from streampca.data.labels import Label
+from streampca.errors import InputError, MissingExtraError
+from streampca.types import Array, Span
+
+
+def label_of(member: Member) -> Label | None:
+    """A time along the first sample axis, or the names of the rows.
+
+    Other coordinates, and names that are numbers, usually count from the start of each file.
+    """
+    dims, labels = member.samples.dims or ("",), member.sample_labels()
+    along = {name: label for name, label in labels.items() if label.dims == dims[:1]}
+    dated = [name for name, label in along.items() if naming.is_time(label)]
+    if dims[0] in dated:
+        return along[dims[0]]
+    if "valid_time" in dated and not member.columns:  # the steps of each forecast repeat
+        return along["valid_time"]
+    if dated and dims[0].lower() in times.DIMS:  # and not, say, the cells of a swath
+        return along[dated[0]]
+    label = along.get(member.row_names or dims[0]) if len(dims) == 1 else None
+    if label is None or not label.is_text:
+        return label if member.row_names in dated else None
+    return None if str(label.filled((Span(0, 1),))[0]).isdigit() else label
+
+
+def of_samples(member: Member) -> tuple[bool, Callable[[Span], Array] | None]:
+    """Whether the rows have times, and a reader: of microseconds since 1970, or of names."""
+    label = label_of(member)
+    if label is None or label.shape != member.samples.shape:
+        return False, None
+    if label.is_text:
+        return False, partial(_read, label)
+    if member.row_names:  # several rows of a table may have one time
+        return False, None
+    common = {**label.attrs, "units": "microseconds since 1970-01-01"}
+    try:
+        origin, later = times.converted(np.array([0, 1000]), label.attrs, common).tolist()
+    except (InputError, MissingExtraError):  # the values then tell the rows apart
+        return False, None
+    return True, partial(_read_times, label, origin, (later - origin) / 1000)
+
+
+def _read(label: Label, rows: Span) -> Array:
+    return label.filled((rows,))
+
+
+def _read_times(label: Label, origin: int, step: float, rows: Span) -> Array:
+    # A fraction of a day, centuries from its origin, is off by some microseconds.
+    moments = _read(label, rows).astype(np.float64) * step + origin
+    return np.asarray(moments.round(-3 if step > 1e6 else 0))

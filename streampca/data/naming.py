@@ -1,0 +1,91 @@
+"""Labels by the names that users give them, and what to say when there is none."""
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from streampca.data import dates, times
+from streampca.data.axes import Axes
+from streampca.data.labels import Frame, Label
+from streampca.errors import InputError
+from streampca.types import Array, Mask, Span
+
+SAMPLE_COUNTS, FEATURE_COUNTS = ("samples.nonzero", "samples.total"), ("features.nonzero",)
+
+_LISTED = 12
+_MOST_COUNTED = 10_000  # distinct values, as a label may have one for each sample
+
+
+def labels_along(axes: Axes, coords: Mapping[str, Label], frame: Frame | None) -> dict[str, Label]:
+    """Coordinates, a table's columns and the parts of times, with a value for each position."""
+    found = dict(coords)
+    if frame and len(axes.shape) == 1:
+        found |= {f"{axes.dims_or('')[0]}/{name}": each for name, each in frame.columns.items()}
+    for name, label in coords.items():
+        if is_time(label) and name.removesuffix(times.MIDDLE) not in coords.keys() - {name}:
+            found[name] = label = coords.get(name + times.MIDDLE, label)
+            found |= {f"{name}.{part}": dates.part_of(label, part) for part in dates.PARTS}
+    return {name: label.flattened(axes) for name, label in found.items()}
+
+
+def is_time(label: Label) -> bool:
+    return not label.is_text and times.is_time(label.attrs)
+
+
+def resolve(name: str, known: Collection[str], owner: str) -> str:
+    """The full name, for one that may lack its prefix."""
+    found = [name] if name in known else [full for full in known if full.endswith(f"/{name}")]
+    if len(found) > 1:
+        raise InputError(f"the label {name!r} could be {' or '.join(found)}; give it in full")
+    if not found:
+        raise InputError(f"{owner} no label {name!r}; {hint(name, known)}")
+    return found[0]
+
+
+def hint(wanted: str, known: Collection[str]) -> str:
+    """The nearest of the `known`, or else the first few."""
+    spellings = {spelt.lower(): name for name in known for spelt in (name, name.split("/")[-1])}
+    longer = [spelt for spelt in spellings if wanted and spelt.startswith(wanted.lower())]
+    close = difflib.get_close_matches(wanted.lower(), spellings)
+    nearest = [spellings[spelt] for spelt in [*sorted(longer, key=len)[:2], *close]]
+    if nearest:
+        return f"did you mean {' or '.join(map(repr, dict.fromkeys(nearest)))}?"
+    more = f" and {len(known) - _LISTED:,} more" if len(known) > _LISTED else ""
+    return f"there are {', '.join([*known][:_LISTED]) or 'none'}{more}"
+
+
+def in_pieces(label: Label) -> Iterator[tuple[Span, Array, Mask]]:
+    """The positions, values and gaps of a label with one axis. Empty text is a gap."""
+    for box in label.pieces():
+        read = label.read(box)
+        values, gaps = np.ma.getdata(read), np.ma.getmaskarray(read)
+        if values.dtype.kind in "fO":
+            gaps = gaps | (values == "" if label.is_text else ~np.isfinite(values))
+        yield box[0], values, gaps
+
+
+def as_text(values: Array) -> list[str]:
+    """The same for a whole number, whether a file stores it as an integer or not."""
+    if values.dtype.kind == "f":
+        return [str(value).removesuffix(".0") for value in values]
+    return [*map(str, values.tolist())]
+
+
+def survey(parts: Iterable[Label]) -> dict[str, Any]:
+    """A label's `range`, or its `values` with their counts, commonest first."""
+    counts, ends = Counter[str](), list[tuple[Any, str]]()
+    for part in parts:
+        label = dates.on_the_clock(part) if is_time(part) else part
+        for _, values, gaps in in_pieces(label):
+            if label.dtype.kind not in "iuf":
+                counts.update(as_text(values[~gaps]) if len(counts) < _MOST_COUNTED else ())
+            elif not gaps.all():
+                own = np.array([values[~gaps].min(), values[~gaps].max()])
+                dated = [times.described(end, label.attrs) for end in own if is_time(part)]
+                texts = dated or as_text(own)
+                ends = [*ends, *zip(own.tolist(), texts, strict=True)]
+                ends = [min(ends), max(ends)]
+    return {"range": [text for _, text in ends]} if ends else {"values": dict(counts.most_common())}

@@ -1,1 +1,0 @@
-"""Integer arithmetic, with no I/O, from costs and chunks to block, task and round sizes."""

@@ -1,0 +1,103 @@
+"""What a convention says about an array in a file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from streampca.data.boxes import Shape
+from streampca.data.description import Quantity, variable_of
+from streampca.data.labels import Frame, Label
+from streampca.read.conventions.stored_labels import stored_label
+from streampca.read.formats.container import Container, Node
+
+SampleAxes: TypeAlias = tuple[int | str, ...] | None
+"""As the user gives them. With none, the whole array is one sample."""
+
+LabelPaths: TypeAlias = Mapping[str, tuple[str, tuple[str, ...]]]
+"""For each label, where in the file it is, and its dimensions."""
+
+CELL_DIMS = "obs", "var"
+
+
+class SparseForm(NamedTuple):
+    """A group that holds a compressed matrix."""
+
+    shape: tuple[int, int]
+    major: int
+    parts: tuple[str, str, str] = "data", "indices", "indptr"
+
+
+@dataclass(frozen=True)
+class Convention:
+    """A plain array, of which nothing is known. A subclass overrides what it knows better."""
+
+    container: Container
+    node: Node
+
+    @staticmethod
+    def main_array(container: Container, group: str) -> Node | None:
+        """The array that is meant when none is named."""
+        return None
+
+    def applies(self) -> bool:
+        return True
+
+    def sparse_form(self) -> SparseForm | None:
+        return None
+
+    def columns(self) -> list[str]:
+        """Where they are, if the matrix is stored as a table."""
+        return []
+
+    def shape(self) -> Shape | None:
+        """None unless it is an array, however that is stored."""
+        if form := self.sparse_form():
+            return form.shape
+        if columns := self.columns():
+            return *stored_label(self.container, columns[0]).shape[:1], len(columns)
+        return self.node.shape
+
+    def dims(self) -> tuple[str, ...] | None:
+        return None
+
+    def home(self) -> str:
+        """The group that holds what belongs to the array, if it is not the root."""
+        return ""
+
+    def sample_axes(self, given: SampleAxes, remembered: SampleAxes, label: str) -> SampleAxes:
+        return given or remembered
+
+    def declared_axes(self, label: str) -> SampleAxes:
+        """Those that the file says are the samples, if it says. It stops where that is in doubt."""
+        return None
+
+    def label_paths(self, dims: tuple[str, ...]) -> LabelPaths:
+        """Of the labels that lie along these dimensions alone."""
+        return {}
+
+    def single_labels(self) -> Mapping[str, Node]:
+        """Those that have one value for the whole array, such as the time of one step."""
+        return {}
+
+    def computed_labels(self, dims: tuple[str, ...]) -> Mapping[str, Label]:
+        """Those along these dimensions that the file implies, and does not store as they are."""
+        return {}
+
+    def middle_of(self, name: str, stamps: Label) -> Label | None:
+        """For a time whose steps are stamped at their end: the middle of each."""
+        return None
+
+    def frame(self, dim: str) -> Frame | None:
+        """The table that describes a dimension."""
+        return None
+
+    def quantity(self) -> Quantity:
+        return Quantity(variable_of(self.node.name), str(self.node.attrs.get("units", "")).strip())
+
+    def declared(self) -> Node:
+        """The array, with any attributes that the convention implies."""
+        return self.node
+
+    def projection(self) -> Mapping[str, Mapping[str, Any]]:
+        """The attributes of each CF grid mapping, by its name."""
+        return {}

@@ -1,0 +1,130 @@
+"""Opening a file as the format that its content shows it to be."""
+
+import pkgutil
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import partial
+from typing import Any, TypeAlias
+
+from streampca.errors import InputError
+from streampca.files.location import Location
+from streampca.files.spool import Spool
+from streampca.options import Reading
+from streampca.read.formats.container import Container
+from streampca.read.formats.text import GZIP
+
+Opener: TypeAlias = Callable[[], AbstractContextManager[Container]]
+
+PARQUET = b"PAR1"
+_HDF5, _ZIP = b"\x89HDF\r\n\x1a\n", b"PK\x03\x04"
+_CSV, _MATRIX_MARKET = "csv:CsvTable", "matrix_market:MatrixMarket"
+_ARROW_STREAM, _NPZ = "arrow:ArrowStream", "npz:NpzContainer"
+
+FORMATS = {
+    _HDF5: "hdf5:Hdf5Container",
+    _ZIP: "zarr:ZarrContainer",
+    b"\x93NUMPY": "npy:NpyContainer",
+    b"CDF\x01": "netcdf3:Netcdf3Container",
+    b"CDF\x02": "netcdf3:Netcdf3Container",
+    b"CDF\x05": "netcdf3:Netcdf3Container",
+    PARQUET: "parquet:ParquetTable",
+    b"ARROW1\0": "arrow:ArrowFile",
+    b"\xff\xff\xff\xff": _ARROW_STREAM,
+    b"%%MatrixMarket": _MATRIX_MARKET,
+}
+"""By a file's first bytes, its container as module:class, since some are slow to import."""
+
+BY_NAME = {
+    **dict.fromkeys([".csv", ".tsv", ".csv.gz", ".tsv.gz"], _CSV),
+    ".mtx.gz": _MATRIX_MARKET,
+    ".npz": _NPZ,
+    ".safetensors": "safetensors:SafetensorsContainer",
+}
+"""Those that no first bytes tell."""
+
+_MAY_BE_TEXT = re.compile(r"(?i).*\.(txt|tab|psv|dat|data)(\.gz)?")
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
+_SPREADSHEETS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"
+
+_ADVICE = {
+    b"MATLAB 5": "is an old MATLAB file; save it again with -v7.3",
+    GZIP: "is gzipped; unpack it first",
+    b"version https://git-lfs": "is a Git LFS pointer; run `git lfs pull`",
+}
+
+
+@contextmanager
+def open_container(
+    location: Location, spool: Spool | None = None, reading: Reading | None = None
+) -> Iterator[Container]:
+    """A format that can be read only from its start is kept in the spool."""
+    with location.reading():
+        reading = reading or Reading()
+        name = _format_of(location, is_text=bool(reading.csv))
+        kind = pkgutil.resolve_name(f"{__name__}.{name}")
+        if name in (_CSV, _MATRIX_MARKET):
+            container = kind(location, spool, reading)
+        else:
+            container = kind(location, spool) if name in (_NPZ, _ARROW_STREAM) else kind(location)
+        with closing(container):
+            yield container
+
+
+def reopener(container: Container) -> Opener:
+    location = container.location
+    if location is None or container.is_recipe:
+        return partial(_still_open, container)
+    return partial(open_container, location)
+
+
+@contextmanager
+def _still_open(container: Container) -> Iterator[Container]:
+    yield container
+
+
+def root_attributes(location: Location) -> Mapping[str, Any]:
+    """Empty if the file is absent or unreadable."""
+    with suppress(InputError), open_container(location) as container:
+        return container.attrs
+    return {}
+
+
+def _format_of(location: Location, is_text: bool) -> str:
+    """With `is_text`, a file of no other format is a text table, whatever its name."""
+    is_folder = location.is_directory()
+    if (is_folder or location.suffix == ".zarr" or location.is_http) and location.is_zarr_store():
+        return FORMATS[_ZIP]
+    if is_folder and any(n.endswith(("matrix.mtx", "matrix.mtx.gz")) for n in location.names()):
+        return _MATRIX_MARKET
+    if is_folder:
+        raise InputError(
+            f"{location} is a directory but not a (finished) Zarr store; to read the files in it, "
+            f"give a glob such as '{location}/*.h5'"
+        )
+    with location.open() as file:
+        if not (head := file.read(32)):
+            raise InputError(f"{location} is empty")
+        if location.suffix in _SPREADSHEETS:
+            raise InputError(f"{location} is a spreadsheet; save the sheet as a .csv file")
+        named = [name for end, name in BY_NAME.items() if location.name.lower().endswith(end)]
+        if head.startswith(_ZIP) and location.suffix == ".npz":
+            return _NPZ
+        for start, name in FORMATS.items():
+            is_a_word = start == PARQUET and not _CONTROL.search(head)  # the name of a column
+            if head.startswith(start) and not is_a_word and (start != _ZIP or location.is_local):
+                return name
+        advice = next((text for start, text in _ADVICE.items() if head.startswith(start)), "")
+        may_be_text = head.startswith(GZIP) or not advice
+        if named and may_be_text:
+            return named[0]
+        signature, offset = head, 512
+        while signature:  # a user block puts the signature at a power of two
+            if signature.startswith(_HDF5):
+                return FORMATS[_HDF5]
+            file.seek(offset)
+            signature, offset = file.read(len(_HDF5)), 2 * offset
+    if may_be_text and (is_text or _MAY_BE_TEXT.fullmatch(location.name)):
+        return _CSV
+    problem = "is not HDF5, NetCDF, Zarr, Parquet, Arrow or .npy, nor named .csv, .tsv or .txt"
+    raise InputError(f"{location} {advice or f'{problem}; convert or rename it'}")

@@ -1,0 +1,121 @@
+"""The arrays that options name beside the data: masks and weights."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from streampca.data import matching
+from streampca.data.arrays import StoredArray
+from streampca.data.axes import Axes, stacked
+from streampca.data.data import Member
+from streampca.data.source import Flattened, Source, Stack
+from streampca.errors import InputError
+from streampca.files.location import Location
+from streampca.options import file_of
+from streampca.read import conventions
+from streampca.read.conventions import packing
+from streampca.read.conventions.stored_labels import check_numeric, label_array, stored_label
+from streampca.read.formats.container import Container, Node, joined_path
+from streampca.read.formats.places import Place, place_of
+from streampca.types import Array, Indices
+
+Options: TypeAlias = Mapping[str, Any] | None
+
+
+def read_feature_array(given: Any, features: Axes, first: Place | None, options: Options) -> Array:
+    """An array, or the one that a DATASET names, spread over the features if its axes say how."""
+    with _opened(given, first, options) as (container, name):
+        values = stored_label(container, name, while_open=True).loaded().values
+        data = conventions.followed_by(container, container.find(name) or Node(name))
+        own = conventions.labelled(data, Axes(values.shape, data.dims()))
+        label = f"{name} in {container}" if name else "the mask or array of weights"
+
+    found = _positions(own, features.cut.whole) if features.cut else None
+    found = found[features.cut.positions] if features.cut and found is not None else None
+    if found is None or (found < 0).any():
+        found = _positions(own, features)
+    if found is None and not own.coords:
+        return values
+    if found is None or (found < 0).any():
+        dims = [*dict.fromkeys(d for d in own.dims or () if d in (features.dims or ()))]
+        theirs = features.only([(features.dims or ()).index(d) for d in dims]) if dims else features
+        raise InputError(f"{label} does not match the data: it has {own.difference(theirs)}")
+    return np.asarray(values.ravel()[found].reshape(features.shape))
+
+
+def _positions(own: Axes, features: Axes) -> Indices | None:
+    """Of each feature's value, in an array that may lack some of their axes."""
+    dims, features = features.dims or (), replace(features, cut=None)
+    if own.dims and not {*own.dims} <= {*dims}:  # a fixed field may have one time step
+        own = own.squeezed
+    if not (own.dims and {*own.dims} <= {*dims}):
+        return matching.lookup(own, features)
+    some = features.only([dims.index(dim) for dim in own.dims])
+    found = matching.lookup(own, some)
+    return None if found is None else features.spread(found.reshape(some.shape), own.dims).ravel()
+
+
+def has_array(name: str, home: Place) -> bool:
+    with home.open() as container:
+        return any(map(container.find, (joined_path(home.path, name), name.strip("/"))))
+
+
+def open_weights(given: Any, members: Sequence[Member], options: Options) -> Source:
+    """One column of weights. A plain name is looked up in every input, unless the first has all."""
+    everything = stacked([member.samples for member in members])
+    array, node = _stored(given, members[0].home, options)
+    is_in_each = isinstance(given, str) and not file_of(given)
+    if not is_in_each or len(members) == 1 or np.prod(array.shape) == everything.size:
+        owner = members[0].label if isinstance(given, str) else "the inputs"
+        return _as_column(array, node, everything, owner)
+    parts = [_as_column(*_stored(given, m.home, options), m.samples, m.label) for m in members]
+    return Stack(parts)
+
+
+@contextmanager
+def _opened(given: Any, home: Place | None, options: Options) -> Iterator[tuple[Container, str]]:
+    """The container and the array of an object, or that NAME, FILE::PATH or FILE.npy stands for."""
+    if not isinstance(given, str):
+        home, name = place_of(given), ""
+    else:
+        file = file_of(given)
+        name = given.removeprefix(file).removeprefix("::")
+        home = place_of(Location.of(file, options)) if file else home
+    if home is None:
+        raise InputError(f"there is no input file to find {given!r} in; give it as FILE::PATH")
+    with home.open() as container:
+        near = joined_path(home.path, name)
+        path = near if container.find(near) and not name.startswith("/") else name.strip("/")
+        if container.location is None and not container.find(path):
+            raise InputError(f"the input in memory has no {given!r}; give it as FILE::PATH")
+        yield container, path
+
+
+def _stored(given: Any, home: Place, options: Options) -> tuple[StoredArray, Node]:
+    with _opened(given, home, options) as (container, name):
+        node = container.node(name)
+        is_coded = container.node(joined_path(name.rpartition("/")[0], "__categories"))
+        if node and node.shape is not None and not is_coded:
+            check_numeric(node, f"{name} in {container}" if name else "the array of sample weights")
+            return container.array(name), node
+        return label_array(container, [name], as_columns=False), Node(name)  # a table's column
+
+
+def _as_column(array: StoredArray, node: Node, samples: Axes, owner: str) -> Source:
+    order = tuple(range(len(array.shape)))
+    if node.dims and sorted(node.dims) == sorted(samples.dims or ()):
+        order = tuple(node.dims.index(dim) for dim in samples.dims or ())
+    own = Axes(array.shape).only(order)
+    if own.size != samples.size:
+        raise InputError(
+            f"there are {own.size:,} sample weights for {samples.size:,} samples in {owner}"
+        )
+    if not own.has_shape_of(samples):
+        raise InputError(
+            f"the sample weights have the shape {own.shape}, and the samples in {owner} "
+            f"{samples.shape}; transpose the weights"
+        )
+    return packing.decoding(Flattened(array, order), node)

@@ -1,0 +1,205 @@
+"""Reading samples as tiles: what all passes over the rows have in common."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from streampca.data.arrays import StoredArray
+from streampca.data.data import Data, Member
+from streampca.data.source import Flattened, Source
+from streampca.engine.planning import PassPlan
+from streampca.errors import InputError
+from streampca.numerics.tiles import BadValue, Tile, tile_of
+from streampca.reductions import Reduction
+from streampca.reductions.selection import through_scratch
+from streampca.steps.preparation import Preparation
+from streampca.types import FLOAT64, ROWS, UNSCALED, Array, DType, Floats, Matrix, Span
+
+T = TypeVar("T")
+Watch: TypeAlias = Callable[[Span, Matrix, Floats | None], None]
+"""Is shown rows as they were read, and their weights."""
+
+_CACHE_LINE = 64
+_ONE = Span(0, 1)
+
+
+@dataclass(frozen=True)
+class RowReduction(Reduction[T]):
+    """A pass over tiles of whole rows."""
+
+    key: str
+    samples: Data
+    dtype: DType  # of the products
+
+    def inputs(self, spans: Iterable[Span]) -> list[StoredArray]:
+        """The arrays that a pass over these rows reads."""
+        samples = self.samples
+        used = {index for span in spans for index, _ in samples.source.split(span)}
+        own = [array for index in sorted(used) for array in samples.members[index].arrays]
+        return [*own, *_arrays_behind(samples.weights)]
+
+    @contextmanager
+    def tiles(
+        self,
+        spans: Iterable[Span],
+        plan: PassPlan,
+        preparation: Preparation | None = None,
+        watch: Watch | None = None,
+    ) -> Iterator[Iterator[Tile]]:
+        """Raw, and without rows of weight zero. Dense ones are in reused memory.
+
+        With the `preparation` that they are for, they may lack the features that it leaves out.
+        """
+        with locating(self.samples):
+            yield self._read(spans, plan, preparation, watch)
+
+    def _read(
+        self,
+        spans: Iterable[Span],
+        plan: PassPlan,
+        preparation: Preparation | None,
+        watch: Watch | None,
+    ) -> Iterator[Tile]:
+        samples = self.samples
+        with ExitStack() as stack:
+            read_block = stack.enter_context(self._blocks(plan, may_be_packed=not watch))
+            if preparation and plan.blocks.longest <= plan.tile_lines:
+                read_block = through_scratch(read_block, plan.blocks, samples, preparation)
+            read_weights = samples.weights and stack.enter_context(samples.weights.open())
+            covariates = (samples.covariates or {}).items()
+            readers = {name: stack.enter_context(column.open()) for name, column in covariates}
+            for lines in plan.blocks.blocks_of(spans):
+                block = read_block(lines)
+                block.per_row |= {n: read(lines, _ONE, None)[:, 0] for n, read in readers.items()}
+                if read_weights:
+                    block.weights = _checked(samples, lines, read_weights(lines, _ONE, None))
+                for rows in lines.split_evenly(plan.tile_lines):
+                    tile = block if rows == lines else replace(block)
+                    if rows != lines:
+                        tile.keep_rows(rows.shifted(-lines.start).slice)
+                    if watch:
+                        watch(rows, tile.values, tile.weights)
+                    if tile.weights is not None and not tile.weights.all():
+                        tile.keep_rows(tile.weights > 0)
+                    if len(tile.rows):
+                        yield tile
+                    del tile
+                del block  # before the next is read
+
+    @contextmanager
+    def _blocks(self, plan: PassPlan, may_be_packed: bool) -> Iterator[Callable[[Span], Tile]]:
+        """Centring unpacks values as it goes, which spares them two trips through memory."""
+        packed = self.samples.source.packed if may_be_packed else None
+        source, scaling = packed or (self.samples.source, UNSCALED)
+        columns = np.arange(source.shape[1])
+        converts = not source.is_sparse and source.dtype != self.dtype
+        room = _aligned(plan.tile_lines * len(columns), self.dtype) if converts else None
+
+        def read_block(rows: Span) -> Tile:
+            tile = tile_of(read(rows), self.dtype, np.arange(*rows), columns)
+            tile.scaling, tile.room = scaling, room
+            return tile
+
+        with block_reader(source, plan) as read:
+            yield read_block
+
+
+def _arrays_behind(item: object) -> Iterator[StoredArray]:
+    """Those that a source is a view of, through any number of other views."""
+    if isinstance(item, StoredArray):
+        yield item
+    elif isinstance(item, Source | list):
+        for part in vars(item).values() if isinstance(item, Source) else item:
+            yield from _arrays_behind(part)
+
+
+@contextmanager
+def block_reader(
+    source: Source, plan: PassPlan, axis: int = ROWS
+) -> Iterator[Callable[[Span], Matrix]]:
+    """Of whole rows, or whole columns. Dense blocks all lie in one reused buffer."""
+    across = Span(0, source.shape[1 - axis])
+    buffer = None if source.is_sparse else _aligned(plan.blocks.longest * across.size, source.dtype)
+
+    def read_block(lines: Span) -> Matrix:
+        rows, columns = (lines, across) if axis == ROWS else (across, lines)
+        size = rows.size * columns.size
+        out = None if buffer is None else buffer[:size].reshape(rows.size, columns.size)
+        return read(rows, columns, out)
+
+    with source.open() as read:
+        yield read_block
+
+
+@contextmanager
+def locating(samples: Data) -> Iterator[None]:
+    """Say which file, row and column a bad value is in."""
+    try:
+        yield
+    except BadValue as bad:
+        place = f"{samples.describe_row(bad.row)}, column {samples.features.describe(bad.column)}"
+        raise InputError(f"{place} {bad.problem}{samples.gap_advice(bad.row)}") from None
+
+
+def without_absent(
+    samples: Data, preparation: Preparation, todo: list[Span], memory: int
+) -> Preparation:
+    """Leave out what the first row lacks, where that is either absent or an error."""
+    can_tell = preparation.missing.trusts_first_row and samples.dtype.kind == "f"
+    if not can_tell or (row := _first_row(samples, todo)) is None:
+        return preparation
+    layout, member = samples.source.layout(ROWS), samples.members[samples.source.member_at(row)]
+    is_csc = member.source.is_sparse and member.source.layout(ROWS).segments[0].step > 1
+    if is_csc and not (preparation.missing.refuses and _has_full_column(member)):
+        return preparation  # one row costs a whole pass
+    if layout.read_bytes + layout.line_bytes > memory:
+        return preparation  # no pass fits either, and its refusal has the full figure
+    values, columns = samples.source.read_rows(Span(row, row + 1)), preparation.columns
+    first = tile_of(values, FLOAT64, np.array([row]), np.arange(samples.shape[1]))
+    present = np.isfinite(first.dense()[0, columns])
+    if member.arrays[0].holes and preparation.missing.refuses and not present.any():
+        return (
+            preparation  # an array that is yet to be written can be planned; a pass stops at once
+        )
+    with locating(samples):
+        rule = preparation.missing.given_first_row(row, columns, present)
+    return replace(preparation, columns=columns[present], steps=(rule, *preparation.steps[1:]))
+
+
+def _has_full_column(csc: Member) -> bool:
+    """Only such a column can be a gap in every row."""
+    offsets = Flattened(csc.arrays[-1], (0,))
+    counts = np.diff(offsets.read_rows(Span(0, offsets.shape[0]))[:, 0])
+    return bool(counts.max(initial=0) >= csc.source.shape[0])
+
+
+def _first_row(samples: Data, todo: list[Span]) -> int | None:
+    for rows in (rows for span in todo for rows in span.split(2**16)):
+        if samples.weights is None:
+            return rows.start
+        if (weights := _checked(samples, rows, samples.weights.read_rows(rows))).any():
+            return rows.start + int(np.argmax(weights > 0))
+    return None
+
+
+def _checked(samples: Data, rows: Span, column: Matrix) -> Floats:
+    weights: Floats = column[:, 0].astype(FLOAT64)
+    if not (valid := np.isfinite(weights) & (weights >= 0)).all():
+        row = int(np.argmin(valid))
+        raise InputError(
+            f"the weight of {samples.describe_row(rows.start + row)} is {weights[row]}; sample "
+            "weights must be finite and not negative"
+        )
+    return weights
+
+
+def _aligned(size: int, dtype: DType) -> Array:
+    """An empty array that starts on a cache line.
+
+    NumPy's start 16 bytes into one, and a read into those can take four times as long on Zen 3.
+    """
+    spare = np.empty(size * dtype.itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(size, dtype, spare, -spare.ctypes.data % _CACHE_LINE)

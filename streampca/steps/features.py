@@ -1,0 +1,97 @@
+"""--features, and the preparation that the options give before any data are read."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from streampca.data.axes import Axes
+from streampca.data.data import Data
+from streampca.doubts import doubt
+from streampca.errors import InputError
+from streampca.files.location import Location
+from streampca.options import NAME_LISTS, Preparing, file_of
+from streampca.read.name_lists import named, read_names
+from streampca.read.side_arrays import has_array, read_feature_array
+from streampca.steps.preparation import Preparation
+from streampca.types import Array, Indices
+
+_GENES = "Gene Expression"
+
+
+def asked_for(options: Preparing, samples: Data) -> tuple[Preparation, list[str]]:
+    """With the warnings about it."""
+    features, given, notices = samples.features, options["features"], list[str]()
+    columns: Indices = np.arange(features.size)
+    if is_list_file(given, samples):
+        names, notices = read_names(Location.of(given, samples.storage_options), features)
+        columns = _selected(named(names, features, given), features)
+    elif _is_list_of_names(given):
+        columns = _selected(named([*given], features, "features"), features)
+    elif given is not None:
+        values = read_feature_array(
+            given, features, samples.members[0].home, samples.storage_options
+        )
+        columns = _selected(values, features)
+    preparation = Preparation.of(options, features.size, columns)
+    preparation.check(samples)
+    _doubt_mixed_types(samples, slice(None) if preparation.counts_all_features else columns)
+    return preparation, notices
+
+
+def _doubt_mixed_types(samples: Data, columns: Indices | slice) -> None:
+    """Cell Ranger counts antibodies and guides with the genes; scanpy reads only the genes."""
+    frame = samples.feature_frame()
+    if frame is None or "feature_types" not in frame.columns:
+        return
+    kinds = frame.columns["feature_types"].loaded().values[columns].astype(str)
+    others = kinds[(kinds != _GENES) & (kinds != "")]
+    if others.size and _GENES in kinds:
+        problem = (
+            f"{len(others):,} of {len(kinds):,} features of {samples.label} are not genes but "
+            f"{', '.join(dict.fromkeys(others))}"
+        )
+        remedy = f"keep the genes with --select 'var/feature_types={_GENES}'"
+        doubt("feature-types", samples.reading.accept, problem, remedy)
+
+
+def is_list_file(given: Any, samples: Data) -> bool:
+    if not isinstance(given, str) or file_of(given):
+        return False
+    is_file = given.lower().endswith(NAME_LISTS) or os.path.isfile(given)
+    return is_file and not has_array(given, samples.members[0].home)
+
+
+def _is_list_of_names(given: Any) -> bool:
+    is_flat = not isinstance(given, str | None) and getattr(given, "ndim", 1) == 1
+    return is_flat and len(given) > 0 and all(isinstance(item, str) for item in given)
+
+
+def _selected(given: Array, features: Axes) -> Indices:
+    size = features.size
+    # HDF5 and NetCDF have no booleans, so a mask may come as ones among zeros or fill values.
+    if given.dtype.kind == "f":
+        given = np.nan_to_num(given)
+    if given.dtype.kind == "b" or (given.size == size > 2 and np.isin(given, (0, 1)).all()):
+        columns = np.flatnonzero(one_each(given, features, "entries in the feature mask"))
+    elif given.size and (given.dtype.kind not in "iu" or given.min() < 0 or given.max() >= size):
+        raise InputError(f"features must be a boolean mask, or indices from 0 to {size - 1}")
+    elif len(columns := np.unique(given).astype(np.intp)) < given.size:
+        raise InputError("the feature indices repeat; name each feature once, or give a mask")
+    if not columns.size:
+        raise InputError("the selection of features is empty")
+    return columns
+
+
+def one_each(values: Array, features: Axes, what: str) -> Array:
+    fits = values.size == features.size and (
+        values.ndim == 1
+        or len(features.shape) == 1
+        or values.squeeze().shape == tuple(n for n in features.shape if n != 1)
+    )
+    if not fits or values.dtype.kind not in "biuf":
+        raise InputError(
+            f"the {what} are {values.dtype} of shape {values.shape}; they must be numbers, one for "
+            f"each feature, in the shape {features.shape}"
+        )
+    return values.ravel()

@@ -1,0 +1,27 @@
+"""--log1p"""
+
+import numpy as np
+
+from streampca.data.data import Data
+from streampca.numerics.tiles import Tile
+from streampca.steps.step import Step, doubt_logarithms
+from streampca.types import Floats
+
+
+class Log1p(Step):
+    """Takes log(1 + x)."""
+
+    keeps_sparsity = is_reversible = True
+
+    def apply(self, tile: Tile) -> None:
+        if tile.stored.min(initial=0) <= -1:
+            problem = "is -1 or less, so log1p is undefined; check that the input holds raw counts"
+            tile.refuse(tile.stored <= -1, problem)
+        tile.map(np.log1p)
+
+    def restore(self, rows: Floats, tile: Tile) -> Floats:
+        with np.errstate(over="raise"):
+            return np.expm1(rows, out=rows)
+
+    def check(self, samples: Data) -> None:
+        doubt_logarithms("--log1p", samples)

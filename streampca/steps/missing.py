@@ -1,0 +1,215 @@
+"""--missing: the rules for gaps. One of them is always the first step.
+
+Which features to keep is known only at the end of pass one. So each task keeps those that its own
+rows allow, and the rule says how two such sets are joined, which is exact under each.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from streampca.numerics.census import Census
+from streampca.numerics.tiles import BadValue, Tile
+from streampca.steps.step import Look, Step
+from streampca.types import Floats, Indices, Mask
+
+_GAP = "is missing (NaN, infinite or a fill value)"
+
+
+@dataclass(frozen=True)
+class Missing(Step):
+    """What the rules share. Gaps in features that are not kept become zeros."""
+
+    keeps_sparsity = keeps_values = keeps_units = is_reversible = True
+    refuses: ClassVar[bool] = False  # any gap in a kept feature ends pass one
+    drops: ClassVar[bool] = False  # the features kept may change during pass one
+    trusts_first_row: ClassVar[bool] = False  # a feature that it lacks cannot be kept
+    why_left_out: ClassVar[str] = "are missing in every sample"
+    problem: ClassVar[str] = (
+        f"{_GAP}; to go on despite gaps, use --missing drop-features, drop-samples or mean"
+    )
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "Missing":
+        setting = tree["missing"]
+        rules = {
+            "error": Refuse(setting),
+            "drop-features": DropFeatures(setting, tree.get("uncounted")),
+            "drop-samples": DropSamples(setting, tree.get("complete")),
+            "mean": FillMean(setting, tree.get("fill")),
+        }
+        return rules[setting]
+
+    def screen(self, tile: Tile, kept: Indices) -> None:
+        if (gaps := tile.gaps()) is not None:
+            self.close(tile, gaps, kept)
+
+    def close(self, tile: Tile, gaps: Tile, kept: Indices) -> None:
+        """Leave the tile without gaps."""
+        np.copyto(tile.stored, 0.0, where=gaps.stored)
+        gaps.keep_columns(kept)
+        self._answer(tile, gaps)
+
+    def _answer(self, tile: Tile, kept_gaps: Tile) -> None:
+        kept_gaps.refuse(kept_gaps.stored, self.problem)
+
+    def undo(self, rows: Floats, columns: Indices) -> Floats:
+        return rows
+
+    def narrowed(self, columns: Indices) -> "Missing":
+        """For a fit that has ranked these features, and keeps only some."""
+        return self
+
+    def given_first_row(self, row: int, wanted: Indices, present: Mask) -> "Missing":
+        """For a rule that trusts it, once it is known which features the first row has."""
+        if not present.any():
+            raise BadValue(row, int(wanted[0]), Missing.problem)
+        return self
+
+    def features_to_keep(
+        self, gaps: Tile | None, wanted: Indices, so_far: Indices | None
+    ) -> Indices:
+        """For a task of pass one, given the gaps in its next tile."""
+        return wanted
+
+    def join(self, a: Indices, b: Indices) -> Indices:
+        """The features to keep of two tasks' results."""
+        return np.intersect1d(a, b)
+
+
+@dataclass(frozen=True)
+class Refuse(Missing):
+    """A gap is an error, unless every row has it."""
+
+    first_row: int = 0
+    absent: Indices = field(default_factory=lambda: np.arange(0))  # what the first row lacks
+
+    refuses = trusts_first_row = True
+
+    def given_first_row(self, row: int, wanted: Indices, present: Mask) -> Missing:
+        super().given_first_row(row, wanted, present)
+        return replace(self, first_row=row, absent=wanted[~present])
+
+    def features_to_keep(
+        self, gaps: Tile | None, wanted: Indices, so_far: Indices | None
+    ) -> Indices:
+        seen = self.absent
+        if seen.size and gaps is not None:
+            seen = seen[gaps.values.sum(axis=0)[seen] < len(gaps.rows)]
+        if seen.size:
+            raise BadValue(self.first_row, int(seen[0]), self.problem)
+        return wanted
+
+
+@dataclass(frozen=True)
+class DropFeatures(Missing):
+    """Leaves out each feature that has a gap."""
+
+    uncounted: Indices | None = None  # all of those, where a step must not see them in its rows
+
+    drops = trusts_first_row = True
+    why_left_out = "have gaps"
+    problem = f"{_GAP}; the model uses this feature, so use --missing drop-samples or mean"
+
+    def given_first_row(self, row: int, wanted: Indices, present: Mask) -> Missing:
+        if not present.any():
+            problem = "as is its whole row, so every feature has a gap and none is left"
+            raise BadValue(row, int(wanted[0]), f"{_GAP}, {problem}; try --missing drop-samples")
+        return self
+
+    def to_tree(self) -> dict[str, Any]:
+        return {**super().to_tree(), "uncounted": self.uncounted}
+
+    def look(self, steps: tuple[Step, ...]) -> Look | None:
+        flags = [f"--{step.option().replace('_', '-')}" for step in steps if step.needs_whole_rows]
+        culprit = f"--missing drop-features with {' and '.join(flags)}"
+        return Look(Census, "census pass", culprit) if flags else None
+
+    def learn(self, found: Census, columns: Indices, n_features: int) -> tuple[Step, Indices]:
+        whole = columns[found.gaps[columns] == 0]
+        return replace(self, uncounted=np.flatnonzero(found.gaps)), whole
+
+    def screen(self, tile: Tile, kept: Indices) -> None:
+        super().screen(tile, kept)
+        if self.uncounted is not None:
+            np.copyto(tile.stored, 0.0, where=tile.by_column(np.isin(tile.columns, self.uncounted)))
+
+    def features_to_keep(
+        self, gaps: Tile | None, wanted: Indices, so_far: Indices | None
+    ) -> Indices:
+        kept = wanted if so_far is None else so_far
+        return kept if gaps is None else np.extract(gaps.values.sum(axis=0)[kept] == 0, kept)
+
+
+@dataclass(frozen=True)
+class DropSamples(Missing):
+    """Leaves out each sample that has a gap in a feature that some sample has."""
+
+    complete: Indices | None = None  # the features that it must have, if fewer are kept
+
+    drops = needs_whole_rows = True
+
+    def to_tree(self) -> dict[str, Any]:
+        return {**super().to_tree(), "complete": self.complete}
+
+    def narrowed(self, columns: Indices) -> Missing:
+        return replace(self, complete=columns)
+
+    def close(self, tile: Tile, gaps: Tile, kept: Indices) -> None:
+        needed = kept if self.complete is None else np.intersect1d(self.complete, tile.columns)
+        super().close(tile, gaps, needed)
+
+    def _answer(self, tile: Tile, kept_gaps: Tile) -> None:
+        if not (complete := kept_gaps.values.sum(axis=1) == 0).all():
+            tile.keep_rows(complete)
+
+    def features_to_keep(
+        self, gaps: Tile | None, wanted: Indices, so_far: Indices | None
+    ) -> Indices:
+        if gaps is None:
+            return wanted
+        present: Indices = wanted[gaps.values.sum(axis=0)[wanted] < len(gaps.rows)]
+        return present if so_far is None else self.join(present, so_far)
+
+    def join(self, a: Indices, b: Indices) -> Indices:
+        return np.union1d(a, b)
+
+
+@dataclass(frozen=True)
+class FillMean(Missing):
+    """Puts each feature's mean in its gaps."""
+
+    fill: Floats | None = None  # for each input feature
+    has_gaps: bool = True  # until a look has shown otherwise
+
+    keeps_values = False
+
+    def to_tree(self) -> dict[str, Any]:
+        return {**super().to_tree(), "fill": self.fill}
+
+    def look(self, steps: tuple[Step, ...]) -> Look:
+        return Look(Census, "census pass", "--missing mean")
+
+    def learn(self, found: Census, columns: Indices, n_features: int) -> tuple[Step, Indices]:
+        columns = columns[found.weight[columns] > 0]
+        return replace(self, fill=found.means, has_gaps=bool(found.gaps[columns].any())), columns
+
+    def close(self, tile: Tile, gaps: Tile, kept: Indices) -> None:
+        assert self.fill is not None
+        np.copyto(tile.stored, tile.by_column(self.fill[tile.columns]), where=gaps.stored)
+        tile.filled = gaps
+
+
+class AtMean(Step):
+    """Moves the stand-ins for gaps to `setting`, the mean of each input feature once prepared."""
+
+    keeps_sparsity = keeps_units = is_reversible = True
+
+    def apply(self, tile: Tile) -> None:
+        if (gaps := tile.gap_places()) is not None:
+            np.copyto(tile.stored, tile.by_column(self.setting[tile.columns]), where=gaps)
+
+    def undo(self, rows: Floats, columns: Indices) -> Floats:
+        return rows

@@ -1,0 +1,38 @@
+"""--normalize-total"""
+
+import numpy as np
+
+from streampca.data.data import Data
+from streampca.numerics.tiles import Tile
+from streampca.steps.step import Step, doubt_logarithms
+from streampca.types import Floats, Indices
+
+_NEGATIVE = (
+    "is negative, and so is its sample's total; --normalize-total is for counts, so leave it out, "
+    "or leave out such samples with --select samples.total=0:"
+)
+
+
+class NormalizeTotal(Step):
+    """Scales each row to one sum over all its features, kept or not. An empty row stays empty."""
+
+    keeps_sparsity = needs_whole_rows = counts_all_features = is_reversible = True
+    is_in_scores = False
+
+    def screen(self, tile: Tile, kept: Indices) -> None:
+        if "factors" not in tile.per_row:
+            totals = tile.values.sum(axis=1)
+            if (totals < 0).any():
+                tile.refuse((tile.stored < 0) & tile.by_row(totals < 0), _NEGATIVE)
+            factors = np.divide(self.setting, totals, out=np.ones_like(totals), where=totals != 0)
+            tile.per_row["factors"] = factors
+
+    def apply(self, tile: Tile) -> None:
+        tile.scale_rows(tile.per_row["factors"])
+
+    def restore(self, rows: Floats, tile: Tile) -> Floats:
+        factors = tile.per_row.get("factors")
+        return rows if factors is None else np.divide(rows, factors[:, None], out=rows)
+
+    def check(self, samples: Data) -> None:
+        doubt_logarithms("--normalize-total", samples)

@@ -1,0 +1,204 @@
+"""The steps of one job, in order, and the features that they keep.
+
+Standardising and feature weights are linear, so they are applied to the moments instead.
+"""
+
+import functools
+import hashlib
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from streampca.data.data import Data
+from streampca.errors import InputError
+from streampca.numerics.tally import Tally
+from streampca.numerics.tiles import Tile
+from streampca.options import Preparing, declared
+from streampca.steps.center_by import Regression
+from streampca.steps.clip import Clip
+from streampca.steps.missing import AtMean, DropSamples, FillMean, Missing
+from streampca.steps.step import Look, Step
+from streampca.types import FLOAT64, Floats, Indices
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """Takes a tile of raw rows to what PCA sees."""
+
+    n_features: int
+    columns: Indices  # the features that are kept, ascending
+    steps: tuple[Step, ...]
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], n_features: int, columns: Indices) -> "Preparation":
+        steps = (kind.from_tree(options) for kind in _kinds_of_step())
+        return cls(n_features, columns, tuple(step for step in steps if step))
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "Preparation":
+        preparation = cls.of(tree, tree["n_features"], tree["columns"])
+        if unknown := tree.keys() - preparation.to_tree().keys():
+            raise InputError(
+                f"it was prepared with {', '.join(sorted(unknown))}, which this streampca does not "
+                "know; upgrade it"
+            )
+        return preparation
+
+    def to_tree(self) -> dict[str, Any]:
+        """Version 1 always has log1p."""
+        tree = {"n_features": self.n_features, "columns": self.columns, "log1p": False}
+        for step in self.steps:
+            tree |= {key: value for key, value in step.to_tree().items() if value is not None}
+        return tree
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return tuple(name for step in self.steps for name in step.label_names)
+
+    @property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for key, value in sorted(self.to_tree().items()):
+            digest.update(key.encode())
+            digest.update(value.encode() if isinstance(value, str) else np.float64(value).tobytes())
+        return digest.hexdigest()[:32]
+
+    def difference(self, other: "Preparation") -> str | None:
+        """What this one has, where it differs from `other`."""
+        own, others = self.to_tree(), other.to_tree()
+        for key in sorted((own.keys() | others.keys()) - {"columns"}):
+            if not np.array_equal(own.get(key, ()), others.get(key, ())):
+                return f"{key}={own.get(key)}, not {others.get(key)}"
+        if not np.array_equal(self.columns, other.columns):
+            return "another selection of features"
+        return None
+
+    @property
+    def missing(self) -> Missing:
+        return cast(Missing, self.steps[0])
+
+    @property
+    def looks(self) -> dict[int, Look]:
+        """The passes that must come first, by the position of the step that needs each."""
+        looks = enumerate(step.look(self.steps) for step in self.steps)
+        return {position: look for position, look in looks if look}
+
+    @property
+    def only_refuses_gaps(self) -> bool:
+        """Whether the kept features either stay as they are, or have a gap that is an error."""
+        return self.missing.refuses and len(self.steps) == 1
+
+    @property
+    def keeps_values(self) -> bool:
+        return all(step.keeps_values for step in self.steps)
+
+    @property
+    def keeps_sparsity(self) -> bool:
+        return all(step.keeps_sparsity for step in self.steps)
+
+    @property
+    def needs_whole_rows(self) -> bool:
+        return any(step.needs_whole_rows for step in self.steps)
+
+    @property
+    def counts_all_features(self) -> bool:
+        return any(step.counts_all_features for step in self.steps)
+
+    @property
+    def differs_by_row(self) -> bool:
+        return any(step.needs_whole_rows or step.differs_by_row for step in self.steps)
+
+    @property
+    def n_regressors(self) -> int:
+        return sum(step.n_regressors for step in self.steps)
+
+    def expected(self, position: int | None = None) -> "Preparation":
+        """For plans: as it may be once the steps before this position, or all, have had a look."""
+        steps = self.steps[:position]
+        most = min((step.most_features for step in steps if step.most_features), default=None)
+        return replace(self, columns=self.columns[:most], steps=steps)
+
+    def bound(self, samples: Data) -> "tuple[Preparation, Data]":
+        steps = [*self.steps]
+        for position, step in enumerate(steps):
+            steps[position], samples = step.bind(samples)
+        return replace(self, steps=tuple(steps)), samples
+
+    def settled(self, tally: Tally) -> "tuple[Preparation, Tally]":
+        """After a pass: with the features that it kept, and the moments of what PCA is to see."""
+        steps = [*self.steps]
+        for position, step in enumerate(steps):
+            steps[position], tally = step.settle(tally)
+        return replace(self, columns=tally.columns, steps=tuple(steps)), tally
+
+    def check(self, samples: Data) -> None:
+        for step in self.steps:
+            step.check(samples)
+
+    def with_rule(self, rule: str, mean: Floats) -> "Preparation":
+        """A model's, with another rule for gaps. `mean` is that of each feature once prepared."""
+        own, *steps = self.steps
+        if rule == own.setting:
+            return self
+        if rule != "mean":
+            return replace(self, steps=(Missing.from_tree({"missing": rule}), *steps))
+        if self.n_regressors:
+            steps = [replace(s, fills_gaps=True) if isinstance(s, Regression) else s for s in steps]
+        else:
+            steps.insert(sum(not isinstance(step, Clip) for step in steps), AtMean(mean))
+        return replace(self, steps=(FillMean(rule, np.zeros(self.n_features)), *steps))
+
+    def lacking(self, absent: Indices) -> "Preparation":
+        """A model's, for data without these features. Unused ones then cost them no sample."""
+        rule = self.missing
+        if not (absent.size and isinstance(rule, DropSamples) and rule.complete is not None):
+            return self
+        complete = np.union1d(np.setdiff1d(rule.complete, absent), self.columns)
+        return replace(self, steps=(rule.narrowed(complete), *self.steps[1:]))
+
+    def widen(self, tile: Tile) -> None:
+        """Steps work in float64, so that a value is rounded only once it is centred."""
+        tile.widen(tile.precision if self.keeps_values else FLOAT64)
+
+    def screen(self, tile: Tile) -> None:
+        """Leave only the kept features, without gaps, and what steps need to know of the others."""
+        self.widen(tile)
+        for step in self.steps:
+            step.screen(tile, self.columns)
+        tile.keep_columns(self.columns)
+
+    def apply(self, tile: Tile) -> None:
+        """The tile must be centred next, which may find a gap."""
+        if not self.needs_whole_rows:  # then gaps in other features, such as land, need no closing
+            tile.keep_columns(self.columns)
+        if self.only_refuses_gaps:
+            tile.check = functools.partial(self.screen, replace(tile, room=None))
+            return
+        self.screen(tile)
+        for step in self.steps:
+            step.apply(tile)
+
+    def undo(self, rows: Floats, tile: Tile) -> Floats:
+        """Back through the steps, with what `tile` knows of the rows. Features left out are NaN."""
+        for step in reversed(self.steps):
+            if (earlier := step.restore(rows, tile)) is None:
+                break
+            rows = earlier
+        return self.widened(rows, np.nan)
+
+    def widened(self, values: Floats, fill: float) -> Floats:
+        """From the kept features to all of them, along the last axis."""
+        if len(self.columns) == self.n_features:
+            return values
+        wide = np.full((*values.shape[:-1], self.n_features), fill)
+        wide[..., self.columns] = values
+        return wide
+
+
+@functools.cache
+def _kinds_of_step() -> list[type[Step]]:
+    names = [f"{name}:{option.step}" for name, option in declared(Preparing).items() if option.step]
+    return [pkgutil.resolve_name(f"streampca.steps.{name}") for name in names]

@@ -1,0 +1,115 @@
+"""Scores as an AnnData file, laid out as scanpy leaves the results of `pp.pca`."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from streampca import records
+from streampca.data.axes import Axes
+from streampca.data.boxes import Box
+from streampca.data.data import Data, Member
+from streampca.data.labels import Frame, Label, index_of
+from streampca.data.repeats import equal_pairs
+from streampca.errors import require
+from streampca.files.location import Location
+from streampca.read.conventions.convention import CELL_DIMS
+from streampca.read.formats.hdf5_file import create_file
+from streampca.types import Array
+from streampca.write.hdf5 import Hdf5Writer, allocate
+from streampca.write.writer import Contents, Fitted
+
+
+class AnnDataWriter(Hdf5Writer):
+    """Copies the inputs' `obs` and `var`, and leaves out `X`."""
+
+    def __init__(self, samples: Data, staging: Location, target: Location) -> None:
+        super().__init__(samples, staging, target)
+        self._anndata = require("anndata", "writing .h5ad")
+        members = samples.members
+        if any(_is_cells_or_genes(member.samples) for member in members):
+            self._obs = [_frame(m, m.samples, m.sample_labels()) for m in members]
+            if _share_names(samples, self._obs):
+                self._obs = [_numbered(obs, number) for number, obs in enumerate(self._obs)]
+        else:  # joined first, which brings times into one unit
+            self._obs = [_frame(members[0], samples.sample_axes(), samples.labels)]
+        coords = {name: Label.of(coord) for name, coord in samples.features.coords.items()}
+        self._var = samples.feature_frame() or _made_of(samples.features, coords)
+
+    def path(self, name: str) -> str:
+        return "obsm/X_pca" if name == "scores" else f"obs/{name}"
+
+    def lay_out(self, table: Contents, fitted: Fitted | None = None) -> None:
+        from streampca.write import frames  # it needs pandas
+
+        assert fitted is not None
+        loadings, uns = {"PCs": np.array(fitted.components.T)}, {"pca": _as_scanpy_has_it(fitted)}
+        with warnings.catch_warnings(action="ignore"):  # repeated names are the input's own affair
+            data = self._anndata.AnnData(var=frames.loaded(self._var), varm=loadings, uns=uns)
+            data.strings_to_categoricals()
+        if fitted.variable is not None:
+            data.var["highly_variable"] = fitted.variable
+        kept = [
+            replace(obs, columns={n: c for n, c in obs.columns.items() if n not in table.arrays})
+            for obs in self._obs
+        ]
+        with create_file(self.staging.url) as file:
+            records.write_tree(frames.mark(file, "anndata"), table.attrs)
+            for name in ("var", "varm", "varp", "obsm", "obsp", "layers", "uns"):
+                part = getattr(data, name)
+                self._anndata.io.write_elem(file, name, part if name == "var" else dict(part))
+            frames.write(file.create_group("obs"), kept, [n for n in table.arrays if n != "scores"])
+            for name, axes in table.arrays.items():
+                shape = (table.samples.size, *axes.shape)
+                frames.mark(allocate(file, self.path(name), shape, table.dtype), "array")
+
+
+def _as_scanpy_has_it(fitted: Fitted) -> dict[str, Any]:
+    table, _, column = fitted.features.removeprefix("raw/").partition("/")
+    if fitted.variable is not None:
+        table, column = "var", "highly_variable"
+    params: dict[str, Any] = {
+        "zero_center": fitted.is_centred,
+        "use_highly_variable": column == "highly_variable",
+    }
+    if table == "var":
+        params["mask_var"] = column
+    variance, ratio = np.array(fitted.variance), np.array(fitted.variance_ratio)
+    return {"variance": variance, "variance_ratio": ratio, "params": params}
+
+
+def _share_names(samples: Data, frames: Sequence[Frame]) -> bool:
+    """Whether a name is in more than one input."""
+    if len(frames) == 1 or (names := index_of(samples.sample_axes(), samples.labels)) is None:
+        return False
+    starts = samples.source.starts
+    inputs = (np.searchsorted(starts, pairs, "right") for pairs in equal_pairs(names))
+    return any((later != earlier).any() for later, earlier in inputs)
+
+
+def _numbered(frame: Frame, number: int) -> Frame:
+    """As `anndata.concat` does with index_unique="-"."""
+    index = frame.index
+    assert index is not None
+
+    def read(box: Box) -> Array:
+        return np.array([f"{name}-{number}" for name in index.filled(box)], object)
+
+    return replace(frame, index=replace(index, read=read, dtype=np.dtype(object)))
+
+
+def _is_cells_or_genes(axes: Axes) -> bool:
+    return axes.dims is not None and len(axes.dims) == 1 and axes.dims[0] in CELL_DIMS
+
+
+def _frame(member: Member, axes: Axes, labels: Mapping[str, Label]) -> Frame:
+    """The input's own table for these axes; else one made of whatever labels there are."""
+    return member.frame(axes) or _made_of(axes, labels)
+
+
+def _made_of(axes: Axes, labels: Mapping[str, Label]) -> Frame:
+    index = index_of(axes, labels)
+    columns = {name: label.flattened(axes) for name, label in labels.items() if label is not index}
+    return Frame(axes.size, columns, index)
