@@ -10,21 +10,20 @@ from streampca.jobs import merge
 from streampca.jobs.counted import conditions, within_counts
 from streampca.jobs.plan import Plan, Result
 from streampca.jobs.resuming import resuming
-from streampca.numerics.sketch import level_for
 from streampca.options import Path, Reading
 from streampca.parsers import part as parse_part
-from streampca.passes.marking import Marking
 from streampca.planning.grid import Grid
 from streampca.planning.plan import PassPlan
 from streampca.prepare.features import asked_for
 from streampca.statistics import Statistics, merging, record
-from streampca.statistics.counting import Count, blank_record, counted, matched
+from streampca.statistics.counting import Count, blank_record, matched
 from streampca.statistics.ledger import Part, split_identity
-from streampca.statistics.update import Update
 from streampca.storage.files.output import Output
+from streampca.storage.files.spool import Spool
 from streampca.storage.matrix.naming import FEATURE_COUNTS
 from streampca.storage.matrix.samples import Samples
-from streampca.types import ROWS, Span, union
+from streampca.storage.overlaps import without_repeats
+from streampca.types import ROWS, Span
 
 log = logging.getLogger("streampca")
 
@@ -41,16 +40,15 @@ def plan(context: Context, data: Any, output: Path | None = None) -> Plan[Statis
     more = output and context.locate(output), blank.preparation.columns
     job = context.stack.enter_context(resuming(context, samples, *more))
     claimed = None if output is None else context.claim(output, job=job)
-    marking = Marking.of(samples, union([rows]), level_for(samples.shape[0]))
-    count = Count(context, samples, blank, union([rows]), marking)
+    count = Count(context, samples, blank, rows)
 
     def run() -> Result[Statistics]:
-        share = part and Part(split_identity(samples, part[1]), *part)
-        held = counted(count, samples, rows, share)
-        context.warn(held.notices)
+        if context.options["repeats"] == "refuse":  # before any pass, where labels or sizes tell
+            without_repeats(samples, "refuse", context.options["scratch"])
+        held, n_added = count.run(part and Part(split_identity(samples, part[1]), *part))
         if claimed:
             record.write(held, claimed)
-        return merge.result(held, claimed, n_rows_added=rows.size)
+        return merge.result(held, claimed, n_rows_added=n_added)
 
     return Plan(run, [*stages, *count.stages], count.output_bytes, {"precision": blank.precision})
 
@@ -64,7 +62,7 @@ def _opened(
             "could not be merged; use fit for it, or name the features with --features"
         )
     samples = context.open(data, reading)
-    if not context.options["update"]:  # the ledger judges those of an update
+    if context.options["repeats"] == "skip" and not context.options["update"]:
         samples = context.distinct(samples)
     asked_for(context.options, samples)  # its errors come before any counting
     return within_counts(context, samples)
@@ -98,7 +96,8 @@ def _plan_missing_rows(
     context: Context, data: Any, claimed: Output, version: str
 ) -> Plan[Statistics]:
     name = str(claimed.target)
-    old = record.read(claimed.target, with_scatter=False) if version else None
+    spool = Spool(context.options["scratch"])
+    old = record.read(claimed.target, with_scatter=False, spool=spool) if version else None
     samples, _ = _opened(context, data, old.reading if old else None)
     claimed.refuse_inputs(context.inputs)
     if old:
@@ -107,23 +106,20 @@ def _plan_missing_rows(
     old = old or blank
     merging.check_alike(name, old, samples.label, blank, samples.reading.accept)
     merge.check_complete(old, name)
-    update = Update(context, samples, blank, old)
+    if not all(member.location for member in samples.members):
+        raise InputError("update needs files as inputs, since arrays cannot be recognised later")
+    ledger = old.ledger if old.ledger.entries else replace(old.ledger, order=blank.ledger.order)
+    count = Count(context, samples, blank, Span(0, samples.shape[0]), ledger)
 
     def run() -> Result[Statistics]:
         with resuming(context, samples, claimed.target, blank.preparation.columns):
-            checkpoint, todo = context.session.checkpoint, update.first_rows
-            rows = f"[{', '.join(f'Span(start={start}, stop={stop})' for start, stop in todo)}]"
-            is_stale = checkpoint.get("statistics", str) not in (version, None)
-            if is_stale or checkpoint.get("rows", str) != rows:  # another run has added some since
-                checkpoint.drop("")
-            checkpoint.put("rows", rows)
-            checkpoint.put("statistics", version)
-            both, n_added = update.run(name)
-            if both.ledger != old.ledger or not version:
+            new, n_added = count.run()
+            parts, accepted = [(name, old), ("the new input", new)], samples.reading.accept
+            both = merging.merged(parts, consume=True, accepted=accepted, ledger=new.ledger)
+            if new.ledger is not ledger or not version:
                 record.write(both, claimed, version)
         return merge.result(both, claimed, n_rows_added=n_added)
 
-    count = update.count
     return Plan(run, count.stages, count.output_bytes, {"precision": blank.precision})
 
 

@@ -7,12 +7,13 @@ from typing import Any, TypeVar, cast
 from streampca.context import Context
 from streampca.errors import InputError, OptionError
 from streampca.jobs.plan import Plan, Result
-from streampca.numerics.sketch import size_bytes
 from streampca.options import Path
 from streampca.statistics import Statistics, counting, merging, record
+from streampca.statistics.comparison import working_bytes
 from streampca.statistics.merging import Named
 from streampca.statistics.record import Record
 from streampca.storage.files.output import Output
+from streampca.storage.files.spool import Spool
 
 T = TypeVar("T")
 
@@ -22,20 +23,18 @@ def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[
     claimed = None if output is None else context.claim(output)
     if context.options["repeats"] == "skip":
         raise OptionError("repeats cannot be skip here, as rows cannot be taken out of statistics")
-    earlier = {text for _, held in parts for text in held.notices}
     width = max(len(held.tally.columns) for _, held in parts)
 
     def run() -> Result[Statistics]:
-        both = merging.merged(parts, False, context.options["repeats"], context.accepted)
-        context.warn(text for text in both.notices if text not in earlier)
+        repeats, scratch = context.options["repeats"], context.options["scratch"]
+        both = merging.merged(parts, False, repeats, context.accepted, scratch)
         if claimed:
             record.write(both, claimed)
         return result(both, claimed)
 
-    ledgers = [held.ledger for _, held in parts]
-    tape = size_bytes(sum(x.n_rows for x in ledgers), sum(len(x.entries) for x in ledgers))
-    stage = counting.plan_merge(width, parts[0][1].preparation, tape, context.session.capacity)
-    return Plan(run, [stage], 8 * width**2 + tape)
+    n_rows, capacity = sum(held.ledger.n_rows for _, held in parts), context.session.capacity
+    stage = counting.plan_merge(width, parts[0][1].preparation, working_bytes(n_rows, 0), capacity)
+    return Plan(run, [stage], 8 * (width**2 + n_rows))
 
 
 def open_statistics(context: Context, statistics: Any) -> list[Named]:
@@ -47,6 +46,7 @@ def open_statistics(context: Context, statistics: Any) -> list[Named]:
         return cast(T, seen.setdefault(pickle.dumps(value), value))
 
     parts: list[Named] = []
+    spool = Spool(context.options["scratch"])
     items = statistics if isinstance(statistics, list | tuple) else [statistics]
     for number, item in enumerate(items):
         if isinstance(item, Statistics):
@@ -54,7 +54,7 @@ def open_statistics(context: Context, statistics: Any) -> list[Named]:
             continue
         for location in context.locate(item).matches():
             context.inputs.append(location)
-            held = record.read(location, with_scatter=False)
+            held = record.read(location, with_scatter=False, spool=spool)
             held = replace(
                 held,
                 tally=replace(held.tally, columns=shared(held.tally.columns)),
@@ -81,7 +81,7 @@ def describe(held: Record) -> dict[str, Any]:
         "n_samples_dropped": held.tally.n_dropped,
         "n_features": held.preparation.n_features,
         "n_features_used": len(held.tally.columns),
-        "n_files": len(held.ledger.entries),
+        "n_files": len({entry.place for entry in held.ledger.entries}),
         "missing_parts": held.ledger.missing_parts(),
     }
 

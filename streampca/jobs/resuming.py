@@ -14,11 +14,11 @@ import numpy as np
 from streampca.context import Context
 from streampca.engine.checkpoint import Checkpoint
 from streampca.errors import InputError, OutputError, Stopped
-from streampca.statistics.fingerprint import Fingerprint
 from streampca.storage import records, writers
 from streampca.storage.files.location import Location
 from streampca.storage.files.lock import Lock
 from streampca.storage.formats import root_attributes
+from streampca.storage.matrix.identity import fingerprint
 from streampca.storage.matrix.samples import Samples
 from streampca.types import Span
 from streampca.version import __version__
@@ -74,7 +74,7 @@ def _identity(context: Context, samples: Samples, more: tuple[Any, ...]) -> str:
     for member in samples.members:
         stamps = [array.stamp for array in member.arrays]
         if member.location is None:
-            stamps.append(Fingerprint.of(member.source).digest)
+            stamps.append(fingerprint(member.source))
         reading = member.label, member.dataset, member.sample_axes, member.source.shape
         digest.update(repr((reading, stamps)).encode())
     if samples.weights is not None:

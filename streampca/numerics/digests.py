@@ -11,9 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.loops import loops, plain
-from streampca.types import FLOAT32, FLOAT64, Array, Csr, Matrix, Span
+from streampca.types import FLOAT32, FLOAT64, Array, Csr, Indices, Mask, Matrix, Span
 
 Digests: TypeAlias = NDArray[np.uint64]
+
+# Rows are described by an array of three words each, (3, n). A word that does not apply is zero.
+VALUES, LABEL, WEIGHT = range(3)
+# The top 44 bits of VALUES depend only on the values rounded to float32, and the rest on all.
+ROUNDED = np.uint64(2**64 - 2**20)
+IS_FINE = np.uint64(1)  # in VALUES: rounding to float32 changes the row
+IS_BLANK = np.uint64(2)  # in VALUES: the row is one value throughout
+IS_TIME = np.uint64(1)  # in LABEL: it is a time, and not a name
+_FLAGS = IS_FINE | IS_BLANK
 
 WINDOW = 32
 _SLAB = 2**16  # values at a time, so that every step finds them in the cache
@@ -43,11 +52,66 @@ def of_texts(texts: Array) -> Digests:
     return mixed(np.fromiter(words, np.uint64, len(texts)))
 
 
-def of_windows(digests: Digests) -> Digests:
-    """Of each WINDOW consecutive digests, in their order."""
+def of_labels(digests: Digests, is_time: bool) -> Digests:
+    """The LABEL words for these digests of times or of names."""
+    return np.where(digests > 0, digests & ~IS_TIME | np.uint64(is_time), digests)
+
+
+def of_weights(weights: Array) -> Digests:
+    """The WEIGHT words. A weight of one is the same as none."""
+    return np.where(weights == 1, np.uint64(0), of_numbers(weights.astype(FLOAT32)))
+
+
+def of_values(rough: Digests, fine: Digests, is_blank: Mask) -> Digests:
+    """The VALUES words, from the two results of a `Digester`."""
+    words = rough & ~_FLAGS
+    if fine.any():
+        words ^= fine & ~(ROUNDED | _FLAGS) | (fine > 0)
+    words[is_blank] |= IS_BLANK
+    return words
+
+
+def blank_rows(values: Matrix, rough: Digests) -> Mask:
+    """Which rows are one value throughout. With a single column, only zeros are."""
+    is_blank: Mask = rough == 0
+    if (width := values.shape[1]) == 1:
+        return is_blank
+    if isinstance(values, np.ndarray):
+        first = values[:, 0]
+        unsure = np.flatnonzero((first == values[:, -1]) | (first != first))
+    else:
+        unsure = np.flatnonzero(np.diff(values.indptr) == width)
+    for slab in Span(0, len(unsure)).split(max(1, _SLAB // width)):
+        whole = values[rows := unsure[slab.slice]]
+        whole = whole if isinstance(whole, np.ndarray) else whole.toarray()
+        first = whole[:, :1]
+        is_blank[rows] = ((whole == first) | ((whole != whole) & (first != first))).all(axis=1)
+    return is_blank
+
+
+def have_same_values(a: Digests, b: Digests) -> Mask:
+    """For each pair of rows: whether the values are equal, or one is the other in float32."""
+    differing = (a[VALUES] ^ b[VALUES]) & ~IS_BLANK
+    is_rounded = (differing & ROUNDED == 0) & (differing & IS_FINE > 0)
+    return np.asarray((differing == 0) | is_rounded)
+
+
+def are_same_rows(a: Digests, b: Digests, names_matter: bool = True) -> Mask:
+    """For each pair: whether values and weights agree, and times or names where both have them."""
+    is_comparable = (a[LABEL] > 0) & (b[LABEL] > 0) & ((a[LABEL] ^ b[LABEL]) & IS_TIME == 0)
+    if not names_matter:
+        is_comparable &= a[LABEL] & IS_TIME > 0
+    is_relabelled = is_comparable & (a[LABEL] != b[LABEL])
+    return np.asarray(have_same_values(a, b) & (a[WEIGHT] == b[WEIGHT]) & ~is_relabelled)
+
+
+def of_windows(words: Digests, lengths: Indices) -> Digests:
+    """Of each WINDOW consecutive runs of equal rows, given each run's word and length."""
+    digests = mixed(words + lengths.astype(np.uint64) * np.uint64(_ODD))
+    digests ^= digests >> 32
     for power in range(WINDOW.bit_length() - 1):
-        step, factor = 2**power, np.uint64(pow(_ODD, 2 * power + 1, 2**64))
-        digests = digests[:-step] * factor + digests[step:]
+        step = 2**power
+        digests = mixed(digests[:-step] * np.uint64(_ODD)) + digests[step:]
     return digests
 
 

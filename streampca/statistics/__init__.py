@@ -102,7 +102,10 @@ class Statistics:
         return cls._of(record.read(Location.of(path, storage_options)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"tree": self._record and record.to_tree(self._record)}
+        if self._record is None:
+            return {"tree": None}
+        tree = record.to_tree(self._record)
+        return {"tree": tree | {"digests": dict(tree["digests"])}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._record = state["tree"] and record.from_tree(state["tree"])

@@ -1,299 +1,409 @@
-"""Which rows of the touched files are counted already: proved, or else in doubt.
+"""Which rows of some files repeat earlier rows, proved or in doubt (see docs/pipelines.md).
 
-Marks only say where to look. Rows are left out when their sums equal those of counted rows.
+The files of a ledger lie end to end, and a row is known by its number there. Sorting finds equal
+digests. A *shift* lays one file beside an earlier one, so that row r meets row r − shift.
 """
 
-import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import NamedTuple
+from enum import IntEnum
+from typing import TypeAlias
 
 import numpy as np
 
-from streampca.numerics.sketch import Kind, Sums, kinds_of
-from streampca.statistics import echoes
-from streampca.statistics.echoes import Echo
-from streampca.statistics.ledger import Entry
-from streampca.statistics.tape import Tape, spliced
-from streampca.types import Span, union, without
+from streampca.numerics import digests
+from streampca.numerics.digests import LABEL, VALUES, WINDOW, Digests
+from streampca.options import Path
+from streampca.statistics.ledger import Ledger
+from streampca.storage.files.spool import Spool
+from streampca.storage.matrix.repeats import HELD, equal_groups, has_repeats
+from streampca.types import Floats, Indices, Mask, Span
+
+_IN_ORDER = 3  # so many equal rows or names in a row are no accident
+_SCATTERED = 5  # so many equal rows here and there may be one
+_CHANCE_MARGIN = 4  # times the equal rows that the repeats within files lead one to expect
+_MOST_ORIGINS = 8  # earlier places that a row is compared with, beside the first
+_EXACT = np.uint64(2**64 - 1)
+_SLAB = HELD // 2
+
+Keyed: TypeAlias = Iterator[tuple[Digests, Indices]]  # keys, and their rows
+Pairs: TypeAlias = Callable[[], Iterator[tuple[Indices, Indices]]]  # later rows, and earlier ones
+Agree: TypeAlias = Callable[[Digests, Digests], Mask]
 
 
-class Doubt(NamedTuple):
-    """Rows that may be counted already."""
+class State(IntEnum):
+    """What is known of a row. A later finding replaces a lesser one."""
 
-    path: str
-    rows: Span
-    reason: str
+    NEW = 0
+    PAIRED = 1  # it equals an earlier row, which may be chance; only while that is being judged
+    VALUES = 2  # in doubt, as its values repeat
+    NAMES = 3
+    TIMES = 4
+    COUNTED = 5  # proved to be an earlier row
 
 
-@dataclass(eq=False)
-class Touched:
-    """An input that the ledger does not have as it is now."""
-
-    now: Entry
-    rows: Span  # on the tape of the comparison
-    before: Entry | None  # what was in its place
-    adopted: int  # its first rows, if a ledger without a tape has counted them
-    is_intact: bool = False  # it still begins with the rows of `before`
-    twin: Entry | None = None  # a file with just its rows
-    origin: str = ""  # another file that some of its rows were counted from
+def working_bytes(n_compared: int, n_counted: int) -> int:
+    """The memory for comparing so many rows with each other and with the counted ones."""
+    return 2 * n_compared + 200 * min(HELD, n_compared + n_counted)
 
 
 class Comparison:
-    """The touched files, as the runs of `batch`, laid after the counted rows."""
+    """Compares the files of a ledger, from number `first` on, with those before them.
 
-    def __init__(self, tape: Tape, batch: Tape, read: Callable[[Span], Sums]) -> None:
-        """`read` gives the sums of some rows of the batch that lie within one cell."""
-        self.tape, self._counted, self._read = spliced([tape, batch]), tape.n_rows, cache(read)
-        self._first = len(tape.runs)
-        self._sides = (np.arange(len(self.tape.runs)) - self._first + 1).clip(0)
-        self._totals = self.tape.sketch.sums.cumsum(axis=0)
-        self._edges = set(self.tape.edges[self._first :].tolist())
-        self._spans_by_size: dict[int, dict[int, list[Span]]] = {}
-        self.settled: list[Span] = []
-        self.superseded: set[Entry] = set()  # whose rows are all in the touched files
-        self.missed: set[Entry] = set()  # gone, and too plain to know whether they are
-        self.doubts: list[Doubt] = []
-        self.repeats: list[Echo] = []  # that are no reason for doubt
+    Files with one `owner` are versions or parts of the same file, and rows that repeat among them
+    count. `sides` numbers the statistics that files came from, if they are being merged: files of
+    one side have been judged already.
+    """
 
-    def run(
-        self, files: Sequence[Touched], entries: Sequence[Entry], is_gone: Callable[[Entry], bool]
+    def __init__(
+        self,
+        ledger: Ledger,
+        first: int,
+        owners: Sequence[int],
+        scratch: Path | None,
+        sides: Sequence[int] | None = None,
     ) -> None:
-        """`is_gone` tells whether a file has left its place."""
-        self._files, self._entries, self._is_gone = files, entries, cache(is_gone)
-        self._match_files()
-        for file in files:
-            self._match_start(file)
-        self.settled = union(self.settled)
-        self.settled = union([*self.settled, *self._placed()])
-        found = echoes.find(self.tape, self._sides, self.settled)
-        if self._match_echoes(found) | self._match_entries():
-            found = echoes.find(self.tape, self._sides, self.settled)
-        if lined_up := [e for e in found if e.shift is not None and e.is_evidence(self.tape)]:
-            # The marks that these explain say nothing against the rest of their files.
-            explained = union([*self.settled, *(echo.rows for echo in lined_up)])
-            found = lined_up + echoes.find(self.tape, self._sides, explained)
-        for echo in found:
-            if echo.is_evidence(self.tape) and not self._is_within_one_file(echo):
-                path = self._file(echo).now.path
-                self.doubts.append(Doubt(path, echo.rows, echo.describe(self.tape)))
-            elif echo.is_notable:
-                self.repeats.append(echo)
-        self.doubts = [*self._rewritten(), *self.doubts, *self._too_plain()]
+        self.files, self.spans, self.digests = ledger.files, ledger.spans, ledger.digests
+        self.compared = range(first, len(self.files))
+        self.owners, self._scratch, self._is_unjudged = np.array(owners), scratch, sides is None
+        self._sides = np.arange(len(self.files)) if sides is None else np.array(sides)
+        self._edges = np.array([0, *(span.stop for span in self.spans)])
+        self.is_timed = self.digests.take(self._edges[:-1])[LABEL] & digests.IS_TIME > 0
+        self.state = np.zeros(ledger.n_rows, np.uint8)  # pages that stay zero take no memory
+        self.open = list(self.spans)  # of each file, the rows that `run` is to search
+        self.found: dict[int, list[Span]] = defaultdict(list)  # of a file, rows that came again
+        self.origins: dict[tuple[int, State], dict[int, int]] = defaultdict(dict)
+        self.retimed: set[tuple[int, int]] = set()  # files with another's values, at other times
+        self._tried: dict[tuple[int, int, int], Span | None] = {}
 
-    def _match_files(self) -> None:
-        """Renamed, moved, converted or copied as a whole."""
-        alike, plain = defaultdict(list), list[tuple[Touched, Entry]]()
-        for entry in (entry for entry in self._entries if entry.seen):
-            alike[entry.size_and_sum].append(entry)
-        for file in self._files:
-            peers = alike[file.now.size_and_sum]
-            twins = [entry for entry in peers if entry.has_rows_of(file.now)]
-            if file.now.is_plain:
-                plain += [
-                    (file, entry)
-                    for entry in twins
-                    if entry.name == file.now.name
-                    and (entry.stamp == file.now.stamp or self._is_gone(entry))
-                ]
-                renamed = (
-                    e for e in twins if e.stamp == file.now.stamp and e not in self.superseded
+    def run(self) -> None:
+        if self.is_timed[self.compared.start :].any():
+            self._compare_times()
+        if len(set(self.owners.tolist())) < 2:
+            return
+        is_fine = {self._is_fine(rows) for rows in self.spans}
+        bits = digests.ROUNDED if len(is_fine) > 1 else _EXACT
+        varied = (
+            words[VALUES][words[VALUES] & digests.IS_BLANK == 0] & bits
+            for _, words in self._slabs(n_words=1)
+        )
+        if has_repeats(varied, len(self.state), self._scratch):
+            for each in sorted({bits, _EXACT}):
+                self._compare_windows(each)
+            self._compare_rows(bits)
+        self._compare_names()
+
+    def file_at(self, rows: Indices) -> Indices:
+        return np.searchsorted(self._edges, rows, "right") - 1
+
+    def repeats(self, rows: Span, shift: int, names_matter: bool = True) -> bool:
+        """Whether all these rows are the same as the rows `shift` before them."""
+        read = self.digests.read
+        return all(
+            digests.are_same_rows(read(slab), read(slab.shifted(-shift)), names_matter).all()
+            for slab in _growing(rows)
+        )
+
+    def is_varied(self, file: int, least: int = WINDOW) -> bool:
+        """Whether so many of its rows differ from the one before."""
+        count = 1
+        for slab in _growing(self.spans[file]):
+            words = self.digests.read(Span(slab.start - 1, slab.stop).overlap(self.spans[file]), 1)
+            if (count := count + int(np.count_nonzero(np.diff(words)))) >= least:
+                return True
+        return False
+
+    def mark(self, file: int, rows: Span, origin: int, shift: int, state: State) -> None:
+        """Record what these rows of a file are, by comparison with those of `origin`."""
+        np.maximum(self.state[rows.slice], np.uint8(state), out=self.state[rows.slice])
+        self.origins[file, state].setdefault(origin, rows.start - shift)
+        if state == State.COUNTED:
+            self.found[origin].append(rows.shifted(-shift))
+
+    def count(self, file: int, state: State) -> int:
+        slabs = self.spans[file].split(HELD)
+        return sum(int(np.count_nonzero(self.state[slab.slice] == state)) for slab in slabs)
+
+    def findings(self, least: State, most: State) -> Iterator[tuple[int, int, str]]:
+        """For files with rows in these states: the file, an origin, and a sentence."""
+        for (file, state), origins in sorted(self.origins.items()):
+            if not (least <= state <= most and (count := self.count(file, state))):
+                continue
+            (origin, row), rows = next(iter(origins.items())), self.spans[file]
+            first = int(np.argmax(self.state[rows.slice] == state))
+            is_stretch = (self.state[rows.slice][first : first + count] == state).all()
+            first += self.files[file].first
+            own, theirs = f"{count:,} rows, from row {first:,} on,", self.files[origin].path
+            if count == 1:
+                own = f"row {first:,}"
+            elif is_stretch:
+                own = f"rows {first:,} to {first + count - 1:,}"
+            if len(origins) > 1:
+                theirs += " and other files"
+            elif count == 1:
+                row += self.files[origin].first - self.spans[origin].start
+                theirs = f"row {row:,} of {theirs}"
+            what = state.name.lower()
+            if state == State.COUNTED:
+                what = "times" if self.is_timed[[file, origin]].all() else "values"
+            yield (
+                file,
+                origin,
+                f"{what} in {own} of {self.files[file].path} repeat those in {theirs}",
+            )
+
+    def _compare_times(self) -> None:
+        """A time that comes again is the same row, or else a doubt."""
+        for groups, rows in self._groups(self._labels(are_times=True)):
+            for later, earlier in self._pairs(groups, rows, within_files=True):
+                is_same = digests.are_same_rows(
+                    self.digests.take(later), self.digests.take(earlier)
                 )
-                file.twin = next(filter(self._is_gone, renamed), None)
-                self.superseded.update(filter(None, [file.twin]))
-            else:
-                file.twin = min(twins, key=lambda entry: entry.name != file.now.name, default=None)
-                peers.append(file.now)
+                is_same &= self.file_at(later) != self.file_at(earlier)
+                self._mark_pairs(later[is_same], earlier[is_same], State.COUNTED)
+                self._mark_pairs(later[~is_same], earlier[~is_same], State.TIMES)
 
-        # Where a folder has moved, names say what its plain and its changed files were.
-        pairs = [(file, file.twin) for file in self._files if file.twin] + plain
-        moves = Counter((_folder(file.now), _folder(twin)) for file, twin in pairs)
-        moves.update({(_folder(file.now), _folder(twin)) for file, twin in pairs if file.twin})
-        by_place = {entry.place: entry for entry in self._entries}
-        formerly = defaultdict(list)
-        for new, old in (move for move, count in moves.items() if count > 1):
-            formerly[new].append(old)
-        for file in self._files:
-            name, dataset = file.now.name
-            for folder in formerly[_folder(file.now)]:
-                file.before = file.before or by_place.get((posixpath.join(folder, name), dataset))
-            self.settled += [file.rows] * bool(file.twin)
+    def _compare_windows(self, bits: np.uint64) -> None:
+        """32 varied rows in the same order: a proof if the files agree wherever they then meet."""
+        for groups, rows in self._groups(self._windows(bits)):
+            for later, earlier in self._pairs(groups, rows):
+                for line in self._lines(later, earlier):
+                    if shared := self._shared(*line):
+                        self.mark(line[0], shared, line[1], line[2], State.COUNTED)
+                is_new = self.state[later] == State.NEW
+                later, earlier = later[is_new], earlier[is_new]
+                files, origins = self.file_at(later), self.file_at(earlier)
+                by_time = self.is_timed[files] & self.is_timed[origins]
+                self.retimed.update(zip(files[by_time], origins[by_time], strict=True))
+                for at in np.flatnonzero(~by_time):
+                    if self.state[later[at]] == State.NEW:
+                        self._doubt_around(int(later[at]), int(later[at] - earlier[at]))
 
-    def _match_start(self, file: Touched) -> None:
-        """Unchanged in its place, or appended to."""
-        before, size = file.before, file.adopted
-        if before and before.seen and before not in self.superseded:
-            start = Span(0, before.content.n_rows).shifted(file.rows.start)
-            label = Kind.TIME if file.now.label == Kind.TIME else None  # names may be changed
-            if start.stop <= file.rows.stop and before.seen.is_in(self._sums(start), label):
-                size, file.is_intact = max(size, start.size), True
-                if before.place != file.now.place and self._is_gone(before):
-                    self.superseded.add(before)
-        self.settled.append(Span(0, size).shifted(file.rows.start))
-        self._edges.add(file.rows.start + size)
+    def _doubt_around(self, row: int, shift: int) -> None:
+        """The rows on either side of this one, as far as their values repeat."""
+        file, origin = self.file_at(np.array([row, row - shift])).tolist()
+        side = self.open[file].overlap(self.spans[origin].shifted(shift))
 
-    def _placed(self) -> Iterator[Span]:
-        """Compacted, split, or appended to another: earlier files whose rows are all there."""
-        by_anchor = defaultdict(list)
-        for entry in self._entries:
-            if entry.seen and entry.seen.anchor_row is not None:
-                by_anchor[entry.seen.anchor].append((entry, entry.seen, entry.seen.anchor_row))
-        rows, keys = self.tape.marks_in(batch := Span(self._counted, self.tape.n_rows))
-        hits = np.isin(keys, np.array(list(by_anchor), np.uint64))
-        for row, key in zip(rows[hits].tolist(), keys[hits].tolist(), strict=True):
-            file = self._file_at(row)
-            for entry, seen, offset in by_anchor[key]:
-                span = Span(0, entry.content.n_rows).shifted(row - offset)
-                is_own = entry == file.before and file.is_intact
-                is_open = span.overlap(batch) == span and without([span], self.settled)
-                if is_open and not is_own and seen.is_in(self._sums(span), file.now.label):
-                    yield self._credited(span, entry.path)
+        def reach(most: int, direction: int, start: int) -> int:
+            for steps in _growing(Span(0, most)):
+                rows = start + direction * np.arange(*steps)
+                is_same = digests.have_same_values(*map(self.digests.take, (rows, rows - shift)))
+                if not is_same.all():
+                    return steps.start + int(np.argmin(is_same))
+            return most
 
-    def _credited(self, rows: Span, origin: str) -> Span:
-        first, last = self.tape.run_at([rows.start, rows.stop - 1]) - self._first
-        for file in self._files[first : last + 1]:
-            file.origin = file.origin or origin
-        self._edges.update(rows)
-        return rows
+        rows = Span(
+            row - reach(row - side.start, -1, row - 1), row + reach(side.stop - row, 1, row)
+        )
+        if rows.size >= WINDOW:
+            self.mark(file, rows, origin, shift, State.VALUES)
 
-    def _match_echoes(self, found: Sequence[Echo]) -> bool:
-        """Parts of earlier files, and files that came together."""
-        proofs, weights = list[tuple[Echo, Span]](), defaultdict[object, float](float)
-        for echo in found:
-            if not self._is_within_one_file(echo) and (rows := self._proved(echo)):
-                proofs.append((echo, rows))
-                weights[echo.run] += echo.weight
-                weights[echo.origin, echo.shift] += echo.weight
-        proved = []
-        for echo, rows in proofs:  # a row or two may be equal and still be other samples
-            if max(weights[echo.run], weights[echo.origin, echo.shift]) >= echoes.STRONG:
-                proved.append(self._credited(rows, self.tape.runs[echo.origin].path))
-        self.settled = union(self.settled + proved)
-        return bool(proved)
+    def _compare_rows(self, bits: np.uint64) -> None:
+        """Fewer rows, or rows in another order, are judged against the repeats within files."""
+        pairs, n_recurring = self._telling(self._rows(bits), digests.have_same_values)
+        sizes = np.diff(self._edges).astype(float)
+        by_chance = 2 * sizes * self._edges[:-1] * n_recurring / (sizes @ sizes)
+        allowed = _CHANCE_MARGIN * by_chance
 
-    def _proved(self, echo: Echo) -> Span | None:
-        """The pieces of a split file prove each other, though none may end where a cell does."""
-        if echo.shift is None:
-            return None
-        lined_up = echo.rows.shifted(-echo.shift)
-        whole = self.tape.span(echo.origin)
-        kinds = self.tape.labels[[echo.run, echo.origin]]
-        # Times say where a stretch of counted rows ends, if every one of them is marked.
-        is_exact = echo.kind == Kind.TIME and not self.tape.level
-        least = echo.marked.shifted(-echo.shift) if is_exact else lined_up
-        for earlier in (whole, self.tape.widened(lined_up), least):
-            rows = earlier.shifted(echo.shift)
-            can_sum = earlier.start >= self._counted or earlier == self.tape.widened(earlier)
-            is_later = max(self._counted, earlier.stop) <= rows.start
-            if can_sum and is_later and rows.stop <= self.tape.n_rows:
-                a, b = self._sums(rows), self._sums(earlier)
-                if a.has_values_of(b) and (kinds[0] != kinds[1] or a.label == b.label):
-                    return rows
-        return None
+        self._line_up_ends(pairs, allowed, is_quiet=not n_recurring)
+        counts, in_order = self._tally(pairs, digests.have_same_values)
+        totals = Counter[int]()
+        for (file, _), count in counts.items():
+            totals[file] += count
+        doubted = {pair for pair in counts if totals[pair[0]] > _SCATTERED + allowed[pair[0]]}
+        doubted |= {pair for pair in self._mostly_shared(counts) if counts[pair] >= WINDOW}
+        self._doubt_pairs(pairs, doubted | in_order, State.VALUES)
 
-    def _match_entries(self) -> bool:
-        """Find earlier files among the rows now. A plain one may just fill a gap."""
-        filled = False
-        for entry in (e for e in self._entries if e.seen and e not in self.superseded):
-            for rows in self._spans_like(entry):
-                file = self._file_at(rows.start)
-                if entry.is_plain and not self._is_gone(entry):
-                    break
-                if is_gap := entry.is_plain and bool(file.origin) and rows in self._open(file):
-                    self.settled, filled = union([*self.settled, rows]), True
-                if is_gap or (not without([rows], self.settled) and (file.origin or file.twin)):
-                    self.superseded.add(entry)
-                    break
-        return filled
+    def _line_up_ends(self, pairs: Pairs, allowed: Floats, is_quiet: bool) -> None:
+        """Small files and short overlaps. One or two rows are a doubt where no others recur."""
+        hits = Counter[tuple[int, int, int]]()
+        for later, earlier in pairs():
+            is_near = self._is_near_end(later) | self._is_near_end(earlier)
+            hits.update(self._lines(later[is_near], earlier[is_near]))
+        lined_up = {line: shared for line in hits if (shared := self._shared(*line))}
+        totals = Counter[int]()
+        for (file, _), count in {(k[0], rows): hits[k] for k, rows in lined_up.items()}.items():
+            totals[file] += count
+        for (file, origin, shift), shared in lined_up.items():
+            if hits[file, origin, shift] >= _IN_ORDER or totals[file] >= _IN_ORDER + allowed[file]:
+                self.mark(file, shared, origin, shift, State.COUNTED)
+            elif is_quiet:
+                self.mark(file, shared, origin, shift, State.VALUES)
 
-    def _spans_like(self, entry: Entry) -> list[Span]:
-        size, rough = entry.size_and_sum
-        if size not in self._spans_by_size:
-            by_sum = self._spans_by_size[size] = defaultdict(list)
-            for start in sorted(start for start in self._edges if start + size in self._edges):
-                rows = Span(start, start + size)
-                by_sum[self._sums(rows).rough].append(rows)
-        return self._spans_by_size[size].get(rough, [])
+    def _compare_names(self) -> None:
+        """Names that come again are the same rows, a doubt, or barcodes that collide."""
 
-    def _rewritten(self) -> Iterator[Doubt]:
-        copies = Counter(entry.size_and_sum for entry in self._entries if not entry.is_plain)
-        doubted = {doubt.path for doubt in self.doubts}
-        echoing = doubted | {self._file(echo).now.path for echo in self.repeats}
-        for file in self._files:
-            before, now = file.before, file.now
-            if not before or file.is_intact or before in self.superseded:
-                continue
-            if copies[before.size_and_sum] > 1 and before.seen:
-                continue
-            if before.label == now.label == Kind.TIME and now.path not in echoing:
-                continue
-            begins_alike = before.content.marks[0] == now.content.marks[0]
-            has_shifted = not begins_alike and (file.origin or now.path in doubted)
-            start = Span(0, 0 if has_shifted else before.content.n_rows).shifted(file.rows.start)
-            reason = f"rows of {now.path} that are counted have been rewritten or removed"
-            yield Doubt(now.path, start.overlap(file.rows), reason)
+        def have_same_label(a: Digests, b: Digests) -> Mask:
+            return np.asarray(a[LABEL] == b[LABEL])
 
-    def _too_plain(self) -> Iterator[Doubt]:
-        """A file of blank frames leaves no marks. Has one become part of another?"""
-        by_key = defaultdict(list)
-        for entry in (*self._entries, *(file.now for file in self._files)):
-            if entry.seen and entry.seen.anchor_row is None and entry not in self.superseded:
-                by_key[entry.seen.anchor].append(entry)
-        inputs = {file.now for file in self._files} | {f.before for f in self._files if f.is_intact}
-        keys = np.array(list(by_key), np.uint64)
-        later = {file.now for file in self._files}
-        for file in self._files:
-            later.remove(file.now)
-            if not (gaps := self._open(file)):
-                continue
-            marks = self.tape.marks_in(file.rows)[1]
-            counts = np.bincount(kinds_of(marks), minlength=len(Kind))
-            is_varied = counts[Kind.ROW] + bool(counts[Kind.BLANK]) > 1
-            for entry in (e for key in np.intersect1d(marks, keys).tolist() for e in by_key[key]):
-                is_gone = entry not in inputs and self._is_gone(entry)
-                may_hold = file.origin and any(gap.size >= entry.content.n_rows for gap in gaps)
-                is_equal = is_varied and entry.content == file.now.content and entry not in later
-                if (is_gone or may_hold or is_equal) and entry not in (file.now, file.before):
-                    self.missed.update([entry] * is_gone)
-                    reason = (
-                        f"{file.now.path} may hold the rows of {entry.path}, which are too few or "
-                        "too much alike to be recognised"
-                    )
-                    yield Doubt(file.now.path, file.rows, reason)
-                    if not is_gone:
-                        break
+        pairs, _ = self._telling(self._labels(are_times=False), have_same_label)
+        for later, earlier in pairs():
+            a, b = self.digests.take(later), self.digests.take(earlier)
+            is_same = digests.are_same_rows(a, b) & (a[VALUES] & digests.IS_BLANK == 0)
+            self._mark_pairs(later[is_same], earlier[is_same], State.COUNTED)
+        counts, in_order = self._tally(pairs, have_same_label)
+        self._doubt_pairs(pairs, self._mostly_shared(counts) | in_order, State.NAMES)
 
-    def _is_within_one_file(self, echo: Echo) -> bool:
-        """Then the rows would both count had they come at once."""
-        file, origin = self._file(echo), self.tape.runs[echo.origin]
-        if not (file.before and file.is_intact) or echo.kind == Kind.TIME:
-            return False
-        own = Span(0, origin.size).shifted(file.rows.start + origin.first)
-        fits = origin.first + origin.size <= file.before.content.n_rows
-        return fits and self._sums(own).has_values_of(self._sums(self.tape.span(echo.origin)))
+    def _mostly_shared(self, counts: Counter[tuple[int, int]]) -> set[tuple[int, int]]:
+        """The files and origins that share at least half of the smaller one."""
+        sizes = np.diff(self._edges)
+        return {pair for pair, count in counts.items() if 2 * count >= sizes[list(pair)].min()}
 
-    def _file(self, echo: Echo) -> Touched:
-        return self._files[echo.run - self._first]
+    def _telling(self, keyed: Keyed, agree: Agree) -> tuple[Pairs, int]:
+        """Pairs of rows with a key that no file has twice; and how often a file has one twice."""
+        spool, kept, n_recurring = Spool(self._scratch), [], 0
+        for groups, rows in self._groups(map(_without_runs, keyed)):
+            recurs = (np.diff(groups) == 0) & (np.diff(self.owners[self.file_at(rows)]) == 0)
+            n_recurring += int(np.count_nonzero(recurs))
+            is_telling = ~np.isin(groups, groups[1:][recurs])
+            for later, earlier in self._pairs(groups[is_telling], rows[is_telling]):
+                by_time = self.is_timed[self.file_at(later)] & self.is_timed[self.file_at(earlier)]
+                is_kept = ~by_time & agree(*map(self.digests.take, (later, earlier)))
+                kept.append(spool.keep(np.stack([later[is_kept], earlier[is_kept]])))
+        return lambda: ((both[0], both[1]) for both in kept), n_recurring
 
-    def _file_at(self, row: int) -> Touched:
-        return self._files[int(self.tape.run_at(row)) - self._first]
+    def _tally(
+        self,
+        pairs: Pairs,
+        agree: Agree,
+    ) -> tuple[Counter[tuple[int, int]], set[tuple[int, int]]]:
+        """How many new rows each file shares with each origin, and where three are in order."""
+        counts, in_order = Counter[tuple[int, int]](), set[tuple[int, int]]()
+        for later, earlier in pairs():
+            is_new = self.state[later] == State.NEW
+            counts.update(self._file_pairs(later[is_new], earlier[is_new]))
+            self.state[later[is_new]] = State.PAIRED
+        for later, earlier in pairs():
+            for step in range(_IN_ORDER):
+                fits = later + step < len(self.state)
+                fits[fits] = self.state[later[fits] + step] == State.PAIRED
+                later, earlier = later[fits], earlier[fits]
+                fits = agree(*map(self.digests.take, (later + step, earlier + step)))
+                later, earlier = later[fits], earlier[fits]
+            in_order.update(self._file_pairs(later, earlier))
+        return counts, in_order
 
-    def _open(self, file: Touched) -> list[Span]:
-        return without([file.rows], self.settled)
+    def _doubt_pairs(
+        self,
+        pairs: Pairs,
+        doubted: set[tuple[int, int]],
+        state: State,
+    ) -> None:
+        """Mark the rows that these files share with these origins, and clear the other pairs."""
+        codes = [file * len(self.files) + origin for file, origin in doubted]
+        for later, earlier in pairs():
+            self.state[later[self.state[later] == State.PAIRED]] = State.NEW
+            chosen = np.isin(self.file_at(later) * len(self.files) + self.file_at(earlier), codes)
+            self._mark_pairs(later[chosen], earlier[chosen], state)
 
-    def _sums(self, rows: Span) -> Sums:
-        return self._sums_before(rows.stop).plus(self._sums_before(rows.start), -1)
+    def _mark_pairs(self, later: Indices, earlier: Indices, state: State) -> None:
+        is_news = self.state[later] < state
+        later, earlier = later[is_news], earlier[is_news]
+        self.state[later] = state
+        files, origins = self.file_at(later), self.file_at(earlier)
+        for at in np.unique(files * len(self.files) + origins, return_index=True)[1]:
+            self.origins[int(files[at]), state].setdefault(int(origins[at]), int(earlier[at]))
 
-    def _sums_before(self, row: int) -> Sums:
-        starts = self.tape.sketch.starts
-        cell = len(starts) if row == self.tape.n_rows else np.searchsorted(starts, row, "right") - 1
-        whole = Sums(*self._totals[cell - 1].tolist()) if cell else Sums()
-        if cell == len(starts) or starts[cell] == row:
-            return whole
-        return whole.plus(self._read(Span(int(starts[cell]), row).shifted(-self._counted)))
+    def _shared(self, file: int, origin: int, shift: int) -> Span | None:
+        """The rows that the file has beside the origin at this shift, if they are all the same."""
+        if (file, origin, shift) not in self._tried:
+            rows = self.open[file].overlap(self.spans[origin].shifted(shift))
+            self._tried[file, origin, shift] = rows if self.repeats(rows, shift) else None
+        return self._tried[file, origin, shift]
+
+    def _file_pairs(self, later: Indices, earlier: Indices) -> dict[tuple[int, int], int]:
+        """How many pairs there are for each file and origin."""
+        codes = self.file_at(later) * len(self.files) + self.file_at(earlier)
+        codes, counts = np.unique(codes, return_counts=True)
+        return {divmod(int(c), len(self.files)): int(n) for c, n in zip(codes, counts, strict=True)}
+
+    def _lines(self, later: Indices, earlier: Indices) -> dict[tuple[int, int, int], int]:
+        """How many pairs there are for each file, origin and shift."""
+        table = np.stack([self.file_at(later), self.file_at(earlier), later - earlier])
+        table = table.take(np.lexsort(table), axis=1)
+        firsts = np.flatnonzero(np.diff(table, prepend=-1).any(axis=0))
+        counts = np.diff(firsts, append=len(later)).tolist()
+        return dict(zip(map(tuple, table[:, firsts].T.tolist()), counts, strict=True))
+
+    def _pairs(
+        self, groups: Indices, rows: Indices, within_files: bool = False
+    ) -> Iterator[tuple[Indices, Indices]]:
+        """Each compared row, with the nearest earlier rows of its group and with the first."""
+        files, at = self.file_at(rows), np.arange(len(rows))
+        firsts = np.maximum.accumulate(np.where(np.diff(groups, prepend=-1) > 0, at, 0))
+        at = at[files >= self.compared.start]
+        for lag in range(1, _MOST_ORIGINS + 2):
+            if not (at := at[at - lag >= firsts[at]]).size:
+                return
+            other = at - lag if lag <= _MOST_ORIGINS else firsts[at]
+            is_kept = self._sides[files[at]] != self._sides[files[other]]
+            if not within_files:
+                is_kept &= self.owners[files[at]] != self.owners[files[other]]
+            elif self._is_unjudged:
+                is_kept |= files[at] == files[other]
+            yield rows[at[is_kept]], rows[other[is_kept]]
+
+    def _is_near_end(self, rows: Indices) -> Mask:
+        files = self.file_at(rows)
+        starts = np.array([span.start for span in self.open])[files]
+        return np.asarray((rows - starts < WINDOW) | (self._edges[files + 1] - rows <= WINDOW))
+
+    def _is_fine(self, rows: Span) -> bool:
+        slabs = (self.digests.read(slab, 1) for slab in _growing(rows))
+        return any((words & digests.IS_FINE).any() for words in slabs)
+
+    def _groups(self, keyed: Keyed) -> Iterator[tuple[Indices, Indices]]:
+        return equal_groups(keyed, len(self.state), self._scratch)
+
+    def _slabs(self, n_words: int) -> Iterator[tuple[Span, Digests]]:
+        for slab in (slab for rows in self.open for slab in rows.split(_SLAB)):
+            yield slab, self.digests.read(slab, n_words)
+
+    def _rows(self, bits: np.uint64) -> Keyed:
+        for slab, (words,) in self._slabs(n_words=1):
+            is_kept = (words & digests.IS_BLANK == 0) & (self.state[slab.slice] < State.COUNTED)
+            yield words[is_kept] & bits, np.flatnonzero(is_kept) + slab.start
+
+    def _labels(self, are_times: bool) -> Keyed:
+        for slab, (_, labels) in self._slabs(n_words=2):
+            if labels.any():
+                is_kept = (labels > 0) & ((labels & digests.IS_TIME > 0) == are_times)
+                yield labels[is_kept], np.flatnonzero(is_kept) + slab.start
+
+    def _windows(self, bits: np.uint64) -> Keyed:
+        """The digest of every 32 runs of equal rows, but for patterns that soon repeat."""
+        for rows in self.open:
+            words, starts = np.empty(0, np.uint64), np.empty(0, np.int64)
+            for slab in rows.split(_SLAB):
+                words = np.append(words[-WINDOW:], self.digests.read(slab, 1)[0] & bits)
+                starts = np.append(starts[-WINDOW:], np.arange(*slab))
+                begins = np.append(True, words[1:] != words[:-1])
+                words, starts = words[begins], starts[begins]
+                lengths = np.diff(starts, append=slab.stop)
+                whole = len(words) - (slab.stop < rows.stop)  # the last run may go on
+                if whole >= WINDOW:
+                    keys = digests.of_windows(words[:whole], lengths[:whole])
+                    is_kept = ~np.isin(keys, _periodic(keys))
+                    yield keys[is_kept], starts[: len(keys)][is_kept]
 
 
-def _folder(entry: Entry) -> str:
-    return posixpath.dirname(entry.path)
+def _periodic(keys: Digests) -> Digests:
+    soon_again = [keys[lag:][keys[lag:] == keys[:-lag]] for lag in range(1, WINDOW)]
+    return np.unique(np.concatenate([np.unique(each) for each in soon_again]))
+
+
+def _without_runs(keyed: tuple[Digests, Indices]) -> tuple[Digests, Indices]:
+    """With at most two places for each key, which is enough to show that it recurs."""
+    keys, rows = keyed
+    order = np.argsort(keys)
+    is_kept = np.ones(len(keys), bool)
+    is_kept[order[2:]] = keys[order[2:]] != keys[order[:-2]]
+    return keys[is_kept], rows[is_kept]
+
+
+def _growing(rows: Span) -> Iterator[Span]:
+    """Slabs that begin small, for a search that often ends early."""
+    start, step = rows.start, 2 * WINDOW
+    while start < rows.stop:
+        yield Span(start, min(start + step, rows.stop))
+        start, step = start + step, min(8 * step, _SLAB)

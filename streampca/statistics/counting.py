@@ -1,33 +1,58 @@
 """Pass one on its own: from samples to a record of their statistics."""
 
+import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from streampca.context import Context, start
 from streampca.errors import InputError, OptionError
 from streampca.numerics import spectrum
-from streampca.numerics.sketch import Sketch, Sums, level_for
 from streampca.numerics.tally import Tally
+from streampca.passes import Pass
+from streampca.passes.digesting import DigestPass, PickedTallyPass, with_digests
 from streampca.passes.extent import Extent
-from streampca.passes.marking import Marking, MarkingPass
 from streampca.passes.rows import without_absent
 from streampca.passes.tallying import TallyPass, scatter_cost
-from streampca.planning.plan import Capacity, Stage, plan_pass, plan_stage, scan_notices
+from streampca.planning.plan import (
+    Capacity,
+    PassPlan,
+    Stage,
+    plan_pass,
+    plan_stage,
+    scan_notices,
+    together,
+)
 from streampca.prepare.features import asked_for
 from streampca.prepare.preparation import Preparation
-from streampca.statistics import echoes, merging
-from streampca.statistics.ledger import Ledger, Part
+from streampca.statistics import legacy, merging
+from streampca.statistics.changes import Changes, copy_notices
+from streampca.statistics.comparison import working_bytes
+from streampca.statistics.ledger import (
+    Entry,
+    Ledger,
+    Located,
+    Part,
+    order_by_labels,
+    sealed,
+    stamp_of,
+)
 from streampca.statistics.record import Record
-from streampca.statistics.tape import Run, Tape
+from streampca.storage.files.spool import Spool
 from streampca.storage.matrix import cutting
 from streampca.storage.matrix.description import compare, refuse_repeated
+from streampca.storage.matrix.picked import Picked
+from streampca.storage.matrix.row_digests import BLOCK_ROWS, RowDigests
 from streampca.storage.matrix.samples import Samples
-from streampca.types import ROWS, Span, union, without
+from streampca.types import ROWS, Array, Span, union, without
 
-_TAPE_COPIES = 6  # as it is spliced, sorted and searched
+T = TypeVar("T")
+
+_ROUND_ROWS, _TIGHT_ROUND_ROWS = 2**22, 2**19  # whose digests are in memory at a time
 
 
 def blank_record(
@@ -47,7 +72,8 @@ def blank_record(
     is_rough = is_rough and Extent.of(samples, preparation).allows_float32
     precision = "float32" if is_rough else "float64"
     empty = Tally.empty(diagonal=False)
-    return Record(empty, preparation, samples.described, Ledger(), precision), samples
+    ledger = Ledger(order=order_by_labels(samples.features))
+    return Record(empty, preparation, samples.described, ledger, precision), samples
 
 
 def matched(samples: Samples, name: str, old: Record, join: str) -> Samples:
@@ -68,80 +94,190 @@ def matched(samples: Samples, name: str, old: Record, join: str) -> Samples:
 
 
 class Count:
-    """The plan for adding some rows to a blank record, and for sketching those of files."""
+    """The passes that add rows to a blank record, and digest those of files.
+
+    Rows that seem new are added up as they are digested, and again if some prove not to be.
+    """
 
     def __init__(
         self,
         context: Context,
         samples: Samples,
         blank: Record,
-        todo: list[Span],
-        marking: Marking | None = None,
-        key: str = "scatter pass",
+        rows: Span,
+        counted: Ledger | None = None,
     ) -> None:
-        """By default the rows are sketched as finely as suits their number."""
-        self._session, self._samples = context.session, samples
-        self._blank, self._todo = blank, todo
-        capacity, dtype = context.session.capacity, np.dtype(blank.precision)
-        preparation = without_absent(samples, blank.preparation, todo, capacity.memory)
-        extent = Extent.of(samples, preparation)
-        self._marking = marking or Marking.of(samples, todo, level_for(sum(s.size for s in todo)))
-        tallying = TallyPass(key, samples, dtype, preparation, is_survey=False)
-        self._job = MarkingPass(key, samples, dtype, self._marking, tallying)
-        cost = self._marking.added_to(scatter_cost(extent, dtype, capacity), samples)
-        self._plan = plan_pass("scatter pass", extent.layout(ROWS), cost, capacity)
-        merging = plan_merge(extent.width, preparation, self._marking.sketch_bytes, capacity)
-        self.stages = [self._plan, merging]
-        self.output_bytes = 8 * extent.width**2 + self._marking.sketch_bytes
-        self.sketch = Sketch()  # of the rows to do, once it has run
+        """With the ledger of an update, only the rows that it lacks are added."""
+        self._context, self._samples, self._blank = context, samples, blank
+        self._is_update, self._old = counted is not None, counted or blank.ledger
+        self._spool = Spool(context.options["scratch"])
+        self._read = self._touched(rows)
+        self._known, presumed = self._presumed_counted()
+        starts = samples.source.starts
+        read = [own.shifted(starts[index]) for index, own in self._read.items()]
+        self._todo = without(read, union(presumed))
+        self._to_digest = without(presumed, union(self._known))
+
+        capacity, self._dtype = context.session.capacity, np.dtype(blank.precision)
+        self._preparation = without_absent(samples, blank.preparation, self._todo, capacity.memory)
+        extent = Extent.of(samples, self._preparation)
+        sizes = [own.size for i, own in self._read.items() if samples.members[i].location]
+        round_rows = _TIGHT_ROUND_ROWS if capacity.is_tight else _ROUND_ROWS
+        cost = scatter_cost(extent, self._dtype, capacity)
+        if sizes:
+            cost = with_digests(cost, samples, min(round_rows, sum(sizes)))
+        is_compared = self._is_update or len(sizes) > 1
+        ledger_bytes = working_bytes(sum(sizes), self._old.n_rows) if is_compared else 0
+        self.stages = together(
+            partial(plan_pass, "scatter pass", extent.layout(ROWS), cost, capacity),
+            partial(plan_merge, extent.width, self._preparation, ledger_bytes, capacity),
+        )
+        plan = self.stages[0]
+        assert isinstance(plan, PassPlan)
+        self._plan = replace(plan, round_lines=min(plan.round_lines, round_rows)) if sizes else plan
+        self.output_bytes = 8 * (extent.width**2 + sum(sizes) + self._old.n_rows)
         context.warn(scan_notices(self.stages))
 
-    def run(self) -> Record:
-        """With a tape, and no ledger yet."""
-        if not self._todo:
-            return self._blank
-        marked = self._session.sweep(self._job, self._plan, self._todo)
-        spectrum.check_range(marked.moments)
-        # A checkpoint of the first release has rows in its tally that are in no sketch.
-        rest = self.sketch_of(without(self._todo, marked.spans), f"{self._job.key} digests")
-        self.sketch = self._marking.joined([marked.sketch, rest])
-        return replace(self._blank, tally=marked.tally, tape=self.tape_of(self._todo, self.sketch))
+    def _touched(self, rows: Span) -> dict[int, Span]:
+        """By input, its share of the rows; but for files that the ledger has as they are."""
+        members, known = self._samples.members, {(e.place, e.stamp) for e in self._old.files}
+        if self._old.undigested:  # the shares of a file may have been counted by two releases
+            known -= {(entry.place, entry.stamp) for entry in self._old.undigested.entries}
+        touched = {}
+        for index, own in self._samples.source.split(rows):
+            place = members[index].label, members[index].dataset
+            if own.size and not (known and (place, stamp_of(members[index])) in known):
+                touched[index] = own
+        return touched
 
-    def sketch_of(self, spans: list[Span], key: str, marking: Marking | None = None) -> Sketch:
-        """Of rows that are not added."""
-        if not (spans and self._marking.sketch_bytes):
-            return Sketch()
-        job = MarkingPass(key, self._samples, self._job.dtype, marking or self._marking)
-        return self._session.sweep(job, replace(self._plan, name="digest pass"), spans).sketch
+    def _presumed_counted(self) -> tuple[dict[Span, Span], list[Span]]:
+        """Sealed rows, with where the ledger has their digests; and all rows likely to be counted.
 
-    def sums_of(self, rows: Span) -> Sums:
-        """Of a few rows, read here and now."""
-        marked = replace(self._job, tallying=None).run(iter(union([rows])), self._plan)
-        return Sums.of(marked.sketch.sums)
+        A wrong guess only costs a second reading.
+        """
+        old, known, presumed = self._old, {}, []
+        spans = dict(zip(old.files, old.spans, strict=True))
+        by_place = {entry.place: entry for entry in old.entries if entry.fingerprint}
+        stamps = {entry.stamp for entry in old.entries}
+        for index, own in self._read.items() if old.entries else ():
+            member, start = self._samples.members[index], self._samples.source.starts[index]
+            before = by_place.get((member.label, member.dataset))
+            size = own.size if stamp_of(member) in stamps else before.rows.stop if before else 0
+            presumed.append(Span(start, start + min(size, own.size)))
+            if before and before in spans and before.seal and not before.first:
+                n_sealed, seal = sealed(member, before.size)
+                if (rows := Span(0, n_sealed)).size and seal == before.seal:
+                    known[rows.shifted(start)] = rows.shifted(spans[before].start)
+        return known, presumed
 
-    def tape_of(self, spans: list[Span], sketch: Sketch) -> Tape:
-        source, runs, own_rows = self._samples.source, [], []
-        for index, own in (piece for span in spans for piece in source.split(span)):
-            if (member := self._samples.members[index]).location:
-                runs.append(Run(member.label, own.start, own.size))
-                own_rows.append(own.shifted(source.starts[index]))
-        return Tape(tuple(runs), sketch.only(own_rows), self._marking.level)
+    def run(self, part: Part | None = None) -> tuple[Record, int]:
+        """The record of the rows that are added, with the whole ledger; and how many they are."""
+        samples, repeats = self._samples, self._context.options["repeats"]
+        tally, digests = self._digested()
+        files = []
+        for index, own in self._read.items():
+            if (member := samples.members[index]).location:
+                entry = Entry.of(member, own, f"{part.split}:{index}" if part else "")
+                files.append((entry, digests, own.shifted(samples.source.starts[index])))
+        ledger = replace(self._old, parts=(part,)) if part else self._old
+        n_added = sum(span.size for span in self._todo)
+        if files and (self._is_update or (len(files) > 1 and repeats != "count")):
+            ledger, rows = self._judged(ledger, files, digests)
+            if not np.array_equal(rows.bits, _picked(self._todo, rows.length).bits):
+                del tally
+                tally, n_added = self._tallied(rows), rows.size
+        elif files:
+            ledger = ledger.with_files(files)
+        self._context.warn(copy_notices(ledger, {path for path, _ in self._is_read}))
+        if not tally.is_blank:
+            spectrum.check_range(tally.moments)
+        return replace(self._blank, tally=tally, ledger=ledger), n_added
+
+    def _judged(
+        self, old: Ledger, files: list[Located], digests: RowDigests
+    ) -> tuple[Ledger, Picked]:
+        """The ledger with these files, and the rows of the inputs that are to be added."""
+        repeats, scratch = self._context.options["repeats"], self._context.options["scratch"]
+        old, doubt = legacy.with_recognised(old, self._samples, self._read, digests)
+        both = old.with_files([*old.located(), *files])
+        changes = Changes(both, len(old.files), self._has_left, scratch)
+        if repeats == "refuse":
+            changes.refuse(only_doubts=self._is_update)
+        if repeats != "count":
+            legacy.check_new_rows(both, changes.comparison, doubt)
+        self._context.warn(changes.notices(repeats))
+        spans, n_rows = [rows for _, _, rows in files], self._samples.shape[0]
+        in_memory = _picked(without(self._todo, union(spans)), n_rows)
+        added = Picked.at(n_rows, changes.rows_to_add(repeats, [rows.start for rows in spans]))
+        ledger = changes.ledger({path for path, _ in self._is_read})
+        return ledger, Picked(n_rows, in_memory.bits | added.bits)
+
+    def _sweep(self, job: Pass[T], name: str, todo: list[Span]) -> T:
+        return self._context.session.sweep(job, replace(self._plan, name=name), todo)
+
+    def _digested(self) -> tuple[Tally, RowDigests]:
+        """The tally of the rows that seem new, and the digests of all that are to be compared."""
+        samples, order, tally = self._samples, self._old.order, self._blank.tally
+        found = [
+            RowDigests.end_to_end([(self._old.digests, before)], rows.start)
+            for rows, before in self._known.items()
+        ]
+        if todo := self._todo:
+            key = _key("scatter pass", np.array(todo), order)
+            tallying = TallyPass(key, samples, self._dtype, self._preparation, is_survey=False)
+            job = DigestPass(key, samples, self._dtype, order, self._spool, tallying)
+            result = self._sweep(job, "scatter pass", todo)
+            tally = result.tally
+            found.append(result.rows)
+        if todo := self._to_digest:
+            key = _key("digest pass", np.array(todo), order)
+            job = DigestPass(key, samples, self._dtype, order, self._spool)
+            found.append(self._sweep(job, "digest pass", todo).rows)
+        return tally, RowDigests.overlaid(found)
+
+    def _tallied(self, rows: Picked) -> Tally:
+        """Of these rows. Only blocks that have some are read."""
+        todo = []
+        for block in self._plan.blocks.blocks_of([Span(0, rows.length)]):
+            if (own := rows.within(block)).size:
+                first, last = own.positions(Span(0, own.size))[[0, -1]].tolist()
+                todo.append(Span(first, last + 1).shifted(block.start))
+        if not todo:
+            return self._blank.tally
+        memory = self._context.session.capacity.memory
+        preparation = without_absent(self._samples, self._blank.preparation, todo, memory)
+        arguments = _key("recount", rows.bits), self._samples, self._dtype, preparation
+        job = PickedTallyPass(*arguments, is_survey=False, bits=rows.bits)
+        return self._sweep(job, "scatter pass", union(todo))
+
+    def _has_left(self, entry: Entry) -> bool:
+        if entry.place in self._is_read:
+            return self._is_read[entry.place]
+        with suppress(InputError), (location := self._context.locate(entry.path)).reading():
+            return not location.exists()
+        return True
+
+    @cached_property
+    def _is_read(self) -> dict[tuple[str, str], bool]:
+        members = enumerate(self._samples.members)
+        return {(member.label, member.dataset): index in self._read for index, member in members}
 
 
-def counted(count: Count, samples: Samples, rows: Span, part: Part | None = None) -> Record:
-    """With a ledger. All the rows count, as in a fit, but files that repeat others get a notice."""
-    held = count.run()
-    runs = tuple(run._replace(split=part.split if part else "") for run in held.tape.runs)
-    tape = replace(held.tape, runs=runs)
-    found = echoes.find(tape, np.arange(len(runs))) if len(runs) > 1 else []
-    notices = (*held.notices, *echoes.notices_on(tape, found))
-    ledger = Ledger.of(samples, rows, tape, count.sums_of, part)
-    return replace(held, ledger=ledger, tape=tape, notices=notices)
+def _picked(spans: list[Span], n_rows: int) -> Picked:
+    return Picked.at(n_rows, (np.arange(*slab) for s in spans for slab in s.split(BLOCK_ROWS)))
 
 
-def plan_merge(width: int, preparation: Preparation, tape_bytes: int, capacity: Capacity) -> Stage:
+def _key(name: str, *arrays: Array | None) -> str:
+    """A checkpoint's key for a pass, which differs once another run has changed what is to do."""
+    digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays if array is not None))
+    return f"{name} {digest.hexdigest()[:16]}"
+
+
+def plan_merge(
+    width: int, preparation: Preparation, ledger_bytes: int, capacity: Capacity
+) -> Stage:
     matrices = 3 if preparation.missing.drops else 2
-    return plan_stage("merge", matrices * 8 * width**2 + _TAPE_COPIES * tape_bytes, 0.0, capacity)
+    return plan_stage("merge", matrices * 8 * width**2 + ledger_bytes, 0.0, capacity)
 
 
 def extended(old: Record | None, data: Any, options: Mapping[str, Any]) -> Record:
@@ -152,9 +288,9 @@ def extended(old: Record | None, data: Any, options: Mapping[str, Any]) -> Recor
             join = "inner" if old.schema.features.cut else "exact"
             samples = matched(samples, "the earlier samples", old, join)
         blank, samples = blank_record(context, samples, old.preparation if old else None)
-        rows = Span(0, samples.shape[0])
-        new = counted(Count(context, samples, blank, union([rows])), samples, rows)
-        context.warn(new.notices)
+        if old and old.ledger.entries:
+            blank = replace(blank, ledger=Ledger(order=old.ledger.order))
+        new, _ = Count(context, samples, blank, Span(0, samples.shape[0])).run()
     if old is None:
         return new
     parts = [("the earlier samples", old), ("the new input", new)]

@@ -1,71 +1,263 @@
-"""Ledgers that have no tape know their files only by fingerprints. An update adopts those rows."""
+"""Counted files that have no digests, and the migration of ledgers of formats 1 and 2.
 
+Those ledgers know a file by its fingerprint. Format 2 also has a tape: the digests of every row up
+to 65,536 rows, and beyond that marks, which are the digests of a sample. An update recognises such
+files among its inputs, and digests them.
+"""
+
+import hashlib
+import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any, NamedTuple
 
-from streampca.statistics.fingerprint import Fingerprint, mark_of
-from streampca.statistics.ledger import Entry
-from streampca.storage.matrix.samples import Member
-from streampca.types import Span
+import numpy as np
 
+from streampca.errors import InputError
+from streampca.numerics import digests
+from streampca.numerics.digests import Digests
+from streampca.statistics.comparison import Comparison, State
+from streampca.statistics.ledger import Entry, Ledger, Part
+from streampca.storage.matrix.identity import dense_rows, fingerprint
+from streampca.storage.matrix.row_digests import BLOCK_ROWS, RowDigests
+from streampca.storage.matrix.samples import Member, Samples
+from streampca.types import Mask, Span
 
-class Recognised(NamedTuple):
-    """By the number of each input."""
-
-    sizes: dict[int, int]  # how many of its first rows are counted
-    like: dict[int, Entry]  # a counted file that it begins like, and differs from
-    claimed: set[Entry]
-
-
-_KINDS_OF_KIN: list[Callable[[Entry, Entry], bool]] = [
-    lambda old, new: old.place == new.place,
-    lambda old, new: old.name == new.name,  # moved
-    lambda old, new: old.content.is_akin(new.content),  # renamed
-]
+_KIND_BITS = np.uint64(7)  # of a mark
+_ROW, _BLANK, _TIME = 0, 1, 3
+_TELLING_MARKS = 3
 
 
-def recognise(entries: Sequence[Entry], members: Mapping[int, Member]) -> Recognised:
-    found, unclaimed = Recognised({}, {}, set()), defaultdict[str, list[Entry]](list)
-    for entry in (entry for entry in entries if not entry.seen):
-        unclaimed[entry.content.marks[0]].append(entry)
-    if not unclaimed:
-        return found
+class File(NamedTuple):
+    """A counted file without digests."""
 
-    def claim(index: int, candidates: list[Entry]) -> bool:
-        """The first whose rows come next in this input."""
-        source, start = members[index].source, found.sizes.get(index, 0)
-        for old in candidates:
-            rows = Span(0, old.content.n_rows).shifted(start)
-            if rows.stop <= source.shape[0] and Fingerprint.of(source, rows) == old.content:
-                found.sizes[index] = rows.stop
-                found.claimed.add(old)
-                unclaimed[old.content.marks[0]].remove(old)
+    entry: Entry
+    n_rows: int  # of the whole file
+    probes: tuple[str, ...] = ()  # digests of its rows 0, 1, 4, 16 and so on
+    is_varied: bool = True  # otherwise another file may have the same rows in its own right
+
+
+@dataclass(frozen=True, eq=False)
+class Undigested:
+    """Counted files without digests, and any marks of their rows and times."""
+
+    files: tuple[File, ...]
+    marks: Digests = field(default_factory=lambda: np.empty(0, np.uint64))
+
+    @property
+    def entries(self) -> tuple[Entry, ...]:
+        return tuple(file.entry for file in self.files)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Undigested | None"]) -> "Undigested | None":
+        if not (present := [part for part in parts if part]):
+            return None
+        files = tuple(file for part in present for file in part.files)
+        return cls(files, np.unique(np.concatenate([part.marks for part in present])))
+
+    def without(self, found: set[File]) -> "Undigested | None":
+        files = tuple(file for file in self.files if file not in found)
+        return Undigested(files, self.marks) if files else None
+
+    def recognise(self, members: Mapping[int, Member]) -> tuple[dict[int, int], set[File]]:
+        """How many of the first rows of each input are counted, and the files that those were."""
+        sizes, found = dict.fromkeys(members, 0), set[File]()
+        like = defaultdict[Any, list[File]](list)
+        for file in self.files:
+            like[file.entry.name].append(file)
+            like[file.probes[0] if file.probes else file.n_rows].append(file)
+        sample = cache(lambda index, rows: fingerprint(members[index].source, rows))
+
+        def is_unclaimed_at(where: tuple[str, str], file: File) -> bool:
+            return file not in found and where in (file.entry.place, file.entry.name)
+
+        def claim(index: int, is_related: Callable[[File], bool]) -> bool:
+            member, start = members[index], sizes[index]
+            n_left = member.source.shape[0] - start
+            keys = (_entry(member).name, _probes(member, start, 1)[0], n_left) if n_left else ()
+            for file in (file for key in keys for file in like[key]):
+                if file.n_rows > n_left or not is_related(file):
+                    continue
+                if sample(index, Span(start, start + file.n_rows)) == file.entry.fingerprint:
+                    sizes[index] += file.n_rows
+                    is_same = (other for other in like[file.entry.name] if _is_same(file, other))
+                    found.update(is_same)  # it may have been counted in parts
+                    return True
+            return False
+
+        for index, member in members.items():
+            claim(index, partial(is_unclaimed_at, _entry(member).place))
+        for index, member in members.items():
+            if not sizes[index]:
+                claim(index, partial(is_unclaimed_at, _entry(member).name))
+        for index in members:  # renamed, copied, or joined into one
+            while claim(index, lambda file: file.is_varied or _differ(file.probes)):
+                pass
+        return sizes, found
+
+    def is_changed_file(self, member: Member, found: set[File]) -> bool:
+        """Whether an unrecognised input is in a counted file's place, or begins like one."""
+        probes = _probes(member, 0, member.source.shape[0])
+        for file in self.files:
+            shared = probes[: len(file.probes)]
+            if _differ(shared) and shared == file.probes[: len(shared)]:
+                return True
+            if file.entry.place == _entry(member).place and file not in found:
                 return True
         return False
 
-    inputs = {
-        i: Entry(m.label, m.dataset, Fingerprint.of(m.source), ()) for i, m in members.items()
-    }
-    for related in _KINDS_OF_KIN:
-        for index, new in inputs.items():
-            if index not in found.sizes:
-                claim(index, [old for old in unclaimed[new.content.marks[0]] if related(old, new)])
-    for index, new in inputs.items():
-        if index not in found.sizes:
-            alike = (e for e in unclaimed[new.content.marks[0]] if e.content.is_akin(new.content))
-            if old := next(alike, None):
-                found.like[index] = old
-        while 0 < found.sizes.get(index, 0) < new.content.n_rows:  # files joined into one
-            candidates = unclaimed[mark_of(members[index].source, found.sizes[index])]
-            if not claim(index, [old for old in candidates if old.content.is_akin(old.content)]):
-                break
-    return found
+    def is_among(self, rows: RowDigests, is_new: Iterator[tuple[Span, Mask]]) -> bool:
+        """Whether some of these rows are marked, by their time or more than by chance."""
+        kinds, hits = self.marks & _KIND_BITS, set[int]()
+        values, times = self.marks[kinds == _ROW] & digests.ROUNDED, self.marks[kinds == _TIME]
+        for slab, mask in is_new if self.marks.size else ():
+            words, labels, _ = rows.read(slab)[:, mask]
+            if np.isin(_time_marks(labels), times).any():
+                return True
+            hits.update(values[np.isin(values, words & digests.ROUNDED)].tolist())
+        return len(hits) >= _TELLING_MARKS
+
+    def shared_with(self, other: Ledger) -> str:
+        """What shows that another ledger counts some of the same rows; empty if nothing does."""
+        by_print = defaultdict[object, list[Entry]](list)
+        for entry in other.entries:
+            by_print[entry.fingerprint].append(entry)
+            by_print[entry.place].append(entry)
+        for own, _, _, is_varied in self.files:
+            for entry in (*by_print[own.fingerprint], *by_print[own.place]):
+                if (is_varied or entry.name == own.name) and entry.rows.overlap(own.rows).size:
+                    return f"{entry.path} has rows of {own.path}"
+        slabs = Span(0, other.n_rows).split(BLOCK_ROWS)
+        is_marked = self.is_among(other.digests, ((s, np.ones(s.size, bool)) for s in slabs))
+        if other.undigested:
+            shared = np.intersect1d(self.marks, other.undigested.marks)
+            is_marked |= len(shared) >= _TELLING_MARKS or _TIME in shared & _KIND_BITS
+        return "they have equal rows or times" if is_marked else ""
+
+    def to_tree(self) -> dict[str, Any]:
+        return {"files": np.array(json.dumps(self.files), object), "marks": self.marks}
+
+    @classmethod
+    def from_tree(cls, tree: Mapping[str, Any]) -> "Undigested":
+        stored = json.loads(str(tree["files"]))
+        files = (File(Entry(*e), n, tuple(probes), varied) for e, n, probes, varied in stored)
+        return cls(tuple(files), tree["marks"])
 
 
-def notices_on(unclaimed: Sequence[Entry]) -> list[str]:
-    return [
-        f"{len(unclaimed):,} files that an earlier release counted, such as {entry.path}, are not "
-        "among the inputs; should their rows come again cut otherwise, they would count twice"
-        for entry in unclaimed[:1]
-    ]
+def with_recognised(
+    ledger: Ledger, samples: Samples, inputs: Iterable[int], rows: RowDigests
+) -> tuple[Ledger, str]:
+    """The ledger, with digests for files that had none and are among these inputs; and any doubt.
+
+    `rows` has the digests of the inputs.
+    """
+    if not (undigested := ledger.undigested):
+        return ledger, ""
+    members, files = {index: samples.members[index] for index in inputs}, ledger.located()
+    sizes, found = undigested.recognise(members)
+    doubt, digested = "", {entry.place for entry in ledger.files if entry.stamp}
+    for index, member in members.items():
+        if size := sizes[index]:
+            entry = _entry(member)._replace(size=size, stamp="not yet known")
+            files.append((entry, rows, Span(0, size).shifted(samples.source.starts[index])))
+        elif _entry(member).place not in digested and undigested.is_changed_file(member, found):
+            doubt = f"{member.label} has counted rows that were rewritten or removed"
+    return replace(ledger, undigested=undigested.without(found)).with_files(files), doubt
+
+
+def check_new_rows(ledger: Ledger, comparison: Comparison, doubt: str) -> None:
+    """Stop if there is a doubt, or if rows that seem new are of files without digests."""
+    slabs = (slab for file in comparison.compared for slab in ledger.spans[file].split(BLOCK_ROWS))
+    is_new = ((slab, comparison.state[slab.slice] == State.NEW) for slab in slabs)
+    if not doubt and ledger.undigested and ledger.undigested.is_among(ledger.digests, is_new):
+        doubt = "the inputs have counted rows or times, in other files than they were counted in"
+    if doubt:
+        raise InputError(
+            f"{doubt}, and the statistics have no digests to tell which; update once with the "
+            "files as they were counted, accumulate everything afresh, or add the rows as new "
+            "samples with --repeats count"
+        )
+
+
+def without_digests(ledger: Ledger) -> Undigested | None:
+    """The files and times of a ledger whose other digests cannot be compared with another's."""
+    files = tuple(File(entry, entry.rows.stop) for entry in ledger.files if entry.fingerprint)
+    labels = (words[1] for words in ledger.digests.values() if len(words) > 1)
+    times = [_time_marks(each) for each in labels]
+    own = Undigested(files, np.concatenate([np.empty(0, np.uint64), *times]))
+    return Undigested.joined([own if files else None, ledger.undigested])
+
+
+def _time_marks(labels: Digests) -> Digests:
+    return labels[labels & digests.IS_TIME > 0] & ~_KIND_BITS | np.uint64(_TIME)
+
+
+def migrated_ledger(tree: Mapping[str, Any]) -> Ledger:
+    """From the tree of statistics in format 1 or 2."""
+    stored, tape = json.loads(str(tree["ledger"])), tree.get("tape")
+    is_complete = tape and _has_every_row(tape)
+    runs = [tuple(run[:3]) for run in json.loads(str(tape["runs"]))] if tape and is_complete else []
+    numbers = {run: number for number, run in enumerate(runs)}
+    entries, files = [Entry(path, "", first, size) for path, first, size in runs], []
+    for old in stored["entries"]:
+        content, stamp = old["content"], (old.get("seen") or {}).get("stamp", "")
+        for start, stop in old["counted"]:
+            known = stamp, content["digest"], old["slot"]
+            entry = Entry(old["path"], old["dataset"], start, stop - start, *known)
+            if stamp and (run := (entry.path, entry.first, entry.size)) in numbers:
+                entries[numbers[run]] = entry
+            else:
+                probes = tuple(content["marks"])
+                files.append(File(entry, content["n_rows"], probes, content["is_varied"]))
+    rows, undigested = RowDigests(), Undigested(tuple(files)) if files else None
+    if tape and runs:
+        rows = RowDigests.of([(0, _words(tape))])
+    elif tape and files:
+        marks, counts = np.unique(tape["keys"], return_counts=True)
+        kinds = marks & _KIND_BITS
+        is_telling = (counts == 1) & (kinds == _ROW)
+        if 10 * is_telling.sum() < 9 * counts[kinds == _ROW].sum():
+            is_telling[:] = False  # these rows recur by chance
+        undigested = Undigested(tuple(files), marks[is_telling | (kinds == _TIME)])
+    parts = tuple(Part(**part) for part in stored["parts"])
+    return Ledger(tuple(entries), rows, None, parts, undigested)
+
+
+def _has_every_row(tape: Mapping[str, Any]) -> bool:
+    """Whether a tape has sums for every single row, with no weights in them."""
+    if tape["level"]:
+        return False
+    is_row = tape["keys"] & _KIND_BITS <= _BLANK
+    marks, rough = tape["keys"][is_row], tape["sums"][tape["rows"][is_row], 0]
+    return not ((marks ^ rough) & ~_KIND_BITS).any()
+
+
+def _words(tape: Mapping[str, Any]) -> Digests:
+    """Of a tape that has sums for every single row."""
+    (rough, fine, labels), keys = tape["sums"].T, tape["keys"]
+    kinds = keys & _KIND_BITS
+    is_blank = np.isin(rough & ~_KIND_BITS, keys[kinds == _BLANK] & ~_KIND_BITS)
+    is_time = np.isin(labels & ~_KIND_BITS, keys[kinds == _TIME] & ~_KIND_BITS)
+    labels = np.where(is_time, digests.of_labels(labels, True), digests.of_labels(labels, False))
+    return np.stack([digests.of_values(rough, fine, is_blank), labels])
+
+
+def _entry(member: Member) -> Entry:
+    return Entry(member.label, member.dataset, 0, 0)
+
+
+def _is_same(a: File, b: File) -> bool:
+    is_one_place = a.entry.place == b.entry.place or (a.entry.slot and a.entry.slot == b.entry.slot)
+    return bool(is_one_place) and a.entry.fingerprint == b.entry.fingerprint
+
+
+def _differ(probes: Sequence[str]) -> bool:
+    return len(set(probes)) == len(probes) > 1
+
+
+def _probes(member: Member, start: int, n_rows: int) -> tuple[str, ...]:
+    rows = (start + row for row in (0, *(4**power for power in range(27))) if row < n_rows)
+    read = dense_rows(member.source, (Span(row, row + 1) for row in rows))
+    return tuple(hashlib.sha256(values.tobytes()).hexdigest()[:16] for values in read)

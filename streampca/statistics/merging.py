@@ -1,26 +1,26 @@
-"""Joining statistics: their features, their ledgers and tapes, and then their moments."""
+"""Joining statistics: their features, their ledgers, and then their moments."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
-from functools import reduce
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from streampca.errors import InputError
 from streampca.numerics import tally as tallies
-from streampca.numerics.sketch import Kind, Sums
 from streampca.numerics.tally import Tally
-from streampca.statistics import echoes, record
-from streampca.statistics.ledger import Entry, Ledger, Part
+from streampca.options import Path
+from streampca.statistics import legacy, record
+from streampca.statistics.comparison import Comparison, State
+from streampca.statistics.ledger import Entry, Ledger, Part, unless_ascending
 from streampca.statistics.record import Record
-from streampca.statistics.tape import Tape, spliced
 from streampca.storage.matrix import matching
 from streampca.storage.matrix.axes import Axes
 from streampca.storage.matrix.description import compare
-from streampca.types import union
+from streampca.storage.matrix.row_digests import RowDigests
+from streampca.types import Indices, Span
 
 _REMEDY = "leave one out or, if they are different samples, merge with --repeats count"
 
@@ -32,10 +32,12 @@ def merged(
     consume: bool = False,
     repeats: str = "refuse",
     accepted: Collection[str] = (),
+    scratch: Path | None = None,
+    ledger: Ledger | None = None,
 ) -> Record:
     """Check that they can be joined, then add them up, with two matrices in memory at a time.
 
-    With `consume`, the parts may be overwritten.
+    With `consume`, the parts may be overwritten. A `ledger` stands for theirs, unchecked.
     """
     parts = aligned(parts)
     owner, model = _best_labelled(parts)
@@ -45,8 +47,7 @@ def merged(
         model = replace(model, schema=model.schema.joined(held.schema))
     for part in filled:
         _check_gaps(*filled[0], *part)
-    ledger = _combined([(name, held.ledger) for name, held in parts], repeats == "count")
-    tape, notices = _spliced(parts, repeats)
+    ledger = ledger or _joined_ledger(parts, repeats, scratch)
 
     total = Tally.empty(diagonal=False)
     for _, held in filled:
@@ -60,8 +61,7 @@ def merged(
         model.schema,
         ledger,
         min(held.precision for held in every),
-        tuple(dict.fromkeys([*(notice for held in every for notice in held.notices), *notices])),
-        tape=tape,
+        tuple(dict.fromkeys(notice for held in every for notice in held.notices)),
     )
 
 
@@ -81,37 +81,15 @@ def _in_order_of(features: Axes, held: Record) -> Record:
     if found is None or own.size != features.size or (found < 0).any():
         return held
     columns, wanted = found[held.tally.columns], np.sort(found[held.preparation.columns])
+    digested = found if held.ledger.order is None else found[held.ledger.order]
     return replace(
         held,
+        ledger=replace(held.ledger, order=unless_ascending(digested)),
         tally=replace(held.tally, columns=np.sort(columns)),
         preparation=replace(held.preparation, columns=wanted),
         schema=replace(held.schema, features=features),
         order=np.argsort(columns),
     )
-
-
-def _spliced(parts: Sequence[Named], repeats: str) -> tuple[Tape, list[str]]:
-    """Refuses rows that two of them count, unless one job over all the inputs would count both."""
-    n_rows = sum(held.ledger.n_rows for _, held in parts)
-    tapes = [record.tape_of(held).thinned(n_rows) for _, held in parts]
-    tape, sides = spliced(tapes), np.repeat(range(len(tapes)), [len(t.runs) for t in tapes])
-    noted = []
-    for echo in echoes.find(tape, sides) if len(set(sides)) > 1 else ():
-        later, earlier = tape.runs[echo.run], tape.runs[echo.origin]
-        is_one_job = later.split and later.split == earlier.split
-        if echo.is_evidence(tape) and repeats == "refuse" and not is_one_job:
-            raise InputError(
-                f"{parts[sides[echo.origin]][0]} and {parts[sides[echo.run]][0]} seem to share "
-                f"rows, which would be counted twice: {echo.describe(tape)}; {_REMEDY}"
-            )
-        noted += [echo] * (echo.is_notable and not (is_one_job and later.path == earlier.path))
-    unchecked = [
-        f"the features of {name} were in another order and its samples have no labels, so its rows "
-        "cannot be compared with others; any that come again count twice"
-        for (name, held), own in zip(parts, tapes, strict=True)
-        if held.order is not None and (own.labels == Kind.ROW).any()
-    ]
-    return tape.thinned(), unchecked[:1] + echoes.notices_on(tape, noted)
 
 
 def check_alike(
@@ -133,11 +111,76 @@ def _check_gaps(first_name: str, first: Record, name: str, other: Record) -> Non
         )
 
 
-def _combined(ledgers: Sequence[tuple[str, Ledger]], allow_copies: bool = False) -> Ledger:
-    """Join named ledgers, refusing a part or rows of a file that two of them count."""
+def _joined_ledger(parts: Sequence[Named], repeats: str, scratch: Path | None) -> Ledger:
+    """Refuses rows that two of them count."""
+    if len(parts) == 1:
+        return parts[0][1].ledger
+    names = [name for name, _ in parts]
+    _refuse_same_rows([(name, held.ledger) for name, held in parts])
+    order = max((held.ledger for _, held in parts), key=lambda ledger: ledger.n_rows).order
+    ledgers = [_comparable(name, held, order, repeats) for name, held in parts]
+    every = tuple(part for ledger in ledgers for part in ledger.parts)
+    undigested = legacy.Undigested.joined([ledger.undigested for ledger in ledgers])
+    both = Ledger(order=order, parts=every, undigested=undigested)
+    both = both.with_files(file for ledger in ledgers for file in ledger.located())
+
+    def refusal(earlier: int, later: int, evidence: str) -> InputError:
+        return InputError(
+            f"{names[earlier]} and {names[later]} seem to share rows, which would be counted "
+            f"twice: {evidence}; {_REMEDY}"
+        )
+
+    sides = [side for side, ledger in enumerate(ledgers) for _ in ledger.files]
+    if repeats == "refuse" and len(set(sides)) > 1:
+        for file, origin, evidence in _compared(both, sides, scratch):
+            raise refusal(sides[origin], sides[file], evidence)
+    if repeats == "refuse" and undigested:
+        for a, b in itertools.permutations(range(len(ledgers)), 2):
+            if (own := ledgers[a].undigested) and (evidence := own.shared_with(ledgers[b])):
+                raise refusal(min(a, b), max(a, b), evidence)
+    return _with_whole_files(both)
+
+
+def _comparable(name: str, held: Record, order: Indices | None, repeats: str) -> Ledger:
+    """Its ledger, without digests if they were taken in another order of the features."""
+    ledger = held.ledger
+    if not ledger.entries or np.array_equal(ledger.order, order):  # type: ignore[arg-type]
+        return ledger
+    if held.order is not None and repeats == "refuse":
+        raise InputError(
+            f"{name} has its features in another order, and its rows cannot be compared with the "
+            "others; accumulate it afresh or, if none would be counted twice, merge with "
+            "--repeats count"
+        )
+    return Ledger(parts=ledger.parts, undigested=legacy.without_digests(ledger))
+
+
+def _compared(both: Ledger, sides: list[int], scratch: Path | None) -> list[tuple[int, int, str]]:
+    """The files that repeat rows of another side, with an origin and the evidence."""
+    owners: dict[object, int] = {}
+    for file, entry in enumerate(both.files):
+        owners.setdefault(entry.slot or file, file)
+    numbers = [owners[entry.slot or file] for file, entry in enumerate(both.files)]
+    comparison = Comparison(both, sides.count(sides[0]), numbers, scratch, sides)
+    comparison.run()
+    firsts = dict[tuple[str, Span], int]()  # of the files too plain for that to find their copies
+    for file, entry in enumerate(both.files):
+        origin = firsts.setdefault((entry.fingerprint, entry.rows), file)
+        shift = both.spans[file].start - both.spans[origin].start
+        is_telling = entry.fingerprint and sides[origin] != sides[file]
+        if (
+            is_telling
+            and comparison.is_varied(file, 2)
+            and comparison.repeats(both.spans[file], shift)
+        ):
+            comparison.mark(file, both.spans[file], origin, shift, State.VALUES)
+    return list(itertools.islice(comparison.findings(State.VALUES, State.COUNTED), 1))
+
+
+def _refuse_same_rows(ledgers: Sequence[tuple[str, Ledger]]) -> None:
+    """A part, or rows of the very same file, that two of them count."""
     parts: dict[Part, str] = {}
-    slots: dict[str, tuple[str, Entry]] = {}
-    files: dict[str, list[_File]] = defaultdict(list)  # by first row
+    seen: dict[object, list[tuple[str, Entry]]] = defaultdict(list)
     for name, ledger in ledgers:
         for part in ledger.parts:
             if part in parts:
@@ -146,60 +189,32 @@ def _combined(ledgers: Sequence[tuple[str, Ledger]], allow_copies: bool = False)
                     "twice; leave one out"
                 )
             parts[part] = name
-        # All are looked up before any is added, as one ledger may count a file and its copy.
-        homes = []
-        for entry in ledger.entries:
-            earlier, other = slots.setdefault(entry.slot, (name, entry))
-            if entry.slot and entry.content != other.content:
-                raise InputError(
-                    f"{entry.path} changed between {earlier} and {name}; accumulate all the parts "
-                    "again"
-                )
-            known = [file for file in files[entry.content.marks[0]] if file.matches(entry)]
-            if allow_copies:
-                known = [file for file in known if file.matches(entry, surely=True)]
-            for file in known:
-                file.refuse_overlap(name, entry)
-            homes.append(known[0] if known else None)
-        for home, entry in zip(homes, ledger.entries, strict=True):
-            if home is None:
-                files[entry.content.marks[0]].append(home := _File())
-            home.mentions.append((name, entry))
-
-    entries = (file.joined() for alike in files.values() for file in alike)
-    return Ledger(tuple(sorted(entries, key=lambda entry: entry.place)), tuple(parts))
-
-
-@dataclass
-class _File:
-    """What the ledgers, by name, say about one file."""
-
-    mentions: list[tuple[str, Entry]] = field(default_factory=list)
-
-    def matches(self, entry: Entry, surely: bool = False) -> bool:
-        others = (other for _, other in self.mentions if entry.is_same_file(other))
-        return any(not surely or entry.is_surely(other) for other in others)
-
-    def refuse_overlap(self, name: str, entry: Entry) -> None:
-        for earlier, other in self.mentions:
-            for a, b in itertools.product(entry.counted, other.counted):
-                if (rows := a.overlap(b)).size:
-                    copy = "" if entry.path == other.path else f" (and its copy {entry.path})"
-                    remedy = "leave one out" if entry.is_surely(other) else _REMEDY
+        keys = [(entry.slot, entry) for entry in ledger.entries if entry.slot]
+        keys += [(str((e.place, e.stamp)), e) for e in ledger.entries if e.stamp]
+        for key, entry in keys:
+            for earlier, other in seen[key]:
+                if key == entry.slot and entry.fingerprint != other.fingerprint:
                     raise InputError(
-                        f"{earlier} and {name} both count rows {rows.start:,} to "
-                        f"{rows.stop - 1:,} of {other.path}{copy}, which would be counted twice; "
-                        f"{remedy}"
+                        f"{entry.path} changed between {earlier} and {name}; accumulate all the "
+                        "parts again"
                     )
+                if (rows := entry.rows.overlap(other.rows)).size:
+                    raise InputError(
+                        f"{earlier} and {name} both count rows {rows.start:,} to {rows.stop - 1:,} "
+                        f"of {other.path}, which would be counted twice; leave one out"
+                    )
+        for key, entry in keys:
+            seen[key].append((name, entry))
 
-    def joined(self) -> Entry:
-        entries = [entry for _, entry in self.mentions]
-        counted = union(span for entry in entries for span in entry.counted)
-        longest = replace(max(entries, key=lambda e: e.content.n_rows), counted=tuple(counted))
-        shares = [entry.seen for entry in entries if entry.seen]
-        if len(shares) < len(entries):
-            return replace(longest, seen=None)
-        clearest = min(shares, key=lambda seen: (seen.anchor_row is None, seen.is_plain))
-        stamp = clearest.stamp if len({seen.stamp for seen in shares}) == 1 else ""
-        sums = reduce(Sums.plus, (seen.sums for seen in shares))
-        return replace(longest, seen=clearest._replace(stamp=stamp, sums=sums))
+
+def _with_whole_files(ledger: Ledger) -> Ledger:
+    """With the neighbouring shares of a file, which parts counted, made one."""
+    entries, rows = list[Entry](), list[tuple[RowDigests, Span]]()
+    for entry, digests, span in sorted(ledger.located(), key=lambda f: (f[0].slot, f[0].first)):
+        rows.append((digests, span))
+        last = entries[-1] if entries else None
+        if last and entry.slot and (last.slot, last.rows.stop) == (entry.slot, entry.first):
+            entries[-1] = last._replace(size=last.size + entry.size)
+        else:
+            entries.append(entry)
+    return replace(ledger, files=tuple(entries), digests=RowDigests.end_to_end(rows))

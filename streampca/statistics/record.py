@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,16 +15,17 @@ from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
 from streampca.options import Reading
 from streampca.prepare.preparation import Preparation
-from streampca.statistics.ledger import Ledger
-from streampca.statistics.tape import Tape
+from streampca.statistics.ledger import Entry, Ledger, Part
+from streampca.statistics.legacy import Undigested, migrated_ledger
 from streampca.storage import records
 from streampca.storage.files.location import Location
 from streampca.storage.files.output import Output
+from streampca.storage.files.spool import Spool
 from streampca.storage.matrix.description import Description
+from streampca.storage.matrix.row_digests import RowDigests
 from streampca.storage.migrations import migrated
-from streampca.types import Indices
+from streampca.types import Array, Indices
 
-_NO_TAPE = Tape()
 _MOMENTS = "mean_shift", "mean_residual", "scatter", "regressor_scatter", "regressor_products"
 _CROSSED = "regressor_"
 
@@ -38,8 +40,7 @@ class Record:
     ledger: Ledger
     precision: str
     notices: tuple[str, ...] = ()
-    unread: Location | None = None  # the file that has the moments and the tape, if this does not
-    tape: Tape = _NO_TAPE
+    unread: Location | None = None  # the file that has the moments, if this does not
     order: Indices | None = None  # of the moments' features, if they are yet to be put in it
 
     @property
@@ -52,23 +53,20 @@ class Record:
         return replace(self.preparation, columns=self.tally.columns)
 
 
-def tape_of(held: Record) -> Tape:
-    return held.tape if held.unread is None or not held.ledger.entries else _reread(held).tape
-
-
 def spare_tally(held: Record, consume: bool) -> Tally:
     """One that may be overwritten, with its moments read and in order."""
     if held.unread is None:
         moments = held.tally.moments if consume else copy.deepcopy(held.tally.moments)
     else:
-        moments = _reread(held, ("tape",)).tally.moments
+        moments = _reread(held).tally.moments
     return replace(held.tally, moments=moments if held.order is None else moments.take(held.order))
 
 
-def _reread(held: Record, skipped: tuple[str, ...] = _MOMENTS) -> Record:
+def _reread(held: Record) -> Record:
     assert held.unread is not None
-    again = _read(held.unread, skipped)
-    if (again.ledger, again.tally.n_rows) != (held.ledger, held.tally.n_rows):
+    with records.open_record(held.unread, "statistics") as root:
+        again = from_tree(records.read_tree(root, ("digests",)))
+    if (again.ledger.entries, again.tally.n_rows) != (held.ledger.entries, held.tally.n_rows):
         raise InputError(f"{held.unread} changed while it was being read; try again")
     return again
 
@@ -77,17 +75,58 @@ def write(held: Record, output: Output, expected: str | None = None) -> None:
     records.publish_record(output, "statistics", to_tree(held), expected)
 
 
-def read(location: Location, with_scatter: bool = True) -> Record:
-    """Without the scatter matrix, a record is good for checking, planning and merging."""
-    if with_scatter:
-        return _read(location, ())
-    return replace(_read(location, (*_MOMENTS, "tape")), unread=location)
+def read(location: Location, with_scatter: bool = True, spool: Spool | None = None) -> Record:
+    """Without the scatter matrix, a record is good for checking, planning and merging.
 
-
-def _read(location: Location, skipped: tuple[str, ...]) -> Record:
+    The digests go to the spool, a block at a time.
+    """
+    skipped = () if with_scatter else _MOMENTS
     with records.open_record(location, "statistics") as root:
-        stand_ins = {name: np.empty(0) for name in _MOMENTS if name in skipped}
-        return from_tree(stand_ins | records.read_tree(root, skipped))
+        tree: dict[str, Any] = {name: np.empty(0) for name in skipped}
+        tree |= records.read_tree(root, (*skipped, "digests"))
+        held = from_tree(tree)
+        if tree["format_version"] >= 3:
+            digests = RowDigests.of(
+                _checked(root["digests"], tree["digests_sum"]), spool or Spool()
+            )
+            held = replace(held, ledger=replace(held.ledger, digests=digests))
+    return held if with_scatter else replace(held, unread=location)
+
+
+def _checked(blocks: Mapping[str, Any], expected: str) -> Iterator[tuple[int, Array]]:
+    total = 0
+    for start in blocks:
+        total += int((words := blocks[start][...]).sum())
+        yield int(start), words
+    if f"{total % 2**64:x}" != expected:
+        raise OSError("its digests are not what was written")
+
+
+def _ledger_to_tree(ledger: Ledger) -> dict[str, Any]:
+    listed = {
+        "files": [entry._asdict() for entry in ledger.files],
+        "parts": [part._asdict() for part in ledger.parts],
+    }
+    return {
+        "ledger": np.array(json.dumps(listed), object),
+        "digests": ledger.digests,
+        "digests_sum": f"{sum(int(words.sum()) for words in ledger.digests.values()) % 2**64:x}",
+        "digest_order": ledger.order,
+        "undigested": ledger.undigested and ledger.undigested.to_tree(),
+    }
+
+
+def _ledger_from_tree(tree: dict[str, Any]) -> Ledger:
+    if tree["format_version"] < 3:
+        return migrated_ledger(tree)
+    listed, undigested = json.loads(str(tree["ledger"])), tree.get("undigested")
+    return Ledger(
+        tuple(Entry(**entry) for entry in listed["files"]),
+        RowDigests.from_tree(tree.get("digests", {})),
+        tree.get("digest_order"),
+        tuple(Part(**part) for part in listed["parts"]),
+        Undigested.from_tree(undigested) if undigested else None,
+    )
 
 
 def to_tree(held: Record) -> dict[str, Any]:
@@ -103,8 +142,7 @@ def to_tree(held: Record) -> dict[str, Any]:
         "mean_shift": moments.mean.shift,
         "mean_residual": moments.mean.residual,
         "scatter": moments.scatter,
-        "ledger": np.array(held.ledger.to_json(), object),
-        "tape": held.tape.to_tree() if held.tape.runs else None,
+        **_ledger_to_tree(held.ledger),
         "precision": held.precision,
         "warnings": json.dumps(held.notices),
         "preparation": held.preparation.to_tree(),
@@ -122,8 +160,7 @@ def from_tree(tree: dict[str, Any]) -> Record:
         Tally(tree["columns"], moments, tree["n_rows"], tree["n_samples_dropped"]),
         Preparation.from_tree(tree["preparation"]),
         records.description_from_tree(tree["input"]),
-        Ledger.from_json(str(tree["ledger"])),
+        _ledger_from_tree(tree),
         tree["precision"],
         tuple(json.loads(tree["warnings"])),
-        tape=Tape.from_tree(tree["tape"]) if tree.get("tape") else _NO_TAPE,
     )

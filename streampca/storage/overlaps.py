@@ -8,11 +8,13 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from streampca.errors import InputError
+from streampca.options import Path
 from streampca.storage.matrix import cutting, identity, naming, times
 from streampca.storage.matrix.labels import Label, joined
 from streampca.storage.matrix.picked import Picked
@@ -32,10 +34,12 @@ class _Overlap(NamedTuple):
     rows: Iterator[Indices]
 
 
-def without_repeats(samples: Samples, repeats: str) -> tuple[Samples, list[str]]:
+def without_repeats(
+    samples: Samples, repeats: str, scratch: Path | None = None
+) -> tuple[Samples, list[str]]:
     """The samples to count under this rule, and notices of any that are left out."""
     notices = []
-    for find in () if repeats == "count" else (_copies, _shared_labels):
+    for find in () if repeats == "count" else (_copies, partial(_shared_labels, scratch=scratch)):
         if (overlap := find(samples)) is None:
             continue
         if repeats == "refuse":
@@ -118,7 +122,7 @@ def _row(member: Member, row: int) -> Array:
     return np.asarray(np.nan_to_num(dense).astype(np.float32) + np.float32(0))
 
 
-def _shared_labels(samples: Samples) -> _Overlap | None:
+def _shared_labels(samples: Samples, scratch: Path | None) -> _Overlap | None:
     """Times that come twice, or names that two inputs share beyond chance."""
     if (found := _identifying(samples)) is None:
         return None
@@ -131,7 +135,7 @@ def _shared_labels(samples: Samples) -> _Overlap | None:
         return np.asarray(own * len(members) + theirs)
 
     counts, examples = Counter[int](), dict[int, tuple[int, int]]()
-    for later, earlier in equal_pairs(label):
+    for later, earlier in equal_pairs(label, scratch):
         pairs, firsts, sizes = np.unique(inputs_of(later, earlier), True, False, True)
         for pair, first, size in zip(pairs.tolist(), firsts, sizes.tolist(), strict=True):
             counts[pair] += size
@@ -163,7 +167,7 @@ def _shared_labels(samples: Samples) -> _Overlap | None:
 
     def rows() -> Iterator[Indices]:
         starts = dict(zip(map(id, samples.members), samples.source.starts, strict=False))
-        for later, earlier in equal_pairs(label):
+        for later, earlier in equal_pairs(label, scratch):
             later = later[np.isin(inputs_of(later, earlier), doubted)]
             own = np.searchsorted(edges, later, "right") - 1
             for at in np.unique(own):

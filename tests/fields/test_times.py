@@ -118,7 +118,7 @@ def test_repeats_among_more_labels_than_are_held(numbers, kind):
         np.array([f"n{n}" for n in numbers], object) if kind == "text" else np.array(numbers, kind)
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(repeats, "_HELD", 8)
+        patch.setattr(repeats, "HELD", 8)
         patch.setattr("streampca.storage.matrix.labels.PIECE", 3)
         batches = [*repeats.equal_pairs(Label.of(Coordinate(("x",), values)))]
     found = sorted(pair for batch in batches for pair in zip(*batch, strict=True))

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from streampca.numerics.digests import Digester
+from streampca.numerics.digests import Digester, blank_rows
 
 
 def digests(values):
@@ -47,3 +47,9 @@ def test_there_is_one_zero_and_one_nan():
 def test_rows_that_differ_in_few_bits_do_not_collide(choices):
     rows = np.array(list(itertools.product(choices, repeat=16)), "f8")
     assert len(np.unique(digests(rows), axis=0)) == len(rows)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+def test_a_blank_row_is_one_value_throughout(layout):
+    values = layout(np.array([[0, 0, 0], [2, 2, 2], [np.nan] * 3, [2, 0, 2], [2, np.nan, 2]]))
+    assert blank_rows(values, digests(values)[:, 0]).tolist() == [True, True, True, False, False]

@@ -3,7 +3,6 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from streampca.numerics import sketch
 from tests.pipelines.watched import Watched
 from tests.support import planted, svd, write_h5
 
@@ -54,9 +53,3 @@ def days(tmp_path, monkeypatch):
 def empty_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "runs").mkdir()
-
-
-@pytest.fixture(params=["every row marked", "one row in several"])
-def levels(request, monkeypatch):
-    if request.param != "every row marked":
-        monkeypatch.setattr(sketch, "MOST_CELLS", 128)

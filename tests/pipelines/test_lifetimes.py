@@ -20,12 +20,13 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca import InputError, Statistics
-from streampca.numerics import sketch
+from streampca.statistics import comparison
+from streampca.storage.matrix import repeats
 
 pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
 
 WIDTH, NIGHTS = 6, 10
-KINDS = "floats", "blank frames", "timed", "few values", "coarse sketch", "duplicates"
+KINDS = "floats", "blank frames", "timed", "few values", "small slabs", "duplicates"
 LIFETIMES = int(os.environ.get("STREAMPCA_LIFETIMES", 2 * len(KINDS)))
 
 
@@ -41,7 +42,7 @@ class Owner:
     def samples(self, least=100):
         size = self.random.integers(least, 400)
         rows = self.random.standard_normal((size, WIDTH)).astype("f4")
-        if self.kind in ("blank frames", "timed", "coarse sketch"):
+        if self.kind in ("blank frames", "timed", "small slabs"):
             rows[: self.random.integers(20)] = rows[size - self.random.integers(5) :] = 0
         elif self.kind == "few values":
             rows = self.random.integers(0, 2, rows.shape)
@@ -171,6 +172,13 @@ class Owner:
             return self.overlap()
         return self.write(self.random.permutation(self.files[self.pick()]))
 
+    def sort(self):
+        """A compaction with new samples, in the order of one feature."""
+        if self.kind == "few values":
+            return self.overlap()
+        numbers = np.concatenate([self.files[self.pick()], self.samples()])
+        return self.write(numbers[np.argsort(self.values[numbers, 0])])
+
     def edit(self):
         """One value, in place or in a copy. No statistics could be right after it."""
         name = self.pick()
@@ -184,11 +192,11 @@ class Owner:
         assert_allclose(statistics.mean, rows.mean(axis=0), rtol=0, atol=1e-12)
         assert_allclose(statistics.covariance(), np.cov(rows.T), rtol=0, atol=1e-12)
 
-    def update(self):
+    def update(self, **options):
         """Whether it succeeded."""
         before = Path("stats.h5").read_bytes() if self.counted else None
         try:
-            streampca.accumulate("runs/*", "stats.h5", update=True, n_jobs=1)
+            streampca.accumulate("runs/*", "stats.h5", update=True, n_jobs=1, **options)
         except InputError as refusal:
             self.refusal = str(refusal)
             assert "--repeats" in self.refusal and Path("stats.h5").read_bytes() == before
@@ -219,14 +227,15 @@ ORDINARY = [
     *("arrive", "append", "rename", "copy", "convert", "compact"),
     *("append_one_to_another", "rotate", "split", "delete"),
 ]
-DOUBTFUL = ["overlap", "excerpt", "backfill", "shuffle", "edit"]
+DOUBTFUL = ["overlap", "excerpt", "backfill", "shuffle", "sort", "edit"]
 
 
 @pytest.mark.parametrize("seed", range(LIFETIMES))
 def test_every_row_counts_once_whatever_becomes_of_its_file(launch, monkeypatch, seed):
     owner = Owner(KINDS[seed % len(KINDS)], seed)
-    if owner.kind == "coarse sketch":  # as for millions of rows
-        monkeypatch.setattr(sketch, "MOST_CELLS", 2**10)
+    if owner.kind == "small slabs":  # as for millions of rows
+        monkeypatch.setattr(repeats, "HELD", 500)
+        monkeypatch.setattr(comparison, "_SLAB", 70)
     owner.arrive(), owner.arrive()
     assert owner.update()
     for _ in range(NIGHTS):
@@ -246,15 +255,17 @@ def test_every_row_counts_once_whatever_becomes_of_its_file(launch, monkeypatch,
 def doubt(owner, move):
     files = dict(owner.files)
     name = getattr(owner, move)()
-    if not owner.update():
+    if owner.update():
+        assert move != "edit"
+    elif owner.kind == "floats" and move != "edit":  # every row can be told from every other
+        assert owner.update(repeats="skip"), owner.refusal
+    else:
         owner.remove(name)
         if name in files:
             owner.write(files[name], name)
         assert owner.update(), owner.refusal
-    else:
-        assert move != "edit"
-        if move == "shuffle":  # its pieces would be refused, were it split
-            owner.remove(name)
+    if move in ("shuffle", "sort") and name in owner.files and owner.kind != "floats":
+        owner.remove(name)  # its pieces could be refused, were it split
 
 
 def kill(launch, owner):

@@ -38,7 +38,7 @@ def test_times_say_which_rows_are_counted():
     update()
     put_timed("b", np.vstack([A[-1:], B]), range(299, 600), time={"units": "hours since 1900-1-1"})
     put_timed("c", A, range(1000, 1300))
-    with pytest.warns(StreamPCAWarning, match="both are counted"):
+    with pytest.warns(StreamPCAWarning, match="300 of its 301 rows are added"):
         assert_statistics(update(), A, B, A)
     packed = {"dtype": "i2", "scale_factor": 0.001, "_FillValue": -32768}
     put_timed("d", B[50:51], [350], v=packed)
@@ -105,17 +105,27 @@ def test_a_selection_from_a_store_that_grows_is_followed():
     refused("live.zarr", select=["odd=1"])
 
 
-def test_rows_with_their_features_in_another_order_are_known_only_by_labels():
-    def counted(name, bands, **labels):
-        field = xarray.Dataset({"X": (("time", "band"), A)}, {"band": list("abcdef"), **labels})
-        field.isel(band=bands).to_netcdf(name, engine="h5netcdf")
-        return streampca.accumulate(name)
+@pytest.mark.parametrize("bands", [list("fbcdea"), np.arange(6.0)], ids=["names", "numbers"])
+def test_rows_are_known_with_their_features_in_another_order(bands):
+    def counted(name, rows, order):
+        field = xarray.Dataset({"X": (("sample", "band"), rows)}, {"band": bands})
+        field.isel(band=order).to_netcdf(f"runs/{name}.nc", engine="h5netcdf")
+        return streampca.accumulate(f"runs/{name}.nc")
 
-    time = np.datetime64("2001-01-01", "ns") + np.arange(300) * np.timedelta64(1, "D")
-    forwards, backwards = slice(None), slice(None, None, -1)
-    with pytest.raises(InputError, match="times in"):
-        streampca.merge(
-            [counted("a.nc", forwards, time=time), counted("b.nc", backwards, time=time)]
-        )
-    with pytest.warns(StreamPCAWarning, match="another order"):
-        streampca.merge([counted("c.nc", forwards), counted("d.nc", backwards)])
+    first, backwards = counted("a", A, slice(None)), slice(None, None, -1)
+    for again in (A, np.vstack([B, A[100:140]])):
+        with pytest.raises(InputError, match="counted twice"):
+            streampca.merge([first, counted("b", again, backwards)])
+    streampca.merge([first, counted("b", B, backwards)], "stats.h5")
+    remove("b")
+    counted("c", np.vstack([B, C]), backwards)
+    assert_statistics(update(), A, B, C)
+
+
+def test_sparse_rows_are_known_with_their_genes_in_another_order():
+    cells = anndata.AnnData(
+        scipy.sparse.csr_array(A * (A > 0)), var=pd.DataFrame(index=[*"cafbed"])
+    )
+    cells.write_h5ad("a.h5ad"), cells[:, ::-1].to_df().to_parquet("b.parquet", index=False)
+    with pytest.raises(InputError, match="counted twice"):
+        streampca.accumulate("a.h5ad") + streampca.accumulate("b.parquet")

@@ -1,6 +1,5 @@
 """Rows that come twice: what is recognised, what counts again, and how a doubt is settled."""
 
-import json
 import os
 import shutil
 import warnings
@@ -12,8 +11,6 @@ import pytest
 
 import streampca
 from streampca import InputError, StreamPCAWarning
-from streampca.numerics import sketch
-from streampca.storage import records
 from tests.pipelines.checks import assert_statistics
 from tests.pipelines.nights import BLANK, A, B, C, put, refused, remove, update
 from tests.support import planted, write_h5
@@ -24,7 +21,7 @@ pytestmark = [
 ]
 
 
-def test_compaction_adds_only_the_rows_that_are_new(levels):
+def test_compaction_adds_only_the_rows_that_are_new():
     put("a", A), put("b", B)
     update()
     remove("a", "b")
@@ -33,22 +30,21 @@ def test_compaction_adds_only_the_rows_that_are_new(levels):
         assert_statistics(update(), A, B, C)
 
 
-def test_days_and_their_month_may_come_at_once(levels):
+def test_days_and_their_month_may_come_at_once():
     for day, rows in enumerate(np.split(A, 30)):
         put(f"day{day}", rows)
     put("all", A, B)
     assert_statistics(update(), A, B)
 
 
-def test_a_small_file_is_found_in_a_compaction_that_comes_with_it(monkeypatch):
-    monkeypatch.setattr(sketch, "MOST_CELLS", 16)
+def test_a_small_file_is_found_in_a_compaction_that_comes_with_it():
     put("a", A), put("b", B)
     update()
     put("c", C[:3]), put("month", A, C[:3], B)
     assert_statistics(update(), A, B, C[:3])
 
 
-def test_a_split_file_is_recognised(levels):
+def test_a_split_file_is_recognised():
     put("all", A, B)
     update()
     for name, piece in zip(["all", "b", "c"], np.split(np.vstack([A, B]), [201, 204]), strict=True):
@@ -67,15 +63,12 @@ def test_files_of_one_frame_are_renamed_and_compacted():
     assert_statistics(update(), A[:25])
 
 
-def test_float32_is_recognised_and_float16_is_noticed(levels):
+def test_float32_is_recognised():
     put("a", A)
     update()
     remove("a")
     put("single", A.astype("f4"), B.astype("f4"))
     assert_statistics(update(), A, B.astype("f4").astype("f8"))
-    put("half", A.astype("f2"))
-    refused("half.h5")
-    assert update(repeats="skip").n_samples == 600
 
 
 @pytest.mark.parametrize("change", [1, 1e-12])
@@ -98,7 +91,7 @@ def test_changed_weights_are_noticed():
     refused("a.h5", sample_weights="w")
 
 
-def test_rows_that_differ_beyond_float32_are_different(levels):
+def test_rows_that_differ_beyond_float32_are_different():
     put("a", A / 1000 + 1e6), put("b", B / 1000 + 1e6)
     assert update().n_samples == 600
     remove("a", "b")
@@ -138,10 +131,10 @@ def test_a_doubt_is_settled_once(cli):
     )
     cli("run", "job.toml")
     shutil.copy("runs/today.h5", "runs/backup.h5")
-    assert_statistics(update(), A, B, C)
+    assert_statistics(update(), A, B, C, np.zeros((1, 6)))  # the changed row equals no counted one
 
 
-def test_a_rolling_window_is_followed_with_skip(levels):
+def test_a_rolling_window_is_followed_with_skip():
     rows = np.vstack([A, B, C])
     for start in range(0, 601, 75):
         put("latest", rows[start : start + 300])
@@ -151,12 +144,11 @@ def test_a_rolling_window_is_followed_with_skip(levels):
 
 def test_what_the_option_cannot_do_is_a_usage_error(cli):
     streampca.accumulate(put("a", A), "a.h5")
-    assert "update" in cli("accumulate", "runs/*", "-o", "b.h5", "--repeats=skip", status=2).stderr
     assert "skip" in cli("merge", "a.h5", "-o", "b.h5", "--repeats=skip", status=2).stderr
 
 
 @pytest.mark.parametrize("value", [0, 3])
-def test_blank_frames_count_every_time(levels, value):
+def test_blank_frames_count_every_time(value):
     blocks = []
     for day, rows in enumerate([[A], [], [B], [], [C[:1]]]):
         blocks += [BLANK + value, *rows, BLANK[:1] + value]
@@ -177,7 +169,7 @@ def test_a_copy_of_a_few_rare_events_is_asked_about(times):
     put("a", *[BLANK, A[:1]] * times)
     update()
     shutil.copy("runs/a.h5", "runs/b.h5")
-    refused("b.h5 may hold the rows of .*a.h5")
+    refused("b.h5 repeat those in .*a.h5")
 
 
 def test_a_blank_file_is_found_between_others_or_asked_about():
@@ -188,7 +180,7 @@ def test_a_blank_file_is_found_between_others_or_asked_about():
     assert_statistics(update(), A, BLANK, B, BLANK[:9])
     remove("d")
     put("e", BLANK, C)
-    refused("e.h5 may hold the rows of .*d.h5")
+    refused("rows 0 to 8 of .*e.h5 repeat those in .*d.h5")
     update(repeats="count")
     put("f", BLANK[:20])
     assert update().n_samples == 900 + 80 + 9 + 20
@@ -220,7 +212,7 @@ def test_duplicates_within_a_file_count():
     ],
     ids=["bits", "answers", "counts", "rare events", "popular rows"],
 )
-def test_rows_that_recur_by_chance_count_and_their_copies_do_not(levels, draw):
+def test_rows_that_recur_by_chance_count_and_their_copies_do_not(draw):
     random = np.random.default_rng(0)
     days = [draw(random) for _ in range(8)]
     for number, rows in enumerate(days):
@@ -233,45 +225,55 @@ def test_rows_that_recur_by_chance_count_and_their_copies_do_not(levels, draw):
     assert_statistics(update(), *days)
 
 
-def test_one_job_counts_a_copy_as_a_fit_does_and_says_so():
-    put("a", A), put("b", B, A)
-    with pytest.warns(StreamPCAWarning, match="rows 300 to 599 of .*b.h5.*both are counted"):
-        assert streampca.accumulate("runs/*").n_samples == 900
+def test_files_of_one_job_that_overlap_stop_it():
+    put("a", A), put("b", B, A[100:])
+    with pytest.raises(InputError, match=r"rows 300 to 499 of .*b.h5.*--repeats skip"):
+        streampca.accumulate("runs/*")
+    assert_statistics(streampca.accumulate(["runs/*", C], repeats="skip"), A, B, C)
+    assert_statistics(streampca.accumulate("runs/*", repeats="count"), A, B, A[100:])
     parts = [streampca.accumulate("runs/*", part=(index, 3)) for index in range(3)]
-    with pytest.warns(StreamPCAWarning, match="both are counted"):
-        assert streampca.merge(parts).n_samples == 900
+    with pytest.raises(InputError, match="--repeats count"):
+        streampca.merge(parts)
+    assert_statistics(streampca.merge(parts, repeats="count"), A, B, A[100:])
 
 
-def forget_the_tape():
-    """Leaves what the first release writes."""
-    with h5py.File("stats.h5") as file:
-        tree = records.read_tree(file, ("tape",))
-    ledger = json.loads(tree["ledger"])
-    for entry in ledger["entries"]:
-        del entry["seen"]
-    with h5py.File("stats.h5", "w") as file:
-        records.write_tree(file, tree | {"ledger": np.array(json.dumps(ledger), object)})
-
-
-@pytest.mark.parametrize("keep", [True, False])
-def test_a_ledger_without_a_tape_follows_a_compaction(levels, keep):
-    put("a", A), put("b", B)
+@pytest.mark.parametrize(
+    ("shared", "told"),
+    [
+        (np.arange(4), "rows 0 to 3"),
+        (np.arange(120, 152), "rows 120 to 151"),
+        (np.arange(5, 300, 10), "30 rows, from row 5 on,"),
+    ],
+    ids=["the first rows", "an excerpt", "here and there"],
+)
+def test_a_doubt_names_only_the_rows_that_repeat_and_skip_adds_the_others(shared, told):
+    put("a", A)
     update()
-    forget_the_tape()
-    remove(*"ab" * (not keep))
-    put("0-month", A, B, C[:100])
-    assert_statistics(update(), A, B, C[:100])
-    remove("*")
-    put("year", C[100:], A, B, C[:100])
-    assert_statistics(update(), A, B, C)
+    mixed = B.copy()
+    mixed[shared] = A[shared]
+    put("b", mixed)
+    refused(f"values in {told} of .*b.h5 repeat those in .*a.h5")
+    assert_statistics(update(repeats="skip"), A, np.delete(B, shared, axis=0))
 
 
-def test_a_ledger_without_a_tape_refuses_a_rewritten_file_and_names_one_that_is_gone():
-    put("a", A), put("b", B)
+def test_32_varied_rows_are_noticed_among_rows_of_few_values():
+    old, new = np.random.default_rng(0).integers(1, 4, (2, 2000, 1)).cumsum(axis=1) % 4
+    put("a", old)
     update()
-    forget_the_tape()
-    put("a", A[:200], C)
-    refused("a.h5.*rewritten")
-    put("a", A, C), remove("b")
-    with pytest.warns(StreamPCAWarning, match="b.h5"):
-        assert_statistics(update(), A, B, C)
+    put("b", new[:500], [[7]], old[700:732], [[7]], new[500:])
+    refused("rows 501 to 532 of .*b.h5")
+
+
+def test_files_that_cycle_through_a_few_rows_count():
+    cycle = np.tile(A[:5], (60, 1))
+    put("a", cycle, B), put("b", cycle[2:], C)
+    assert_statistics(update(), cycle, B, cycle[2:], C)
+
+
+def test_damaged_digests_are_an_error():
+    put("a", A)
+    update()
+    with h5py.File("stats.h5", "a") as file:
+        file["digests/0"][0, 7] = 0
+    with pytest.raises(InputError, match="digests are not what was written"):
+        update()

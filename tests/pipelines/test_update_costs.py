@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 
 import numpy as np
 import psutil
@@ -56,13 +57,23 @@ def test_a_store_that_grows_is_not_read_again_and_its_changes_are_noticed():
     assert update().n_samples == 30_633
 
 
-def test_memory_and_the_ledger_do_not_grow_with_the_rows():
-    rows = np.random.default_rng(0).standard_normal((12_000_000, 2), "f4")
-    put("a", rows[:5_000_001]), put("b", rows[5_000_001:11_000_000])
-    job = "accumulate", "runs/*", "-o", "stats.h5", "--update", "--memory-limit", "250MB"
-    assert run_measured(*job)[1] < 250e6
+def test_memory_does_not_grow_with_the_rows_and_the_ledger_takes_8_bytes_for_each():
+    rows = np.random.default_rng(0).standard_normal((10_000_000, 2), "f4")
+    put("a", rows[:5_000_001]), put("b", rows[5_000_001:9_000_000])
+    job = "accumulate", "runs/*", "-o", "stats.h5", "--update", "--memory-limit", "300MB"
+    assert run_measured(*job)[1] < 300e6
     remove("a", "b")
     put("all", rows)
     summary, peak = run_measured(*job)
-    assert (summary["n_samples"], summary["n_rows_added"]) == (12_000_000, 1_000_000)
-    assert peak < 250e6 and os.path.getsize("stats.h5") < 4.5e6
+    assert (summary["n_samples"], summary["n_rows_added"]) == (10_000_000, 1_000_000)
+    assert peak < 300e6 and os.path.getsize("stats.h5") < 8.1 * len(rows)
+
+
+def test_digests_spill_to_the_scratch_folder(monkeypatch):
+    rows = np.random.default_rng(0).standard_normal((600_000, 2), "f4")
+    put("a", rows[:550_000])
+    monkeypatch.setattr(tempfile, "tempdir", os.path.abspath("runs/a.h5/unusable"))
+    update(scratch="scratch")
+    put("b", rows[549_000:])
+    assert update(scratch="scratch").n_samples == len(rows)
+    assert os.listdir("scratch") == []

@@ -1,6 +1,7 @@
-"""The label that says which sample a row is, in terms that do not depend on its file."""
+"""What tells samples and inputs apart, in terms that do not depend on their files."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,10 @@ from streampca.errors import InputError, MissingExtraError
 from streampca.storage.matrix import naming, times
 from streampca.storage.matrix.labels import Label
 from streampca.storage.matrix.samples import Member
-from streampca.types import Array, Span
+from streampca.storage.matrix.source import Source
+from streampca.types import FLOAT64, Array, Floats, Span, union
+
+_EXCERPTS, _EXCERPT_VALUES = 8, 2**15
 
 
 def label_of(member: Member) -> Label | None:
@@ -57,3 +61,28 @@ def _read_times(label: Label, origin: int, step: float, rows: Span) -> Array:
     # A fraction of a day, centuries from its origin, is off by some microseconds.
     moments = _read(label, rows).astype(np.float64) * step + origin
     return np.asarray(moments.round(-3 if step > 1e6 else 0))
+
+
+def fingerprint(source: Source, rows: Span | None = None) -> str:
+    """A digest of a sample of these rows, by default of all. Files store it, so it must not change.
+
+    It tells sources apart without reading them, but cannot prove them equal.
+    """
+    first, n_rows = (rows.start, rows.size) if rows else (0, source.shape[0])
+    size = max(1, _EXCERPT_VALUES // source.shape[1])
+    starts = [max(0, n_rows - size) * number // (_EXCERPTS - 1) for number in range(_EXCERPTS)]
+    spans = [Span(start, min(start + size, n_rows)) for start in starts]
+    spans += [Span(row, row + 1) for row in (0, *(4**power for power in range(27))) if row < n_rows]
+    digest = hashlib.sha256()
+    for values in dense_rows(source, (span.shifted(first) for span in union(spans))):
+        digest.update(values.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def dense_rows(source: Source, spans: Iterable[Span]) -> Iterator[Floats]:
+    """The rows of each span in float64, with one bit pattern for NaN."""
+    with source.open() as read:
+        for span in spans:
+            block = read(span, Span(0, source.shape[1]), None)
+            values = (block if isinstance(block, np.ndarray) else block.toarray()).astype(FLOAT64)
+            yield np.where(np.isnan(values), np.nan, values)

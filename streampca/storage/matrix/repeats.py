@@ -1,56 +1,89 @@
-"""Finding the labels that repeat, among more than fit in memory."""
+"""Finding what repeats, among more keys or labels than fit in memory."""
 
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from streampca.options import Path
+from streampca.storage.files.spool import Spool
 from streampca.storage.matrix.labels import Label
 from streampca.types import Array, Indices, Mask, ceil_div
 
-_HELD = 2**17  # hashes at a time
-_ENTRY = np.dtype([("hash", "u8"), ("position", "i8")])
+HELD = 2**18  # keys in memory at a time
+_POSITION_BITS = 40
 
 
-def equal_pairs(label: Label) -> Iterator[tuple[Indices, Indices]]:
+def has_repeats(keys: Iterable[Array], most: int, scratch: Path | None) -> bool:
+    """Whether any key comes twice. There are at most so many, spread evenly over uint64."""
+    runs = (np.sort(batch) for batch in _batches(piece[None] for piece in keys))
+    shares = (np.sort(share[0]) for share in _shares(runs, most, scratch))
+    return any((share[1:] == share[:-1]).any() for share in shares)
+
+
+def equal_groups(
+    keyed: Iterable[tuple[Array, Indices]], most: int, scratch: Path | None
+) -> Iterator[tuple[Indices, Indices]]:
+    """Given keys with their positions, those whose key comes more than once, in batches.
+
+    A batch is a group number for each, and the positions; sorted by group and then by position.
+    """
+    pieces = (np.stack([keys, positions.astype(np.uint64)]) for keys, positions in keyed)
+    runs = (batch.take(np.argsort(batch[0]), axis=1) for batch in _batches(pieces))
+    for share in _shares(runs, most, scratch):
+        keys, positions = share.take(np.argsort(share[0]), axis=1)
+        is_first = np.append(True, keys[1:] != keys[:-1])
+        repeats = ~(is_first & np.append(is_first[1:], True))
+        if repeats.any():
+            groups = np.cumsum(is_first[repeats]) - 1
+            both = np.sort(groups << _POSITION_BITS | positions[repeats].astype(np.int64))
+            yield groups, both & (2**_POSITION_BITS - 1)
+
+
+def _batches(pieces: Iterable[Array]) -> Iterator[Array]:
+    """The pieces side by side, until they are about HELD wide."""
+    held, size = [], 0
+    for piece in pieces:
+        held.append(piece)
+        size += piece.shape[1]
+        if size >= HELD:
+            yield np.concatenate(held, axis=1)
+            held, size = [], 0
+    if size:
+        yield np.concatenate(held, axis=1)
+
+
+def _shares(runs: Iterable[Array], most: int, scratch: Path | None) -> Iterator[Array]:
+    """Runs are sorted by their first row. They go to disk, and come back by ranges of keys."""
+    count, spool, kept = ceil_div(most, HELD), Spool(scratch), []
+    edges = np.array([share * 2**64 // count for share in range(count)], np.uint64)
+    for run in runs:
+        kept.append((spool.keep(run), np.append(np.searchsorted(run[0], edges), run.shape[1])))
+    for share in range(count if kept else 0):
+        yield np.concatenate([np.array(run[:, at[share] : at[share + 1]]) for run, at in kept], 1)
+
+
+def equal_pairs(label: Label, scratch: Path | None = None) -> Iterator[tuple[Indices, Indices]]:
     """In batches: the positions whose value came before, and where each came last.
 
     The label has one axis. Text is compared by a hash of 64 bits.
     """
     if not label.is_text and _is_rising(label):
         return
-    # Sorted runs go to a file. Then each range of hashes is gathered from all runs, and compared.
-    shares = ceil_div(label.shape[0], _HELD)
-    edges = np.array([share * 2**64 // shares for share in range(shares)], np.uint64)
-    with tempfile.SpooledTemporaryFile(4 * _HELD * _ENTRY.itemsize) as file:
-        cuts = []
-        for run in map(_sorted, _runs(label)):
-            pairs, is_same = _pairs(run)
-            yield pairs
-            # Other runs need only the first and the last place of each value.
-            run = run[~(np.append(is_same, False) & np.append(False, is_same))[: len(run)]]
-            starts = np.append(np.searchsorted(run["hash"], edges), len(run))
-            cuts.append(file.tell() + starts * _ENTRY.itemsize)
-            file.write(run.tobytes())
-        for share in range(shares if len(cuts) > 1 else 0):
-            parts = []
-            for cut in cuts:
-                file.seek(cut[share])
-                parts.append(np.frombuffer(file.read(cut[share + 1] - cut[share]), _ENTRY))
-            ends = np.sort([part["position"].max(initial=-1) for part in parts])
-            (later, earlier), _ = _pairs(_sorted(np.concatenate(parts)))
-            is_across = np.searchsorted(ends, later) != np.searchsorted(ends, earlier)
-            yield later[is_across], earlier[is_across]
-
-
-def _sorted(entries: Array) -> Array:
-    return entries[np.argsort(entries["hash"], kind="stable")]
-
-
-def _pairs(entries: Array) -> tuple[tuple[Indices, Indices], Mask]:
-    """The positions of equal neighbours, and whether each entry equals the next."""
-    is_same = entries["hash"][1:] == entries["hash"][:-1]
-    return (entries["position"][1:][is_same], entries["position"][:-1][is_same]), is_same
+    # Within a batch, a value may repeat any number of times. Across batches, two places of it do.
+    spool, ends = Spool(scratch), []
+    for batch in _batches(_hashes(label)):
+        keys, positions = batch.take(np.argsort(batch[0], kind="stable"), axis=1)
+        positions = positions.astype(np.int64)
+        is_same: Mask = keys[1:] == keys[:-1]
+        yield positions[1:][is_same], positions[:-1][is_same]
+        is_end = ~(np.append(is_same, False) & np.append(False, is_same))
+        ends.append((spool.keep(keys[is_end]), spool.keep(positions[is_end]), positions.max()))
+    if len(ends) > 1:
+        lasts = [last for _, _, last in ends]
+        keyed = ((keys[...], positions[...]) for keys, positions, _ in ends)
+        for groups, positions in equal_groups(keyed, label.shape[0], scratch):
+            is_across = (np.diff(groups) == 0) & (np.diff(np.searchsorted(lasts, positions)) > 0)
+            yield positions[1:][is_across], positions[:-1][is_across]
 
 
 def _is_rising(label: Label) -> bool:
@@ -63,15 +96,12 @@ def _is_rising(label: Label) -> bool:
     return True
 
 
-def _runs(label: Label) -> Iterator[Array]:
-    held: list[Array] = []
+def _hashes(label: Label) -> Iterator[Array]:
+    """In pieces of two rows: hashes, and their positions."""
     for (rows,) in label.pieces():
-        entries, values = np.empty(rows.size, _ENTRY), label.filled((rows,))
-        entries["hash"], entries["position"] = _hashed(values), np.arange(*rows)
-        held.append(entries[(values == values) & (values != "")])  # a gap repeats nothing
-        if sum(map(len, held)) >= _HELD or rows.stop == label.shape[0]:
-            yield np.concatenate(held)
-            held = []
+        values = label.filled((rows,))
+        both = np.stack([_hashed(values), np.arange(*rows, dtype=np.uint64)])
+        yield both[:, (values == values) & (values != "")]  # a gap repeats nothing
 
 
 def _hashed(values: Array) -> Array:

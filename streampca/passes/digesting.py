@@ -1,0 +1,139 @@
+"""Digesting the rows of files as they are read, beside the scatter pass or in a pass of its own."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streampca.numerics import digests
+from streampca.numerics.digests import Digester, Digests
+from streampca.numerics.tally import Tally
+from streampca.passes.rows import RowPass
+from streampca.passes.tallying import TallyAccumulator, TallyPass
+from streampca.planning.plan import Cost, PassPlan
+from streampca.storage.files.spool import Spool
+from streampca.storage.matrix import identity
+from streampca.storage.matrix.row_digests import RowDigests
+from streampca.storage.matrix.samples import Member, Samples
+from streampca.types import Array, Floats, Indices, Matrix, Span
+
+_SLAB_VALUES = 2**18
+_SLAB_ROWS = 2**14
+
+
+@dataclass(frozen=True)
+class Digested:
+    """The tally of some rows, and their digests."""
+
+    tally: Tally
+    rows: RowDigests
+    STORED = "tally", "rows"
+
+
+@dataclass(frozen=True)
+class DigestPass(RowPass[Digested]):
+    """Digests the rows of files. With `tallying`, it does that pass too, on the same blocks."""
+
+    order: Indices | None  # in which the features are digested, unless it is their own
+    spool: Spool  # takes the digests after each round
+    tallying: TallyPass | None = None
+    result_type = Digested
+
+    def run(self, spans: Iterator[Span], plan: PassPlan) -> Digested:
+        digester, job = _RowDigester(self.samples, self.order), self.tallying
+        total = job and TallyAccumulator(job.preparation, job.is_survey, plan.threads)
+        with self.tiles(spans, plan, watch=digester.add) as tiles:
+            for tile in tiles:
+                if total:
+                    total.add(tile)
+        tally = total.result() if total else Tally.empty(diagonal=False)
+        return Digested(tally, RowDigests.of(digester.blocks))
+
+    def merge(self, a: Digested, b: Digested) -> Digested:
+        tally = self.tallying.merge(a.tally, b.tally) if self.tallying else a.tally
+        return Digested(tally, RowDigests.overlaid([a.rows, b.rows]))
+
+    def collect(self, result: Digested) -> Digested:
+        return replace(result, rows=result.rows.spooled(self.spool))
+
+
+@dataclass(frozen=True)
+class PickedTallyPass(TallyPass):
+    """Adds up only some of the rows that it reads."""
+
+    bits: Array | None = None  # packed, and set for the rows to add
+
+    def run(self, spans: Iterator[Span], plan: PassPlan) -> Tally:
+        assert self.bits is not None
+        total = TallyAccumulator(self.preparation, self.is_survey, plan.threads)
+        with self.tiles(spans, plan) as tiles:
+            for tile in tiles:
+                tile.keep_rows(self.bits[tile.rows >> 3] & (128 >> (tile.rows & 7)) > 0)
+                if len(tile.rows):
+                    total.add(tile)
+        return total.result()
+
+
+def with_digests(cost: Cost, samples: Samples, round_rows: int) -> Cost:
+    """The cost of a pass that also digests its rows, at most so many in a round."""
+    width, n_rows = samples.shape[1], samples.shape[0]
+    slab = 160 * min(_SLAB_ROWS, n_rows) + 16 * min(max(width, _SLAB_VALUES), width * n_rows)
+    return replace(
+        cost,
+        line_seconds=cost.line_seconds + 2e-8,
+        worker_bytes=cost.worker_bytes + digests.scratch_bytes(width) + slab,
+        shared_bytes=cost.shared_bytes + 32 * round_rows,
+    )
+
+
+class _RowDigester:
+    """Collects the digests of one task's rows."""
+
+    def __init__(self, samples: Samples, order: Indices | None) -> None:
+        self._samples, self._order, self._digest = samples, order, Digester(samples.shape[1])
+        self._places = None if order is None else np.argsort(order)
+        self._labelled: tuple[Member, bool, Callable[[Span], Array] | None] | None = None
+        self.blocks: list[tuple[int, Digests]] = []
+
+    def add(self, rows: Span, values: Matrix, weights: Floats | None) -> None:
+        source = self._samples.source
+        for index, own in source.split(rows):
+            if (member := self._samples.members[index]).location is None:
+                continue
+            start = source.starts[index] + own.start
+            part = Span(0, own.size).shifted(start - rows.start).slice
+            words = [self._of_values(values if own.size == rows.size else values[part])]
+            labels = self._of_labels(member, own)
+            if weights is not None:
+                words.append(np.zeros(own.size, np.uint64) if labels is None else labels)
+                words.append(digests.of_weights(weights[part]))
+            elif labels is not None:
+                words.append(labels)
+            self.blocks.append((start, np.stack(words)))
+
+    def _of_values(self, values: Matrix) -> Digests:
+        words, step = np.empty(values.shape[0], np.uint64), _SLAB_ROWS
+        if self._order is not None and isinstance(values, np.ndarray):
+            step = min(step, max(1, _SLAB_VALUES // values.shape[1]))
+        for rows in Span(0, len(words)).split(step):
+            slab = self._in_order(values if rows.size == len(words) else values[rows.slice])
+            rough, fine = self._digest(slab)
+            words[rows.slice] = digests.of_values(rough, fine, digests.blank_rows(slab, rough))
+        return words
+
+    def _in_order(self, values: Matrix) -> Matrix:
+        if self._order is None or self._places is None:
+            return values
+        if isinstance(values, np.ndarray):
+            return values.take(self._order, axis=1)
+        places = self._places.astype(values.indices.dtype).take(values.indices)
+        return type(values)((values.data, places, values.indptr), shape=values.shape)
+
+    def _of_labels(self, member: Member, rows: Span) -> Digests | None:
+        if self._labelled is None or self._labelled[0] is not member:
+            self._labelled = member, *identity.of_samples(member)
+        _, is_time, read = self._labelled
+        if read is None:
+            return None
+        digest = digests.of_numbers if is_time else digests.of_texts
+        return digests.of_labels(digest(read(rows)), is_time)
