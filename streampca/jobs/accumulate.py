@@ -97,7 +97,12 @@ def _plan_missing_rows(
 ) -> Plan[Statistics]:
     name = str(claimed.target)
     spool = Spool(context.options["scratch"])
-    old = record.read(claimed.target, with_scatter=False, spool=spool) if version else None
+    try:
+        old = record.read(claimed.target, with_scatter=False, spool=spool) if version else None
+    except InputError:
+        context.open(data)
+        claimed.refuse_inputs(context.inputs)  # which would be the cause
+        raise
     samples, _ = _opened(context, data, old.reading if old else None)
     claimed.refuse_inputs(context.inputs)
     if old:

@@ -13,7 +13,7 @@ from streampca.options import Path
 from streampca.statistics.comparison import Comparison, State
 from streampca.statistics.ledger import Entry, Ledger
 from streampca.storage.matrix.row_digests import BLOCK_ROWS
-from streampca.types import Indices, Span, union, without
+from streampca.types import Mask, Span, union, without
 
 _MOST_NOTICES = 3
 _MOST_GAPS = 1000
@@ -209,21 +209,22 @@ class Changes:
                 "those that would be counted twice"
             )
 
-    def rows_to_add(self, repeats: str, starts: Sequence[int]) -> Iterator[Indices]:
-        """In batches, given the number of the first row of each file that was read."""
+    def added(self, repeats: str, starts: Sequence[int]) -> Iterator[tuple[Span, Mask]]:
+        """In slabs, which rows are to be added. `starts` numbers the first row of each file."""
         for file, start in zip(self.comparison.compared, starts, strict=True):
-            yield from (start + rows for rows in self._added(file, repeats))
+            yield from ((slab.shifted(start), mask) for slab, mask in self._added(file, repeats))
 
-    def _added(self, file: int, repeats: str) -> Iterator[Indices]:
+    def _added(self, file: int, repeats: str) -> Iterator[tuple[Span, Mask]]:
         left_out = State.VALUES if repeats == "skip" else State.COUNTED
         state = self.comparison.state[self.comparison.spans[file].slice]
         for slab in Span(0, len(state)).split(BLOCK_ROWS):
-            yield slab.start + np.flatnonzero(state[slab.slice] < left_out)
+            yield slab, state[slab.slice] < np.uint8(left_out)
 
     def notices(self, repeats: str) -> list[str]:
         notices = []
         for file in self.comparison.compared:
-            entry, n_added = self._files[file], sum(map(len, self._added(file, repeats)))
+            entry = self._files[file]
+            n_added = sum(np.count_nonzero(mask) for _, mask in self._added(file, repeats))
             outcome = f"{n_added:,} of its {entry.size:,} rows are added"
             origins = set(self.comparison.origins.get((file, State.COUNTED), ()))
             origins = origins - {self._former[file]} if file in self._intact else origins

@@ -89,7 +89,9 @@ class Comparison:
         )
         if has_repeats(varied, len(self.state), self._scratch):
             for each in sorted({bits, _EXACT}):
-                self._compare_windows(each)
+                windows = (keys for keys, _ in self._windows(each))
+                if has_repeats(windows, len(self.state), self._scratch):
+                    self._compare_windows(each)
             self._compare_rows(bits)
         self._compare_names()
 
@@ -388,6 +390,8 @@ class Comparison:
 
 
 def _periodic(keys: Digests) -> Digests:
+    if np.diff(np.sort(keys)).all():
+        return keys[:0]
     soon_again = [keys[lag:][keys[lag:] == keys[:-lag]] for lag in range(1, WINDOW)]
     return np.unique(np.concatenate([np.unique(each) for each in soon_again]))
 

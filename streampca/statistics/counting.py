@@ -1,6 +1,7 @@
 """Pass one on its own: from samples to a record of their statistics."""
 
 import hashlib
+import itertools
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -48,7 +49,7 @@ from streampca.storage.matrix.description import compare, refuse_repeated
 from streampca.storage.matrix.picked import Picked
 from streampca.storage.matrix.row_digests import BLOCK_ROWS, RowDigests
 from streampca.storage.matrix.samples import Samples
-from streampca.types import ROWS, Array, Span, union, without
+from streampca.types import ROWS, Array, Mask, Span, union, without
 
 T = TypeVar("T")
 
@@ -183,7 +184,7 @@ class Count:
         n_added = sum(span.size for span in self._todo)
         if files and (self._is_update or (len(files) > 1 and repeats != "count")):
             ledger, rows = self._judged(ledger, files, digests)
-            if not np.array_equal(rows.bits, _picked(self._todo, rows.length).bits):
+            if rows is not None:
                 del tally
                 tally, n_added = self._tallied(rows), rows.size
         elif files:
@@ -195,8 +196,8 @@ class Count:
 
     def _judged(
         self, old: Ledger, files: list[Located], digests: RowDigests
-    ) -> tuple[Ledger, Picked]:
-        """The ledger with these files, and the rows of the inputs that are to be added."""
+    ) -> tuple[Ledger, Picked | None]:
+        """The ledger with these files, and the rows to add, unless they are those that seemed new."""
         repeats, scratch = self._context.options["repeats"], self._context.options["scratch"]
         old, doubt = legacy.with_recognised(old, self._samples, self._read, digests)
         both = old.with_files([*old.located(), *files])
@@ -206,11 +207,19 @@ class Count:
         if repeats != "count":
             legacy.check_new_rows(both, changes.comparison, doubt)
         self._context.warn(changes.notices(repeats))
-        spans, n_rows = [rows for _, _, rows in files], self._samples.shape[0]
-        in_memory = _picked(without(self._todo, union(spans)), n_rows)
-        added = Picked.at(n_rows, changes.rows_to_add(repeats, [rows.start for rows in spans]))
         ledger = changes.ledger({path for path, _ in self._is_read})
-        return ledger, Picked(n_rows, in_memory.bits | added.bits)
+        spans = [rows for _, _, rows in files]
+        added = partial(changes.added, repeats, [rows.start for rows in spans])
+        if all(_covers_just(self._todo, rows, is_added) for rows, is_added in added()):
+            return ledger, None
+        in_memory = (
+            s for span in without(self._todo, union(spans)) for s in span.split(BLOCK_ROWS)
+        )
+        pieces = itertools.chain(
+            (np.arange(*rows) for rows in in_memory),
+            (rows.start + np.flatnonzero(is_added) for rows, is_added in added()),
+        )
+        return ledger, Picked.at(self._samples.shape[0], pieces)
 
     def _sweep(self, job: Pass[T], name: str, todo: list[Span]) -> T:
         return self._context.session.sweep(job, replace(self._plan, name=name), todo)
@@ -263,8 +272,11 @@ class Count:
         return {(member.label, member.dataset): index in self._read for index, member in members}
 
 
-def _picked(spans: list[Span], n_rows: int) -> Picked:
-    return Picked.at(n_rows, (np.arange(*slab) for s in spans for slab in s.split(BLOCK_ROWS)))
+def _covers_just(spans: list[Span], rows: Span, mask: Mask) -> bool:
+    """Whether the mask, which is of these rows, is set within the spans and nowhere else."""
+    outside = [gap.shifted(-rows.start) for gap in without([rows], spans)]
+    n_within = rows.size - sum(gap.size for gap in outside)
+    return np.count_nonzero(mask) == n_within and not any(mask[gap.slice].any() for gap in outside)
 
 
 def _key(name: str, *arrays: Array | None) -> str:
