@@ -11,16 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from streampca import records
-from streampca import write as writers
 from streampca.context import Context
-from streampca.data.data import Data
 from streampca.engine.checkpoint import Checkpoint
 from streampca.errors import InputError, OutputError, Stopped
+from streampca import records, writers
 from streampca.files.location import Location
 from streampca.files.lock import Lock
 from streampca.read.formats import root_attributes
-from streampca.statistics.fingerprint import Fingerprint
+from streampca.data.identity import fingerprint
+from streampca.data.data import Data
 from streampca.types import Span
 from streampca.version import __version__
 
@@ -75,7 +74,7 @@ def _identity(context: Context, samples: Data, more: tuple[Any, ...]) -> str:
     for member in samples.members:
         stamps = [array.stamp for array in member.arrays]
         if member.location is None:
-            stamps.append(Fingerprint.of(member.source).digest)
+            stamps.append(fingerprint(member.source))
         reading = member.label, member.dataset, member.sample_axes, member.source.shape
         digest.update(repr((reading, stamps)).encode())
     if samples.weights is not None:
