@@ -14,8 +14,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from streampca import api
-from streampca.data.axes import Axes, Coordinate
+from streampca.data.axes import Axes
 from streampca.data.data import Data
+from streampca.data.labels import Label
 from streampca.errors import InputError
 from streampca.model import Model, exports, read_only
 from streampca.numerics.probabilistic import Gaussian, likeliest_rank
@@ -221,7 +222,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
             )
         if samples.features.dims or not hasattr(self, "feature_names_in_"):
             return samples
-        names = {"feature": Coordinate(("feature",), self.feature_names_in_)}
+        names = {"feature": Label.of(("feature",), self.feature_names_in_)}
         return samples.describing(features=Axes((samples.shape[1],), ("feature",), names))
 
     def _blocks(self, data: Any) -> Iterator[Floats]:

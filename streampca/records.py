@@ -10,8 +10,9 @@ import h5py
 import numpy as np
 
 from streampca.data.arrays import as_bytes
-from streampca.data.axes import Axes, Coordinate, Cut
+from streampca.data.axes import Axes, Cut
 from streampca.data.description import Description, Quantity
+from streampca.data.labels import Label
 from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.files.output import Output
@@ -149,7 +150,7 @@ def axes_to_tree(axes: Axes) -> Tree:
 
 def axes_from_tree(tree: Tree) -> Axes:
     coords = {
-        c["name"]: Coordinate(tuple(json.loads(c["dims"])), c["values"], json.loads(c["attrs"]))
+        c["name"]: Label.of(tuple(json.loads(c["dims"])), c["values"], json.loads(c["attrs"]))
         for c in tree["coords"].values()
     }
     dims = json.loads(tree["dims"])

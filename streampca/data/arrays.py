@@ -1,9 +1,10 @@
 """Stored N-d arrays, and the ways of reading them that several formats share."""
 
+import itertools
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from typing import Any, Self, TypeAlias
@@ -18,7 +19,7 @@ from streampca.errors import InputError
 from streampca.files.decoded import DecodedChunks
 from streampca.files.location import Location
 from streampca.files.version import Version
-from streampca.types import Array, DType, Span, ceil_div
+from streampca.types import Array, DType, Indices, Span, ceil_div
 
 ReadBox: TypeAlias = Callable[[Box, Array], None]
 """Fills a C-contiguous array, of the box's shape and the stored dtype."""
@@ -30,6 +31,8 @@ MOST_CHUNKS = 10**8
 PIECE_BYTES = 4 * 2**20
 PIECE_CHUNKS = 128  # libraries slow down with more in one read, and spend kilobytes on each
 PAGE_BYTES = 4096
+_MOST_RUNS = 8  # of chunks on one axis of a sliced array; each takes a read of its own
+_WORTHWHILE = 0.8  # slicing pays where it leaves at most this share of an axis
 _FOREIGN_LOCK = threading.Lock()  # netCDF4, for one, crashes if two threads read at once
 
 
@@ -196,3 +199,63 @@ def sliced(values: Any, index: tuple[slice, ...]) -> Any:
 
 def _is_thread_safe(values: Any) -> bool:
     return isinstance(values, np.ndarray) or type(values).__module__.startswith(("dask", "zarr"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sliced(StoredArray):
+    """An array without the chunks that a job has no use for.
+
+    It has, on each axis, some runs of whole chunks, laid end to end.
+    """
+
+    whole: StoredArray
+    runs: tuple[tuple[Span, ...], ...]
+
+    @property
+    def reads_in_place(self) -> bool:
+        return self.whole.reads_in_place and math.prod(map(len, self.runs)) == 1
+
+    @contextmanager
+    def open(self) -> Iterator[ReadBox]:
+        def read(box: Box, out: Array) -> None:
+            for parts in itertools.product(*map(_parts, box, self.runs)):
+                own, stored = zip(*parts, strict=True)
+                if own == box:
+                    read_whole(stored, out)
+                else:
+                    read_whole(stored, piece := np.empty(boxes.shape_of(own), self.dtype))
+                    out[boxes.slices(own, box)] = piece
+
+        with self.whole.open() as read_whole:
+            yield read
+
+
+def with_used_chunks(
+    array: StoredArray, used: Mapping[int, Indices]
+) -> tuple[StoredArray, dict[int, Indices]]:
+    """With just the chunks that hold these positions of some axes, and where those then lie."""
+    runs: list[tuple[Span, ...]] = [(Span(0, length),) for length in array.shape]
+    moved = dict(used)
+    for axis, positions in used.items():
+        step, length = array.chunks[axis], array.shape[axis]
+        chunks = np.unique(positions // step)
+        if (groups := np.split(chunks, np.flatnonzero(np.diff(chunks) > 1) + 1))[_MOST_RUNS:]:
+            groups = [chunks := np.arange(chunks[0], chunks[-1] + 1)]
+        if len(chunks) * step <= _WORTHWHILE * length:
+            runs[axis] = tuple(
+                Span(int(g[0]) * step, min(length, int(g[-1] + 1) * step)) for g in groups
+            )
+            moved[axis] = np.searchsorted(chunks, positions // step) * step + positions % step
+    shape = tuple(sum(run.size for run in axis) for axis in runs)
+    if shape == array.shape:
+        return array, moved
+    return _Sliced.like(array, shape=shape, holes=None, whole=array, runs=tuple(runs)), moved
+
+
+def _parts(span: Span, runs: tuple[Span, ...]) -> Iterator[tuple[Span, Span]]:
+    """The share of `span` in each run, as it is numbered here and in the whole."""
+    start = 0
+    for run in runs:
+        if (own := span.overlap(Span(start, start + run.size))).size:
+            yield own, own.shifted(run.start - start)
+        start += run.size

@@ -1,16 +1,17 @@
-"""The shapes and names of the sample axes and of the feature axes, with labels in memory."""
+"""The sample axes and the feature axes: their shapes, their names and the features' labels."""
 
 import math
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampca.data import times
-from streampca.data.boxes import Shape
+from streampca.data import boxes, times
+from streampca.data.boxes import Box, Shape
+from streampca.data.labels import Label, first_difference
 from streampca.types import Array, Indices
 
 _LATITUDE_NAMES = "lat", "latitude", "nav_lat", "xlat"
@@ -19,15 +20,6 @@ _LONGITUDE_NAMES = "lon", "long", "longitude", "nav_lon", "xlong"
 _EAST = re.compile(r"deg(ree)?s?[_ ]?e(ast)?")
 _FLAT = ("feature",)
 _ANGLE = re.compile(r"(deg|rad|°).*|")
-
-
-@dataclass(frozen=True)
-class Coordinate:
-    """A label that is held in memory."""
-
-    dims: tuple[str, ...]
-    values: Array
-    attrs: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Cut(NamedTuple):
@@ -43,7 +35,7 @@ class Axes:
 
     shape: Shape
     dims: tuple[str, ...] | None = None
-    coords: Mapping[str, Coordinate] = field(default_factory=dict)
+    coords: Mapping[str, Label] = field(default_factory=dict)  # held in memory
     cut: Cut | None = None
 
     @property
@@ -53,8 +45,8 @@ class Axes:
     @property
     def names(self) -> Array | None:
         """A name for each position, where there is one axis and it is labelled with text."""
-        index = self._index(0) if len(self.shape) == 1 else None
-        return index.values if index and index.values.dtype == object else None
+        index = self.index_in(self.coords)
+        return index.values if index else None
 
     @property
     def squeezed(self) -> "Axes":
@@ -69,7 +61,7 @@ class Axes:
         dims = self.dims and tuple(self.dims[axis] for axis in axes)
         return Axes(tuple(self.shape[axis] for axis in axes), dims).labelled(self.coords)
 
-    def labelled(self, coords: Mapping[str, Coordinate]) -> "Axes":
+    def labelled(self, coords: Mapping[str, Label]) -> "Axes":
         """With those of `coords` that lie along these axes alone."""
         dims = {*(self.dims or ())}
         return replace(self, coords={name: c for name, c in coords.items() if {*c.dims} <= dims})
@@ -80,27 +72,27 @@ class Axes:
         for name, coord in self.coords.items():
             if dim in coord.dims:
                 values = coord.values.take(positions, coord.dims.index(dim))
-                coords[name] = replace(coord, values=values)
+                coords[name] = coord.holding(values)
         shape = (*self.shape[:axis], len(positions), *self.shape[axis + 1 :])
         return Axes(shape, self.dims, coords)
 
     def keeping(self, positions: Indices) -> "Axes":
-        """These, in ascending order. They become one axis unless they are a rectangle."""
+        """With only these ascending positions, as one axis unless they are a rectangle."""
         sides, kept = [*map(np.unique, np.unravel_index(positions, self.shape))], self
         if math.prod(map(len, sides)) == len(positions):
             for axis, side in enumerate(sides):
                 kept = kept.along(axis, side)
         else:
             flat = {
-                name: Coordinate(_FLAT, self.spread(c.values, c.dims).ravel(), c.attrs)
-                for name, c in self.coords.items()
+                name: Label.of(_FLAT, self.spread(label.values, label.dims).ravel(), label.attrs)
+                for name, label in self.coords.items()
             }
             kept = Axes((self.size,), self.dims and _FLAT, flat).along(0, positions)
         whole, earlier = self.cut or (self, np.arange(self.size))
         return replace(kept, cut=Cut(whole, earlier[positions]))
 
     def has_shape_of(self, other: "Axes") -> bool:
-        """For equal sizes. Axes of length 1 do not count, and a flat shape fits any other."""
+        """Whether axes of one size agree, but for lengths of 1. A flat shape fits any."""
         shapes = self.squeezed.shape, other.squeezed.shape
         return shapes[0] == shapes[1] or min(map(len, shapes)) <= 1
 
@@ -110,6 +102,18 @@ class Axes:
         ordered = values.transpose([dims.index(dim) for dim in own if dim in dims])
         index = tuple(slice(None) if dim in dims else None for dim in own)
         return np.broadcast_to(ordered[index], self.shape)
+
+    def flattened(self, label: Label) -> Label:
+        """A label along some of these axes, with one value for each position, in C order."""
+        if len(self.shape) == 1:
+            return label
+        read = partial(_spread, label, self)
+        return Label(("position",), (self.size,), label.dtype, read, label.attrs)
+
+    def index_in(self, labels: Mapping[str, Label]) -> Label | None:
+        """The names of the positions, where there is one axis and it is labelled with text."""
+        index = labels.get(self.dims[0]) if self.dims and len(self.dims) == 1 else None
+        return index if index and index.is_text else None
 
     def latitudes(self) -> Array | None:
         """Each position's latitude in degrees."""
@@ -160,12 +164,20 @@ class Axes:
                 return f"{name}{found}"
         return None
 
-    def _index(self, axis: int) -> Coordinate | None:
+    def _index(self, axis: int) -> Label | None:
         return self.coords.get(self.dims[axis]) if self.dims else None
 
 
+def _spread(label: Label, axes: Axes, box: Box) -> Array:
+    found, dims = [np.empty(0, label.dtype)], axes.dims or ()
+    for _, part in boxes.cover(box[0], axes.shape):
+        values = label.filled(tuple(part[dims.index(dim)] for dim in label.dims))
+        found.append(Axes(boxes.shape_of(part), dims).spread(values, label.dims).ravel())
+    return np.concatenate(found)
+
+
 def latitude_rank(name: str, attrs: Mapping[str, Any]) -> int:
-    """What a file declares outranks a likely name, which counts only if nothing contradicts it."""
+    """How surely a label is a latitude, from 0 for not at all. Declarations outrank names."""
     units, standard_name = _units(attrs), attrs.get("standard_name")
     if standard_name == "latitude":
         return 3
@@ -175,7 +187,7 @@ def latitude_rank(name: str, attrs: Mapping[str, Any]) -> int:
 
 
 def kind_of(name: str, attrs: Mapping[str, Any]) -> str:
-    """Whether it is a "latitude", or a "longitude" in degrees."""
+    """What a label measures: "latitude", "longitude" (in degrees), or "" for anything else."""
     units = _units(attrs)
     is_named = name.lower() in _LONGITUDE_NAMES or attrs.get("standard_name") == "longitude"
     if _EAST.fullmatch(units) or (is_named and _ANGLE.fullmatch(units) and "rad" not in units):
@@ -185,30 +197,6 @@ def kind_of(name: str, attrs: Mapping[str, Any]) -> str:
 
 def _units(attrs: Mapping[str, Any]) -> str:
     return str(attrs.get("units", "")).strip().lower()
-
-
-def first_difference(own: Array, theirs: Array) -> str | None:
-    if own.shape != theirs.shape:
-        return f" of shape {own.shape}, not {theirs.shape}"
-    if own.dtype != object and theirs.dtype != object and "f" in own.dtype.kind + theirs.dtype.kind:
-        # One grid may be stored as float32 in one file and as float64 in another.
-        margin = 2e-7 * np.abs(own[np.isfinite(own)]).max(initial=0)
-        same = np.isclose(own, theirs, rtol=0, atol=margin, equal_nan=True)
-    elif not (same := own == theirs).all() and own.dtype == theirs.dtype == object:
-        same |= _made_unique(own) == _made_unique(theirs)
-    if same.all():
-        return None
-    at = np.unravel_index(np.argmin(same), same.shape)
-    return f"[{', '.join(map(str, at))}] = {own.item(at)!r}, not {theirs.item(at)!r}"
-
-
-def _made_unique(names: Array) -> Array:
-    """Gene symbols repeat in 10x files, and anndata numbers the repeats: TBCE, TBCE-1."""
-    seen, unique = Counter[str](), []
-    for name in names.flat:
-        unique.append(f"{name}-{seen[name]}" if seen[name] else name)
-        seen[name] += 1
-    return np.array(unique, object).reshape(names.shape)
 
 
 def stacked(parts: Sequence[Axes]) -> Axes:

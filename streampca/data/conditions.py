@@ -58,8 +58,8 @@ class Condition:
         for part in parts:
             tests, bits = self.tests(part, values), Picked.blank(part.shape[0])
             asked |= {test.text for test in tests if test.must_occur}
-            label = dates.on_the_clock(part) if naming.is_time(part) else part
-            for rows, own, gaps in naming.in_pieces(label):
+            label = dates.on_the_clock(part) if part.is_time else part
+            for rows, own, gaps in label.in_pieces():
                 passed = [test.passes(own) & ~gaps for test in tests]
                 seen |= {test.text for test, mask in zip(tests, passed, strict=True) if mask.any()}
                 Picked.mark(bits, rows.start + np.flatnonzero(np.any(passed, 0) ^ self.is_negated))
@@ -98,7 +98,7 @@ class Condition:
         with suppress(ValueError, KeyError, OverflowError):
             if label.dtype == bool:
                 return _Test(text, partial(np.equal, _TRUTH[text.lower()]), True)
-            if naming.is_time(label):
+            if label.is_time:
                 wanted = "a date of its calendar, such as 2001-06, or a range such as 1981:2010"
                 return _time_test(text, label)
             wanted = "a number, or a range such as 10:20 or 10:"
@@ -116,7 +116,7 @@ class Condition:
         }
         known = set[str]()
         for part in parts if joins else ():
-            for _, values, _ in naming.in_pieces(part):
+            for _, values, _ in part.in_pieces():
                 known |= joins.intersection(values.tolist())
         grouped = []
         while pieces:

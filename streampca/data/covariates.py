@@ -29,7 +29,7 @@ class Covariate:
     def values(self) -> Iterator[tuple[int, Array]]:
         """Pieces, each with its first row. A gap is an error."""
         for start, part in zip(self._samples.source.starts, self._parts, strict=False):
-            for rows, values, gaps in naming.in_pieces(_comparable(part)):
+            for rows, values, gaps in _comparable(part).in_pieces():
                 if gaps.any():
                     row = self._samples.describe_row(start + rows.start + int(np.argmax(gaps)))
                     raise InputError(
@@ -54,7 +54,7 @@ class Covariate:
     @property
     def calendars(self) -> set[str]:
         """With "" for an input in which it is no time."""
-        return {dates.calendar_kind(part) if naming.is_time(part) else "" for part in self._parts}
+        return {dates.calendar_kind(part) if part.is_time else "" for part in self._parts}
 
     def source(self, codes: Mapping[str, int] | None = None) -> Source:
         """Of its numbers, with times in seconds; or of the code for each value."""
@@ -66,7 +66,7 @@ def _ends(values: Array) -> list[float]:
 
 
 def _comparable(label: Label) -> Label:
-    return dates.in_seconds(label) if naming.is_time(label) else label
+    return dates.in_seconds(label) if label.is_time else label
 
 
 class _Column(Source):

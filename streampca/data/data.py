@@ -1,98 +1,24 @@
 """All the inputs of a job as one matrix, with their labels and weights."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from streampca.data import naming, times
-from streampca.data.arrays import StoredArray
+from streampca.data import times
 from streampca.data.axes import Axes, stacked
-from streampca.data.description import Description, Quantity
-from streampca.data.labels import Frame, Label, joined, with_time_axis_as
+from streampca.data.description import Description
+from streampca.data.labels import Label, joined
+from streampca.data.member import Member
+from streampca.data.picked import Picked
 from streampca.data.source import Source, Stack
+from streampca.data.taken import taken
 from streampca.files.decoded import DecodedChunks
 from streampca.files.location import Location
 from streampca.options import Reading
-from streampca.read.formats.container import IN_MEMORY
-from streampca.read.formats.places import Place
 from streampca.types import DType, Indices, Span
-
-
-@dataclass(frozen=True)
-class Member:
-    """One input, a file or an object in memory, as a source with its labels."""
-
-    source: Source
-    arrays: tuple[StoredArray, ...]
-    samples: Axes  # without coordinates
-    sample_axes: tuple[int, ...]  # none if the whole array is one sample
-    home: Place  # the group in which options name other arrays
-    quantity: Quantity = field(default_factory=Quantity)
-    location: Location | None = None
-    dataset: str = ""
-    projection: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    gap_advice: str = ""  # about a fill value that its owner may not know of
-    kind: str = ""  # if it is an output of ours
-    find_labels: Callable[[], Mapping[str, Label]] | None = None  # when they are needed
-    find_frame: Callable[[str], Frame | None] | None = None
-    columns: tuple[str, ...] = ()  # if it is a table, those that hold the features
-    row_names: str = ""  # if it is a table, the label that names its rows
-    absent: Indices = field(default_factory=lambda: np.arange(0))  # features that it is given
-    selection: str = ""  # a digest, if it has only some of the stored rows
-    describe_stored: Callable[[int], str] | None = None  # then, which of those a row is
-
-    @property
-    def label(self) -> str:
-        return str(self.location or IN_MEMORY)
-
-    @property
-    def stored_dtype(self) -> DType:
-        return self.arrays[0].dtype
-
-    def sample_labels(self) -> Mapping[str, Label]:
-        return self.find_labels() if self.find_labels else {}
-
-    @cached_property
-    def labels_by_name(self) -> dict[str, Label]:
-        """Of the samples, as options name them."""
-        return naming.labels_along(self.samples, self.sample_labels(), self.frame(self.samples))
-
-    def label_named(self, name: str) -> tuple[str, Label]:
-        """With its full name."""
-        own = naming.resolve(self.spelling(name), self.labels_by_name, f"{self.label} has")
-        return (name if self.spelling(name) != name else own), self.labels_by_name[own]
-
-    def spelling(self, name: str) -> str:
-        """What it calls a label: a series may have `time` in old files and `valid_time` in new."""
-        labels, (stem, dot, part) = self.labels_by_name, name.partition(".")
-        if name not in labels and stem in times.DIMS:
-            dated = (
-                d for d in self.samples.dims or () if d in labels and naming.is_time(labels[d])
-            )
-            return next(dated, stem) + dot + part
-        column = name.rpartition("/")[2]  # a table has `donor` for AnnData's `obs/donor`
-        return column if name not in labels and column in labels and self.columns else name
-
-    def description(self, features: Axes, label_names: Sequence[str]) -> Description:
-        """With the units of those of these labels that its samples have."""
-        found = {name: self.labels_by_name.get(name) for name in label_names}
-        units = {
-            name: label.attrs["units"]
-            for name, label in found.items()
-            if label and "units" in label.attrs and not naming.is_time(label)
-        }
-        return Description(features, self.quantity, units)
-
-    def describe(self, row: int) -> str:
-        return (self.describe_stored or self.samples.describe)(row)
-
-    def frame(self, axes: Axes) -> Frame | None:
-        """The input's own table for these axes, if they are one and it has one."""
-        dims = axes.dims or ()
-        return self.find_frame(dims[0]) if self.find_frame and len(dims) == 1 else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -148,7 +74,7 @@ class Data:
         return [file for member in self.members for array in member.arrays for file in array.files]
 
     def sample_axes(self) -> Axes:
-        """Their shape and names. Their coordinates are `labels`."""
+        """The shape and the names of the sample axes. Their coordinates are `labels`."""
         return stacked([member.samples for member in self.members])
 
     @cached_property
@@ -157,7 +83,7 @@ class Data:
         if not (dims := self.sample_axes().dims):
             return {}
         found = [
-            with_time_axis_as(dims[0], member.samples, member.sample_labels())
+            _with_time_axis_as(dims[0], member.samples, member.sample_labels())
             for member in self.members
         ]
         middle = dims[0] + times.MIDDLE
@@ -167,35 +93,61 @@ class Data:
 
     @property
     def columns(self) -> Mapping[str, Label]:
-        """Those that every input's own table of samples has, such as AnnData's `obs`."""
-        frames = [member.frame(member.samples) for member in self.members]
-        dim = self.sample_axes().dims_or("sample")[0]
-        return joined([frame.columns if frame else {} for frame in frames], dim)
+        """The columns that every input's own table of samples has, such as AnnData's `obs`."""
+        tables = [member.table(member.samples) for member in self.members]
+        return joined(tables, self.sample_axes().dims_or("sample")[0])
 
-    def feature_frame(self) -> Frame | None:
+    def feature_columns(self) -> Mapping[str, Label]:
         """The first input's table of features. Any that it lacks come from the next with them."""
         first, *others = self.members
-        frame, absent = first.frame(self.features), first.absent
-        if frame is None or not absent.size:
-            return frame
-        everything = (Span(0, frame.length),)
+        table, absent = first.table(self.features), first.absent
+        if not (table and absent.size):
+            return table
+        everything = (Span(0, self.features.size),)
         values: dict[str, Any] = {
-            n: np.ma.array(c.read(everything), copy=True) for n, c in frame.columns.items()
+            name: np.ma.array(column.read(everything), copy=True) for name, column in table.items()
         }
         for member in others:
             new = np.setdiff1d(absent, member.absent)
-            if new.size and (own := member.frame(self.features)):
-                for name in values.keys() & own.columns.keys():
-                    more = own.columns[name].read(everything)[new]
+            if new.size and (own := member.table(self.features)):
+                for name in values.keys() & own.keys():
+                    more = own[name].read(everything)[new]
                     values[name] = values[name].astype(np.result_type(values[name], more))
                     values[name][new] = more
                 absent = np.setdiff1d(absent, new)
-        columns = {
-            n: replace(frame.columns[n], categories=None).holding(v) for n, v in values.items()
-        }
-        names = self.features.names
-        index = frame.index and (frame.index if names is None else frame.index.holding(names))
-        return Frame(frame.length, columns, index, frame.index_name)
+        return {name: replace(table[name], categories=None).holding(values[name]) for name in table}
+
+    def take(
+        self,
+        rows: Picked | None = None,
+        columns: Indices | None = None,
+        features: Axes | None = None,
+    ) -> "Data":
+        """Some of the rows and columns, as if the files had only those. Nothing is read.
+
+        The columns ascend, unless `features` gives their axes. Then they may come in any order,
+        and a negative one is a feature that the data lack.
+        """
+        data = self if rows is None else self._with_rows(rows)
+        if columns is None or (features is None and len(columns) == self.features.size):
+            return data
+        data = replace(data, members=[member.with_columns(columns) for member in data.members])
+        return data.describing(features=features or self.features.keeping(columns))
+
+    def _with_rows(self, rows: Picked) -> "Data":
+        """An input with none goes. The samples keep their axes if what is left is a rectangle."""
+        starts = self.source.starts
+        picks = map(rows.within, map(Span, starts, starts[1:]))
+        inputs = zip(self.members, picks, starts, strict=False)
+        kept = [(member, picked, start) for member, picked, start in inputs if picked.size]
+        sides = [picked.along_axes(member.samples.shape) for member, picked, _ in kept]
+        inner_shapes = {tuple(side.size for side in own[1:]) for own in sides if own}
+        is_grid = all(sides) and len(inner_shapes) == 1
+        members = [
+            member.with_rows(picked, own if is_grid else None, start)
+            for (member, picked, start), own in zip(kept, sides, strict=True)
+        ]
+        return replace(self, members=members, weights=self.weights and taken(self.weights, rows))
 
     def gap_advice(self, row: int) -> str:
         advice = self.members[self.source.member_at(row)].gap_advice
@@ -205,3 +157,15 @@ class Data:
         index = self.source.member_at(row)
         member = self.members[index]
         return f"{member.label}, row {member.describe(row - self.source.starts[index])}"
+
+
+def _with_time_axis_as(dim: str, axes: Axes, labels: Mapping[str, Label]) -> Mapping[str, Label]:
+    """One series may call its first axis `time` in older files and `valid_time` in newer ones."""
+    own = axes.dims[0] if axes.dims else dim
+    if dim in (axes.dims or ()) or own not in labels or not times.is_time(labels[own].attrs):
+        return labels
+    moved = {
+        name: replace(label, dims=tuple(dim if d == own else d for d in label.dims))
+        for name, label in labels.items()
+    }
+    return {dim: moved[own], **moved}

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from streampca.errors import InputError, MissingExtraError
 from streampca.data import naming, times
 from streampca.data.labels import Label
-from streampca.data.data import Member
+from streampca.data.member import Member
 from streampca.data.source import Source
+from streampca.errors import InputError, MissingExtraError
 from streampca.types import FLOAT64, Array, Floats, Span, union
 
 _EXCERPTS, _EXCERPT_VALUES = 8, 2**15
@@ -23,7 +23,7 @@ def label_of(member: Member) -> Label | None:
     """
     dims, labels = member.samples.dims or ("",), member.sample_labels()
     along = {name: label for name, label in labels.items() if label.dims == dims[:1]}
-    dated = [name for name, label in along.items() if naming.is_time(label)]
+    dated = [name for name, label in along.items() if label.is_time]
     if dims[0] in dated:
         return along[dims[0]]
     if "valid_time" in dated and not member.columns:  # the steps of each forecast repeat

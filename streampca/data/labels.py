@@ -1,8 +1,12 @@
-"""Labels as sources: read by range, so that memory does not grow with the samples."""
+"""Labels: times, names and other values that lie along the axes of the data.
+
+They are read by range, so that memory does not grow with the samples.
+"""
 
 import bisect
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -11,10 +15,9 @@ from typing import Any
 import numpy as np
 
 from streampca.data import boxes, times
-from streampca.data.axes import Axes, Coordinate, first_difference
 from streampca.data.boxes import Box, Shape
 from streampca.data.picked import Picked
-from streampca.types import Array, DType, Indices, Span
+from streampca.types import Array, DType, Indices, Mask, Span
 
 PIECE = 2**15  # values read at a time; as Python strings they take a few megabytes
 
@@ -43,15 +46,26 @@ class Label:
     may_have_gaps: bool = False
     categories: Array | None = None
     is_ordered: bool = False
-    find_piece: Callable[[], int] | None = None  # it may have to look at some values
+    find_piece: Callable[[], int] | None = None  # how many values to read at a time
     stored_type: Any = None  # Arrow's, for a column of a table
-    find_bytes: Callable[[], int] = int  # what reading it holds beside a piece, if that is much
+    find_bytes: Callable[[], int] = int  # the memory that reading takes, beside the values
     find_text: "Callable[[], Label] | None" = None  # of numbers or times from a text table
 
     @classmethod
-    def of(cls, coordinate: Coordinate) -> "Label":
-        values, read = coordinate.values, partial(_from_memory, coordinate.values)
-        return cls(coordinate.dims, values.shape, values.dtype, read, coordinate.attrs)
+    def of(
+        cls, dims: tuple[str, ...], values: Array, attrs: Mapping[str, Any] | None = None
+    ) -> "Label":
+        """A label that holds these values in memory."""
+        return cls(dims, values.shape, values.dtype, partial(_from_memory, values), attrs or {})
+
+    @property
+    def values(self) -> Array:
+        """All of them, with gaps as `filled` gives them. This reads a label that is not held."""
+        return self.filled(boxes.whole(self.shape))
+
+    @property
+    def is_time(self) -> bool:
+        return not self.is_text and times.is_time(self.attrs)
 
     @property
     def is_text(self) -> bool:
@@ -59,7 +73,7 @@ class Label:
 
     @property
     def is_decimal(self) -> bool:
-        """Then it is text, so that no digit is lost, but each value is a numeral."""
+        """Whether it is a column of decimals, which are held as text so that no digit is lost."""
         return str(self.stored_type).startswith("decimal")
 
     @cached_property
@@ -73,8 +87,17 @@ class Label:
         steps = boxes.grouped(self.shape, chunks, self.piece // math.prod(chunks))
         return boxes.pieces(boxes.whole(self.shape), steps)
 
+    def in_pieces(self) -> Iterator[tuple[Span, Array, Mask]]:
+        """The positions, values and gaps of a label with one axis. Empty text is a gap."""
+        for box in self.pieces():
+            read = self.read(box)
+            values, gaps = np.ma.getdata(read), np.ma.getmaskarray(read)
+            if values.dtype.kind in "fO":
+                gaps = gaps | (values == "" if self.is_text else ~np.isfinite(values))
+            yield box[0], values, gaps
+
     def filled(self, box: Box) -> Array:
-        """With False, empty text or NaN in the gaps."""
+        """The values in a box, with False, empty text or NaN in the gaps."""
         values = self.read(box)
         if self.is_text and values.size and isinstance(np.ma.getdata(values).flat[0], Shown):
             values = np.vectorize(str, [object])(values)
@@ -84,7 +107,7 @@ class Label:
         return np.where(np.ma.getmask(values), np.array(blank), values)
 
     def filled_dtype(self) -> DType:
-        """Integers with a gap need floats."""
+        """The type that holds all that `filled` gives: integers with a gap need floats."""
         is_doubtful = self.may_have_gaps and self.dtype.kind in "iu"
         has_gaps = is_doubtful and any(np.ma.is_masked(self.read(box)) for box in self.pieces())
         return np.dtype(np.float64) if has_gaps else self.dtype
@@ -93,18 +116,12 @@ class Label:
         """Its text, if it has numbers or times that came from a text table; otherwise itself."""
         return self.find_text() if self.find_text else self
 
-    def loaded(self) -> Coordinate:
-        return Coordinate(self.dims, self.filled(boxes.whole(self.shape)), self.attrs)
-
-    def flattened(self, axes: Axes) -> "Label":
-        """With one value for each position of `axes`, in C order."""
-        if len(axes.shape) == 1:
-            return self
-        read = partial(_spread, self, axes)
-        return Label(("position",), (axes.size,), self.dtype, read, self.attrs)
+    def loaded(self) -> "Label":
+        """The same label, held in memory."""
+        return Label.of(self.dims, self.values, self.attrs)
 
     def as_one_step(self, dim: str) -> "Label":
-        """A single value, on an axis of its own."""
+        """A label that is a single value, put on an axis of length 1."""
         return replace(self, dims=(dim,), shape=(1,), read=partial(_repeated, self), chunks=None)
 
     def picked(self, picks: Mapping[str, Picked]) -> "Label":
@@ -117,19 +134,20 @@ class Label:
         return replace(label, find_text=self.find_text and partial(_picked_text, self, picks))
 
     def taken(self, positions: Indices) -> "Label":
-        """Of one axis, in memory, with a gap for each negative position."""
+        """These positions of a label with one axis, in memory. A negative one gives a gap."""
         values: Array = np.ma.masked_array(self.read(boxes.whole(self.shape)))[positions]
         values[positions < 0] = np.ma.masked
         return self.holding(values)
 
     def holding(self, values: Array) -> "Label":
+        """A label like this one, with these values in memory in place of its own."""
         has_gaps = np.ma.is_masked(values)
         read = partial(_from_memory, values if has_gaps else np.ma.getdata(values))
         held = replace(self, shape=values.shape, dtype=values.dtype, read=read, chunks=None)
         return replace(held, may_have_gaps=has_gaps or self.may_have_gaps, find_text=None)
 
     def blank(self, length: int) -> "Label":
-        """Of its type, with nothing but gaps."""
+        """A label of the same type that has nothing but gaps."""
         read = partial(_gaps, self.dtype)
         blank = replace(self, shape=(length,), read=read, chunks=None, may_have_gaps=True)
         return replace(blank, find_text=self.find_text and partial(_blank_text, self, length))
@@ -144,32 +162,34 @@ class Label:
         return replace(label, categories=categories, is_ordered=is_ordered)
 
 
-@dataclass(frozen=True)
-class Frame:
-    """A table with a row for each position of one axis, such as AnnData's `obs`."""
-
-    length: int
-    columns: Mapping[str, Label]
-    index: Label | None = None
-    index_name: str | None = None
+def constant(dim: str, value: Array, length: int) -> Label:
+    """A label that has one value all along an axis, and takes no memory."""
+    return Label.of((dim,), np.broadcast_to(value, length))
 
 
-def index_of(axes: Axes, labels: Mapping[str, Label]) -> Label | None:
-    """The names of the positions, where there is one axis and it is labelled with text."""
-    index = labels.get(axes.dims[0]) if axes.dims and len(axes.dims) == 1 else None
-    return index if index and index.is_text else None
+def first_difference(own: Array, theirs: Array) -> str | None:
+    """Where the values of two labels first differ, as the end of a message; or None."""
+    if own.shape != theirs.shape:
+        return f" of shape {own.shape}, not {theirs.shape}"
+    if own.dtype != object and theirs.dtype != object and "f" in own.dtype.kind + theirs.dtype.kind:
+        # One grid may be stored as float32 in one file and as float64 in another.
+        margin = 2e-7 * np.abs(own[np.isfinite(own)]).max(initial=0)
+        same = np.isclose(own, theirs, rtol=0, atol=margin, equal_nan=True)
+    elif not (same := own == theirs).all() and own.dtype == theirs.dtype == object:
+        same |= _made_unique(own) == _made_unique(theirs)
+    if same.all():
+        return None
+    at = np.unravel_index(np.argmin(same), same.shape)
+    return f"[{', '.join(map(str, at))}] = {own.item(at)!r}, not {theirs.item(at)!r}"
 
 
-def with_time_axis_as(dim: str, axes: Axes, labels: Mapping[str, Label]) -> Mapping[str, Label]:
-    """One series may call its first axis `time` in older files and `valid_time` in newer ones."""
-    own = axes.dims[0] if axes.dims else dim
-    if dim in (axes.dims or ()) or own not in labels or not times.is_time(labels[own].attrs):
-        return labels
-    moved = {
-        name: replace(label, dims=tuple(dim if d == own else d for d in label.dims))
-        for name, label in labels.items()
-    }
-    return {dim: moved[own], **moved}
+def _made_unique(names: Array) -> Array:
+    """Gene symbols repeat in 10x files, and anndata numbers the repeats: TBCE, TBCE-1."""
+    seen, unique = Counter[str](), []
+    for name in names.flat:
+        unique.append(f"{name}-{seen[name]}" if seen[name] else name)
+        seen[name] += 1
+    return np.array(unique, object).reshape(names.shape)
 
 
 def joined(inputs: Sequence[Mapping[str, Label]], dim: str) -> dict[str, Label]:
@@ -252,7 +272,7 @@ def _is_same(label: Label, other: Label) -> bool:
 
 
 def _from_memory(values: Array, box: Box) -> Array:
-    return values[boxes.slices(box)]
+    return np.asanyarray(values[boxes.slices(box)], values.dtype)
 
 
 def _gaps(dtype: DType, box: Box) -> Array:
@@ -303,11 +323,3 @@ def _concatenated(
         own = wanted.overlap(Span(starts[at], starts[at + 1])).shifted(-starts[at])
         found.append(parts[at].read((*box[:axis], own, *box[axis + 1 :])))
     return _end_to_end(found, axis)
-
-
-def _spread(label: Label, axes: Axes, box: Box) -> Array:
-    found, dims = [np.empty(0, label.dtype)], axes.dims or ()
-    for _, part in boxes.cover(box[0], axes.shape):
-        values = label.filled(tuple(part[dims.index(dim)] for dim in label.dims))
-        found.append(Axes(boxes.shape_of(part), dims).spread(values, label.dims).ravel())
-    return np.concatenate(found)

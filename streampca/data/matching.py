@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from streampca.data import times
-from streampca.data.axes import Axes, Coordinate, first_difference, kind_of
+from streampca.data.axes import Axes, kind_of
+from streampca.data.labels import Label, first_difference
 from streampca.types import Array, Indices
 
 ABSENT, REPEATED = -1, -2
@@ -60,7 +61,7 @@ def interned(axes: Axes) -> Axes:
     if axes.names is None or not axes.dims:
         return axes
     names = np.array([sys.intern(str(name)) for name in axes.names], object)
-    index = replace(axes.coords[axes.dims[0]], values=names)
+    index = axes.coords[axes.dims[0]].holding(names)
     return replace(axes, coords={**axes.coords, axes.dims[0]: index})
 
 
@@ -90,7 +91,7 @@ def _is_longitude(axes: Axes, axis: int) -> bool:
     return _kind(axes, axis) == "longitude"
 
 
-def _index(axes: Axes, axis: int) -> Coordinate | None:
+def _index(axes: Axes, axis: int) -> Label | None:
     """The axis's own coordinate, or else names along it."""
     along = {name: c for name, c in axes.coords.items() if c.dims == (_name(axes, axis),)}
     texts = (coord for coord in along.values() if coord.values.dtype == object)
@@ -106,7 +107,7 @@ def _along(own: Axes, own_axis: int, wanted: Axes, axis: int) -> Indices | None:
     return _find(have, want, _is_longitude(wanted, axis))
 
 
-def _find(have: Coordinate, want: Coordinate, is_longitude: bool) -> Indices:
+def _find(have: Label, want: Label, is_longitude: bool) -> Indices:
     own, wanted = have.values, times.converted(want.values, want.attrs, have.attrs)
     if not first_difference(own, wanted):
         return np.arange(len(own))
@@ -152,7 +153,7 @@ def _extended(axes: Axes, axis: int, more: Array) -> Axes:
     if values.dtype != object:
         values = np.sort(values)[:: -1 if index.values[0] > index.values[-1] else 1]
     coords = {
-        name: replace(coord, values=values) if coord is index else coord
+        name: coord.holding(values) if coord is index else coord
         for name, coord in axes.coords.items()
         if coord is index or dim not in coord.dims
     }

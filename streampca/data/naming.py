@@ -2,16 +2,16 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from streampca.data import dates, times
 from streampca.data.axes import Axes
-from streampca.data.labels import Frame, Label
+from streampca.data.labels import Label
 from streampca.errors import InputError
-from streampca.types import Array, Mask, Span
+from streampca.types import Array
 
 SAMPLE_COUNTS, FEATURE_COUNTS = ("samples.nonzero", "samples.total"), ("features.nonzero",)
 
@@ -19,20 +19,17 @@ _LISTED = 12
 _MOST_COUNTED = 10_000  # distinct values, as a label may have one for each sample
 
 
-def labels_along(axes: Axes, coords: Mapping[str, Label], frame: Frame | None) -> dict[str, Label]:
+def labels_along(
+    axes: Axes, coords: Mapping[str, Label], table: Mapping[str, Label]
+) -> dict[str, Label]:
     """Coordinates, a table's columns and the parts of times, with a value for each position."""
     found = dict(coords)
-    if frame and len(axes.shape) == 1:
-        found |= {f"{axes.dims_or('')[0]}/{name}": each for name, each in frame.columns.items()}
+    found |= {f"{axes.dims_or('')[0]}/{name}": column for name, column in table.items()}
     for name, label in coords.items():
-        if is_time(label) and name.removesuffix(times.MIDDLE) not in coords.keys() - {name}:
+        if label.is_time and name.removesuffix(times.MIDDLE) not in coords.keys() - {name}:
             found[name] = label = coords.get(name + times.MIDDLE, label)
             found |= {f"{name}.{part}": dates.part_of(label, part) for part in dates.PARTS}
-    return {name: label.flattened(axes) for name, label in found.items()}
-
-
-def is_time(label: Label) -> bool:
-    return not label.is_text and times.is_time(label.attrs)
+    return {name: axes.flattened(label) for name, label in found.items()}
 
 
 def resolve(name: str, known: Collection[str], owner: str) -> str:
@@ -57,18 +54,8 @@ def hint(wanted: str, known: Collection[str]) -> str:
     return f"there are {', '.join([*known][:_LISTED]) or 'none'}{more}"
 
 
-def in_pieces(label: Label) -> Iterator[tuple[Span, Array, Mask]]:
-    """The positions, values and gaps of a label with one axis. Empty text is a gap."""
-    for box in label.pieces():
-        read = label.read(box)
-        values, gaps = np.ma.getdata(read), np.ma.getmaskarray(read)
-        if values.dtype.kind in "fO":
-            gaps = gaps | (values == "" if label.is_text else ~np.isfinite(values))
-        yield box[0], values, gaps
-
-
 def as_text(values: Array) -> list[str]:
-    """The same for a whole number, whether a file stores it as an integer or not."""
+    """Values as text. A whole number reads the same whether it is an integer or a float."""
     if values.dtype.kind == "f":
         return [str(value).removesuffix(".0") for value in values]
     return [*map(str, values.tolist())]
@@ -78,13 +65,13 @@ def survey(parts: Iterable[Label]) -> dict[str, Any]:
     """A label's `range`, or its `values` with their counts, commonest first."""
     counts, ends = Counter[str](), list[tuple[Any, str]]()
     for part in parts:
-        label = dates.on_the_clock(part) if is_time(part) else part
-        for _, values, gaps in in_pieces(label):
+        label = dates.on_the_clock(part) if part.is_time else part
+        for _, values, gaps in label.in_pieces():
             if label.dtype.kind not in "iuf":
                 counts.update(as_text(values[~gaps]) if len(counts) < _MOST_COUNTED else ())
             elif not gaps.all():
                 own = np.array([values[~gaps].min(), values[~gaps].max()])
-                dated = [times.described(end, label.attrs) for end in own if is_time(part)]
+                dated = [times.described(end, label.attrs) for end in own if part.is_time]
                 texts = dated or as_text(own)
                 ends = [*ends, *zip(own.tolist(), texts, strict=True)]
                 ends = [min(ends), max(ends)]

@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.errors import InputError
-from streampca.options import Path
-from streampca.data import cutting, identity, naming, times
+from streampca.data import identity, times
+from streampca.data.data import Data
 from streampca.data.labels import Label, joined
+from streampca.data.member import Member
 from streampca.data.picked import Picked
 from streampca.data.repeats import equal_pairs
-from streampca.data.data import Member, Data
+from streampca.errors import InputError
+from streampca.options import Path
 from streampca.types import Array, Indices, Span
 
 _SAMPLED_BYTES = 4096
@@ -47,9 +48,8 @@ def without_repeats(
                 f"{overlap.evidence}, so those samples would count twice; --repeats skip takes "
                 "each once, and --repeats count takes them for different samples"
             )
-        repeated, starts = Picked.at(samples.shape[0], overlap.rows), samples.source.starts
-        kept = Picked(repeated.length, ~repeated.bits)
-        samples = cutting.with_rows(samples, [*map(kept.within, map(Span, starts, starts[1:]))])
+        repeated = Picked.at(samples.shape[0], overlap.rows)
+        samples = samples.take(~repeated)
         notices.append(f"{overlap.evidence}; {repeated.size:,} samples are left out")
     return samples, notices
 
@@ -68,9 +68,7 @@ def _copies(samples: Data) -> _Overlap | None:
     return _Overlap(f"{members[copy].label} is a copy of {members[original].label}", rows)
 
 
-def _split(
-    group: list[int], samples: Data, key: Callable[[Member], Hashable]
-) -> list[list[int]]:
+def _split(group: list[int], samples: Data, key: Callable[[Member], Hashable]) -> list[list[int]]:
     """The sets of two or more inputs that have one key, other than None."""
     alike = defaultdict(list)
     for at in group if len(group) > 1 else ():
@@ -127,7 +125,7 @@ def _shared_labels(samples: Data, scratch: Path | None) -> _Overlap | None:
     if (found := _identifying(samples)) is None:
         return None
     label, members, edges = found
-    is_time_axis = naming.is_time(label) and not members[0].row_names
+    is_time_axis = label.is_time and not members[0].row_names
 
     def inputs_of(later: Indices, earlier: Indices) -> Indices:
         """For each pair of positions, a number for its pair of inputs."""
@@ -178,7 +176,7 @@ def _shared_labels(samples: Data, scratch: Path | None) -> _Overlap | None:
     own, theirs = (members[at].label for at in divmod(doubted[0], len(members)))
     position = examples[doubted[0]][0]
     example = times.described(label.filled((Span(position, position + 1),))[0], label.attrs)
-    what = f"{counts[doubted[0]]:,} {'times' if naming.is_time(label) else 'names'} of {own}"
+    what = f"{counts[doubted[0]]:,} {'times' if label.is_time else 'names'} of {own}"
     where = "come twice in it" if own == theirs else f"are in {theirs} too"
     return _Overlap(f"{what}, such as {example}, {where}", rows())
 

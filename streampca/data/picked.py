@@ -1,7 +1,8 @@
 """Some positions of an axis, held as one bit for each, so that a billion take 125 MB."""
 
+import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -36,11 +37,25 @@ class Picked:
             cls.mark(bits, positions)
         return cls(length, bits)
 
+    @classmethod
+    def end_to_end(cls, parts: Sequence["Picked"]) -> "Picked":
+        """Of the axis that these axes make, one after another."""
+        *starts, length = itertools.accumulate((part.length for part in parts), initial=0)
+        pairs = zip(starts, parts, strict=True)
+        return cls.at(length, (start + piece for start, part in pairs for piece in part.pieces()))
+
+    def __invert__(self) -> "Picked":
+        whole_bytes, rest = divmod(self.length, 8)
+        every = self.blank(self.length)
+        every[:whole_bytes] = 255
+        self.mark(every, np.arange(self.length - rest, self.length))
+        return Picked(self.length, every & ~self.bits)
+
     def __and__(self, other: "Picked") -> "Picked":
         return Picked(self.length, self.bits & other.bits)
 
     def positions(self, numbers: Span) -> Indices:
-        """Of the picked ones with these numbers."""
+        """The positions of the picked ones with these numbers."""
         if not numbers.size:
             return np.arange(0)
         first, last = np.searchsorted(self._before, [numbers.start, numbers.stop - 1], "right") - 1
@@ -58,7 +73,9 @@ class Picked:
         return map(self.positions, Span(0, self.size).split(_PIECE))
 
     def within(self, span: Span) -> "Picked":
-        """As positions of that part of the axis."""
+        """Those in a part of the axis, as positions of that part."""
+        if span.size == self.length:
+            return self
         pages = np.array([span.start // (8 * _PAGE), ceil_div(span.stop, 8 * _PAGE)])
         near = map(self.positions, Span(*self._before[pages].tolist()).split(_PIECE))
         return Picked.at(

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from streampca.options import Path
-from streampca.files.spool import Spool
 from streampca.data.labels import Label
+from streampca.files.spool import Spool
+from streampca.options import Path
 from streampca.types import Array, Indices, Mask, ceil_div
 
 HELD = 2**18  # keys in memory at a time

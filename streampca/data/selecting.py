@@ -7,12 +7,13 @@ from functools import reduce
 
 import numpy as np
 
-from streampca.data import cutting, matching, naming
+from streampca.data import matching, naming
 from streampca.data.axes import Axes, Cut
 from streampca.data.conditions import Condition
-from streampca.data.data import Data, Member
+from streampca.data.data import Data
 from streampca.data.description import Description, compare, refuse_repeated
 from streampca.data.labels import Label
+from streampca.data.member import Member
 from streampca.data.picked import Picked
 from streampca.errors import InputError
 from streampca.options import Reading
@@ -43,11 +44,12 @@ def selected(samples: Data, texts: Sequence[str]) -> Data:
             parts = [member.label_named(condition.name)[1] for member in samples.members]
             on_samples[condition.text] = condition.picks(parts)
     if on_features:
-        samples = keeping_features(samples, _all_of(on_features, "features")[0])
+        [kept] = _all_of(on_features, "features")
+        samples = samples.take(columns=kept.positions(Span(0, kept.size)))
     for name, west in wests.items():
         samples = _eastwards(samples, name, west)
     if on_samples:
-        samples = cutting.with_rows(samples, _all_of(on_samples, "samples"))
+        samples = samples.take(Picked.end_to_end(_all_of(on_samples, "samples")))
     return _noting(samples, [c for c in conditions if c.text not in on_features])
 
 
@@ -72,21 +74,13 @@ def _eastwards(samples: Data, name: str, west: float) -> Data:
     axis, order = dims.index(coord.dims[0]), np.argsort(values, kind="stable")
     columns = np.arange(features.size).reshape(features.shape).take(order, axis).ravel()
     whole, positions = features.cut or (features, np.arange(features.size))
-    turned = replace(features, coords={**features.coords, name: replace(coord, values=values)})
+    turned = replace(features, coords={**features.coords, name: coord.holding(values)})
     turned = replace(turned.along(axis, order), cut=Cut(whole, positions[columns]))
-    return cutting.with_features(samples, columns, turned)
+    return samples.take(columns=columns, features=turned)
 
 
 def feature_labels(samples: Data) -> dict[str, Label]:
-    coords = {name: Label.of(coord) for name, coord in samples.features.coords.items()}
-    return naming.labels_along(samples.features, coords, samples.feature_frame())
-
-
-def keeping_features(samples: Data, picked: Picked) -> Data:
-    if picked.size == picked.length:
-        return samples
-    columns = picked.positions(Span(0, picked.size))
-    return cutting.with_features(samples, columns, samples.features.keeping(columns))
+    return naming.labels_along(samples.features, samples.features.coords, samples.feature_columns())
 
 
 def _all_of(picks: dict[str, list[Picked]], what: str) -> list[Picked]:
@@ -127,7 +121,7 @@ def joined(
     if features.size < most:
         notices.append(f"--join inner keeps {features.size:,} features; one input has {most:,}")
     matched = [
-        cutting.with_columns(member, places[id(own)]) if id(own) in places else member
+        member.with_columns(places[id(own)]) if id(own) in places else member
         for member, own in zip(members, owns, strict=True)
     ]
     return matched, known, tuple(notices)

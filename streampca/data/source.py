@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import TypeAlias
 
@@ -13,15 +14,16 @@ import numpy as np
 import scipy.sparse
 
 from streampca.data import boxes
-from streampca.data.arrays import StoredArray
-from streampca.data.sliced import sliced
+from streampca.data.arrays import StoredArray, with_used_chunks
 from streampca.types import (
+    FLOAT32,
     FLOAT64,
     ROWS,
     Array,
     DType,
     Indices,
     Layout,
+    Mask,
     Matrix,
     Scaling,
     Segment,
@@ -95,7 +97,7 @@ class Flattened(Source):
         if not self._axes[1]:
             return self, columns
         used = dict(zip(self._axes[1], np.unravel_index(columns, self._shapes[1]), strict=True))
-        array, moved = sliced(self._array, used)
+        array, moved = with_used_chunks(self._array, used)
         narrow = Flattened(array, self._axes[0])
         return narrow, np.asarray(np.ravel_multi_index([*moved.values()], narrow._shapes[1]))
 
@@ -221,3 +223,67 @@ class Stack(Source):
 
         with ExitStack() as handle:
             yield read_sparse if self.is_sparse else read_dense
+
+
+@dataclass(frozen=True)
+class ValidRange:
+    """The range that a file declares for its values, in their decoded units."""
+
+    low: float
+    high: float
+    declared: str  # as the file has it
+
+    def __call__(self, values: Array) -> Mask:
+        """Where the values lie outside it."""
+        return (values < self.low) | (values > self.high)
+
+    def packed(self, scaling: Scaling) -> "ValidRange":
+        """For the integers that are scaled to the values."""
+        low, high = sorted((end - scaling.offset) / scaling.scale for end in (self.low, self.high))
+        ends = [end if np.isinf(end) else int(end) for end in (np.ceil(low), np.floor(high))]
+        return replace(self, low=ends[0], high=ends[1])
+
+
+class Screened(Source):
+    """A source with `gap` in place of the values that `is_gap` marks."""
+
+    def __init__(self, whole: Source, is_gap: Callable[[Array], Mask], gap: float = np.nan) -> None:
+        self._whole, self._is_gap, self._gap = whole, is_gap, gap
+        self.shape, self.is_sparse = whole.shape, whole.is_sparse
+        self.dtype = np.promote_types(whole.dtype, FLOAT32) if np.isnan(gap) else whole.dtype
+
+    @property
+    def packed(self) -> tuple[Source, Scaling] | None:
+        if not (isinstance(self._is_gap, ValidRange) and (packed := self._whole.packed)):
+            return None
+        raw, scaling = packed
+        if np.isnan(scaling.fill):
+            return None
+        return Screened(raw, self._is_gap.packed(scaling), scaling.fill), scaling
+
+    def narrowed(self, columns: Indices) -> tuple[Source, Indices]:
+        whole, columns = self._whole.narrowed(columns)
+        return Screened(whole, self._is_gap, self._gap), columns
+
+    def layout(self, axis: int) -> Layout:
+        layout = self._whole.layout(axis)
+        if self.is_sparse:
+            return replace(layout, line_bytes=layout.line_bytes * 9 // 8)
+        copied = 0 if self.dtype == self._whole.dtype else self.dtype.itemsize
+        return replace(layout, line_bytes=layout.line_bytes + self.shape[1 - axis] * (3 + copied))
+
+    @contextmanager
+    def open(self) -> Iterator[ReadBlock]:
+        def read(rows: Span, columns: Span, out: Array | None) -> Matrix:
+            block: Matrix
+            if self.is_sparse or self.dtype == self._whole.dtype:
+                block = read_whole(rows, columns, out)
+            else:
+                block = self._block(rows, columns, out)
+                block[...] = read_whole(rows, columns, None)
+            values = block if isinstance(block, np.ndarray) else block.data
+            np.copyto(values, self._gap, where=self._is_gap(values))
+            return block
+
+        with self._whole.open() as read_whole:
+            yield read

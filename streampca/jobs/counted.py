@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from streampca.context import Context
-from streampca.data import cutting, naming, selecting
+from streampca.data import naming
 from streampca.data.conditions import Condition
 from streampca.data.data import Data
 from streampca.data.picked import Picked
@@ -16,7 +16,7 @@ from streampca.errors import InputError, MemoryLimitError
 from streampca.reductions.counts import CountingReduction, plan_counts
 from streampca.reductions.extent import Extent
 from streampca.steps.preparation import Preparation
-from streampca.types import FLOAT64, Floats, Span
+from streampca.types import FLOAT64, Floats
 
 
 def conditions(context: Context, names: tuple[str, ...]) -> tuple[Condition, ...]:
@@ -51,15 +51,14 @@ def within_counts(
 
     counts = session.sweep(CountingReduction("counting pass", raw, FLOAT64, on_samples), stage)
     if on_samples:
-        picked, starts = Picked(n_rows, counts.bits), samples.source.starts
+        picked = Picked(n_rows, counts.bits)
         _refuse_nothing(picked, on_samples, counts.ranges)
-        spans = map(Span, starts, starts[1:])
-        samples = cutting.with_rows(samples, [picked.within(span) for span in spans])
+        samples = samples.take(picked)
     if on_features:
         kept = np.all([condition.holds(counts.nonzero) for condition in on_features], axis=0)
         picked, ends = Picked.at(width, [np.flatnonzero(kept)]), np.sort(counts.nonzero)[[0, -1]]
         _refuse_nothing(picked, on_features, np.tile(ends, (len(on_features), 1)))
-        samples = selecting.keeping_features(samples, picked)
+        samples = samples.take(columns=np.flatnonzero(kept))
     return samples, [stage]
 
 

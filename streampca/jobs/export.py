@@ -12,7 +12,7 @@ from streampca import records
 from streampca import write as writers
 from streampca.context import Context
 from streampca.data import times
-from streampca.data.axes import Axes, Coordinate
+from streampca.data.axes import Axes
 from streampca.data.labels import Label
 from streampca.errors import require
 from streampca.files.output import Output
@@ -43,7 +43,7 @@ def _write_maps(model: Model, output: Output) -> None:
     """The modes take the place of samples."""
     count, features, arrays = model.n_components, model._schema.features, exports.by_mode(model)
     modes = Axes((count,), ("mode",))
-    numbers = {"mode": Label.of(Coordinate(("mode",), np.arange(1, count + 1, dtype=np.int32)))}
+    numbers = {"mode": Label.of(("mode",), np.arange(1, count + 1, dtype=np.int32))}
     samples = open_samples(np.empty((count, 1)), Reading())
     member = replace(samples.members[0], samples=modes, find_labels=lambda: numbers)
     table = Contents(

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from streampca.context import Context
-from streampca.data.axes import Axes, Coordinate
+from streampca.data.axes import Axes
 from streampca.data.data import Data
+from streampca.data.labels import Label
 from streampca.engine.planning import PassPlan, plan_pass, scan_notices
 from streampca.errors import InputError, OptionError
 from streampca.jobs.counted import within_counts
@@ -45,7 +46,7 @@ class ScoreFile(Applied):
         name = "component" if "mode" in (dims or ()) else "mode"
         modes = Axes((count,), (name,))
         if self.writer.is_always_labelled or dims is not None:
-            modes = modes.labelled({name: Coordinate((name,), np.arange(1, count + 1))})
+            modes = modes.labelled({name: Label.of((name,), np.arange(1, count + 1))})
         extra = {"t2": Axes(()), "q": Axes(())} if self._context.options["diagnostics"] else {}
         if extra and self.output.target.suffix == ".npy":
             raise OptionError("a .npy file holds only the scores; for --diagnostics, write .h5")

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from streampca.context import Context, start
-from streampca.data import cutting, matching
+from streampca.data import matching
 from streampca.data.axes import Axes
 from streampca.data.data import Data
 from streampca.data.description import compare, refuse_repeated
@@ -66,7 +66,7 @@ def matched(context: Context, samples: Data, model: "Model") -> Data:
     found = compare(samples.described, model._schema, (samples.label, "the model"), accepted)
     is_used = np.isin(np.arange(features.size), preparation.columns) | preparation.needs_whole_rows
     refuse_repeated(found * is_used, features, samples.label)
-    samples = cutting.with_features(samples, found, features)
+    samples = samples.take(columns=found, features=features)
     if not model._schema.quantity.log_base:  # or else that doubt was settled in the fit
         preparation.check(samples)
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from streampca.data import matching, naming, selecting
+from streampca.data import matching, selecting
 from streampca.data.axes import Axes
-from streampca.data.data import Data, Member
+from streampca.data.data import Data
+from streampca.data.member import Member
 from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.files.spool import Spool
@@ -105,10 +106,7 @@ def _check_labels(first: Member, table: Member) -> None:
 
     def kinds(member: Member) -> dict[str, str]:
         labels = member.sample_labels().items()
-        return {
-            n: "text" if c.is_text else "times" if naming.is_time(c) else "numbers"
-            for n, c in labels
-        }
+        return {n: "text" if c.is_text else "times" if c.is_time else "numbers" for n, c in labels}
 
     own, theirs = kinds(table), kinds(first)
     for name in {**own, **theirs}:

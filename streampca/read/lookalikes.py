@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from streampca.data.arrays import stamped
-from streampca.data.data import Member
+from streampca.data.member import Member
 from streampca.data.source import Flattened
 from streampca.files.location import Location
 from streampca.read.formats.places import place_of

@@ -1,7 +1,7 @@
 """Opening one input: finding its array, and parting its axes into samples and features."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,9 +11,9 @@ from streampca.data import times
 from streampca.data.arrays import StoredArray
 from streampca.data.axes import Axes
 from streampca.data.compressed import Compressed
-from streampca.data.data import Member
 from streampca.data.description import Quantity, variable_of
-from streampca.data.labels import Frame, Label
+from streampca.data.labels import Label
+from streampca.data.member import Member
 from streampca.data.source import Flattened, Source
 from streampca.errors import InputError
 from streampca.files.location import Location
@@ -137,7 +137,7 @@ def _member(
     )
     if whole.dims:
         labels = partial(_find_labels, reopened, samples, step, reading.is_by_position)
-        member = replace(member, find_labels=labels, find_frame=partial(_find_frame, reopened))
+        member = replace(member, find_labels=labels, find_table=partial(_find_table, reopened))
     return member, conventions.labelled(data, features)
 
 
@@ -178,9 +178,9 @@ def _find_labels(
         return {name: label.as_one_step(step) for name, label in found.items()} if step else found
 
 
-def _find_frame(place: Place, dim: str) -> Frame | None:
+def _find_table(place: Place, dim: str) -> Mapping[str, Label]:
     with _reopened(place) as data:
-        return data.frame(dim)
+        return data.table(dim)
 
 
 def _single_step(data: Convention, wanted: SampleAxes) -> str | None:

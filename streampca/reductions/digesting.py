@@ -14,7 +14,8 @@ from streampca.engine.planning import Cost, PassPlan
 from streampca.files.spool import Spool
 from streampca.data import identity
 from streampca.data.row_digests import RowDigests
-from streampca.data.data import Member, Data
+from streampca.data.data import Data
+from streampca.data.member import Member
 from streampca.types import Array, Floats, Indices, Matrix, Span
 
 _SLAB_VALUES = 2**18
@@ -58,7 +59,7 @@ class DigestReduction(RowReduction[Digested]):
 
 
 @dataclass(frozen=True)
-class PickedTallyReduction(TallyPass):
+class PickedTallyReduction(TallyReduction):
     """Adds up only some of the rows that it reads."""
 
     bits: Array | None = None  # packed, and set for the rows to add

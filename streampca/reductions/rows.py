@@ -8,7 +8,8 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from streampca.data.arrays import StoredArray
-from streampca.data.data import Data, Member
+from streampca.data.data import Data
+from streampca.data.member import Member
 from streampca.data.source import Flattened, Source
 from streampca.engine.planning import PassPlan
 from streampca.errors import InputError

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.data import naming, times
+from streampca.data import times
 from streampca.data.labels import Label
 from streampca.data.picked import Picked
 from streampca.types import Indices
@@ -28,7 +28,7 @@ class Colouring:
         from matplotlib.colors import to_hex
 
         drawn = label.picked({label.dims[0]: Picked.at(label.shape[0], [rows])})
-        _, *pieces = zip(*naming.in_pieces(drawn), strict=True)
+        _, *pieces = zip(*drawn.in_pieces(), strict=True)
         values, gaps = (np.concatenate(parts)[np.argsort(np.argsort(rows))] for parts in pieces)
         known, kind = values[~gaps], values.dtype.kind
         is_few = kind != "f" and len(set(known.tolist())) <= _MOST_WHOLE_NUMBERS
@@ -50,6 +50,6 @@ class Colouring:
 
 
 def _text(value: object, label: Label) -> str:
-    if naming.is_time(label):
+    if label.is_time:
         return times.described(value, label.attrs)
     return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streampca.data.axes import Axes, Coordinate
+from streampca.data.axes import Axes
+from streampca.data.labels import Label
 from streampca.model import Model
 from streampca.reporting import figures, markup
 from streampca.types import Array, Floats, ceil_div
@@ -112,7 +113,7 @@ def _bar(share: float) -> str:
     return markup.bar((1 + min(share, 0)) / 2, abs(share) / 2, colour)
 
 
-def _numbers(features: Axes, axis: int) -> Coordinate | None:
+def _numbers(features: Axes, axis: int) -> Label | None:
     """The axis's own coordinate, if it runs one way, so that it can be plotted against."""
     coordinate = features.coords.get(features.dims[axis]) if features.dims else None
     if not coordinate or coordinate.values.ndim != 1 or coordinate.values.dtype.kind not in "iuf":

@@ -11,7 +11,7 @@ import numpy as np
 from streampca.context import Context
 from streampca.data import times
 from streampca.data.data import Data
-from streampca.data.labels import Label, index_of
+from streampca.data.labels import Label
 from streampca.data.source import Flattened, Source
 from streampca.engine.progress import Progress
 from streampca.jobs.inverse_transform import open_scores
@@ -169,12 +169,12 @@ def _densities(scores: Scores, pilot: Floats) -> list[Density]:
 def _label(samples: Data, row: int) -> str:
     """A sample's name, or its coordinates, or its place on a grid; empty if it has only a row."""
     axes, rows = samples.sample_axes(), Span(row, row + 1)
-    if names := index_of(axes, samples.labels):
+    if names := axes.index_in(samples.labels):
         return str(names.filled((rows,))[0])
     parts = []
     for dim, at in zip(axes.dims_or("axis"), np.unravel_index(row, axes.shape), strict=True):
         if (label := samples.labels.get(dim)) and label.dims == (dim,):
-            value = label.flattened(axes).read((rows,))[0]
+            value = axes.flattened(label).read((rows,))[0]
             parts.append(f"{dim} {times.described(value, label.attrs)}")
         elif len(axes.shape) > 1:
             parts.append(f"{dim} #{at}")

@@ -44,7 +44,6 @@ from streampca.statistics.ledger import (
 )
 from streampca.statistics.record import Record
 from streampca.files.spool import Spool
-from streampca.data import cutting
 from streampca.data.description import compare, refuse_repeated
 from streampca.data.picked import Picked
 from streampca.data.row_digests import BLOCK_ROWS, RowDigests
@@ -91,7 +90,7 @@ def matched(samples: Data, name: str, old: Record, join: str) -> Data:
             f"lacks {lacking:,} of their features, which --join outer fills in, and has {more:,} "
             "others, which --join inner leaves out; or accumulate everything afresh"
         )
-    return cutting.with_features(samples, found, features)
+    return samples.take(columns=found, features=features)
 
 
 class Count:

@@ -22,7 +22,8 @@ from streampca.statistics.comparison import Comparison, State
 from streampca.statistics.ledger import Entry, Ledger, Part
 from streampca.data.identity import dense_rows, fingerprint
 from streampca.data.row_digests import BLOCK_ROWS, RowDigests
-from streampca.data.data import Member, Data
+from streampca.data.data import Data
+from streampca.data.member import Member
 from streampca.types import Mask, Span
 
 _KIND_BITS = np.uint64(7)  # of a mark

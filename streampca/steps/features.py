@@ -11,8 +11,7 @@ from streampca.doubts import doubt
 from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.options import NAME_LISTS, Preparing, file_of
-from streampca.read.name_lists import named, read_names
-from streampca.read.side_arrays import has_array, read_feature_array
+from streampca.read.side_arrays import has_array, named, read_feature_array, read_names
 from streampca.steps.preparation import Preparation
 from streampca.types import Array, Indices
 
@@ -41,10 +40,9 @@ def asked_for(options: Preparing, samples: Data) -> tuple[Preparation, list[str]
 
 def _doubt_mixed_types(samples: Data, columns: Indices | slice) -> None:
     """Cell Ranger counts antibodies and guides with the genes; scanpy reads only the genes."""
-    frame = samples.feature_frame()
-    if frame is None or "feature_types" not in frame.columns:
+    if (types := samples.feature_columns().get("feature_types")) is None:
         return
-    kinds = frame.columns["feature_types"].loaded().values[columns].astype(str)
+    kinds = types.values[columns].astype(str)
     others = kinds[(kinds != _GENES) & (kinds != "")]
     if others.size and _GENES in kinds:
         problem = (

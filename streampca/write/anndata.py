@@ -1,21 +1,18 @@
 """Scores as an AnnData file, laid out as scanpy leaves the results of `pp.pca`."""
 
 import warnings
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from streampca import records
-from streampca.data.axes import Axes
 from streampca.data.boxes import Box
-from streampca.data.data import Data, Member
-from streampca.data.labels import Frame, Label, index_of
+from streampca.data.data import Data
+from streampca.data.labels import Label
 from streampca.data.repeats import equal_pairs
 from streampca.errors import require
 from streampca.files.location import Location
-from streampca.read.conventions.convention import CELL_DIMS
 from streampca.read.formats.hdf5_file import create_file
 from streampca.types import Array
 from streampca.write.hdf5 import Hdf5Writer, allocate
@@ -28,15 +25,24 @@ class AnnDataWriter(Hdf5Writer):
     def __init__(self, samples: Data, staging: Location, target: Location) -> None:
         super().__init__(samples, staging, target)
         self._anndata = require("anndata", "writing .h5ad")
-        members = samples.members
-        if any(_is_cells_or_genes(member.samples) for member in members):
-            self._obs = [_frame(m, m.samples, m.sample_labels()) for m in members]
-            if _share_names(samples, self._obs):
-                self._obs = [_numbered(obs, number) for number, obs in enumerate(self._obs)]
+        from streampca.write import frames  # it needs pandas
+
+        members, features = samples.members, samples.features
+        if any(frames.is_cells_or_genes(member.samples) for member in members):
+            self._obs = [
+                frames.annotations(
+                    member.samples, member.sample_labels(), member.table(member.samples)
+                )
+                for member in members
+            ]
+            if _share_names(samples):
+                self._obs = [
+                    obs._replace(names=obs.names and _numbered(obs.names, number))
+                    for number, obs in enumerate(self._obs)
+                ]
         else:  # joined first, which brings times into one unit
-            self._obs = [_frame(members[0], samples.sample_axes(), samples.labels)]
-        coords = {name: Label.of(coord) for name, coord in samples.features.coords.items()}
-        self._var = samples.feature_frame() or _made_of(samples.features, coords)
+            self._obs = [frames.annotations(samples.sample_axes(), samples.labels, {})]
+        self._var = frames.annotations(features, features.coords, samples.feature_columns())
 
     def path(self, name: str) -> str:
         return "obsm/X_pca" if name == "scores" else f"obs/{name}"
@@ -52,7 +58,7 @@ class AnnDataWriter(Hdf5Writer):
         if fitted.variable is not None:
             data.var["highly_variable"] = fitted.variable
         kept = [
-            replace(obs, columns={n: c for n, c in obs.columns.items() if n not in table.arrays})
+            obs._replace(columns={n: c for n, c in obs.columns.items() if n not in table.arrays})
             for obs in self._obs
         ]
         with create_file(self.staging.url) as file:
@@ -80,36 +86,19 @@ def _as_scanpy_has_it(fitted: Fitted) -> dict[str, Any]:
     return {"variance": variance, "variance_ratio": ratio, "params": params}
 
 
-def _share_names(samples: Data, frames: Sequence[Frame]) -> bool:
+def _share_names(samples: Data) -> bool:
     """Whether a name is in more than one input."""
-    if len(frames) == 1 or (names := index_of(samples.sample_axes(), samples.labels)) is None:
+    if len(samples.members) == 1 or not (names := samples.sample_axes().index_in(samples.labels)):
         return False
     starts = samples.source.starts
     inputs = (np.searchsorted(starts, pairs, "right") for pairs in equal_pairs(names))
     return any((later != earlier).any() for later, earlier in inputs)
 
 
-def _numbered(frame: Frame, number: int) -> Frame:
+def _numbered(index: Label, number: int) -> Label:
     """As `anndata.concat` does with index_unique="-"."""
-    index = frame.index
-    assert index is not None
 
     def read(box: Box) -> Array:
         return np.array([f"{name}-{number}" for name in index.filled(box)], object)
 
-    return replace(frame, index=replace(index, read=read, dtype=np.dtype(object)))
-
-
-def _is_cells_or_genes(axes: Axes) -> bool:
-    return axes.dims is not None and len(axes.dims) == 1 and axes.dims[0] in CELL_DIMS
-
-
-def _frame(member: Member, axes: Axes, labels: Mapping[str, Label]) -> Frame:
-    """The input's own table for these axes; else one made of whatever labels there are."""
-    return member.frame(axes) or _made_of(axes, labels)
-
-
-def _made_of(axes: Axes, labels: Mapping[str, Label]) -> Frame:
-    index = index_of(axes, labels)
-    columns = {name: label.flattened(axes) for name, label in labels.items() if label is not index}
-    return Frame(axes.size, columns, index)
+    return replace(index, read=read, dtype=np.dtype(object))

@@ -1,15 +1,17 @@
 """AnnData's data frames, written a piece at a time as anndata would write them whole."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from streampca.data import boxes
-from streampca.data.labels import PIECE, Frame, Label
+from streampca.data.axes import Axes
+from streampca.data.labels import PIECE, Label
 from streampca.files.location import natural_order
+from streampca.read.conventions.convention import CELL_DIMS
 from streampca.types import Array, Span
 from streampca.write.hdf5 import TEXT
 
@@ -18,7 +20,30 @@ Series: TypeAlias = Any
 _MOST_CATEGORIES = 2**16  # text with more values than this stays text
 
 
-def loaded(frame: Frame) -> Any:
+class Annotations(NamedTuple):
+    """The labels of one axis, sorted into what `obs` or `var` holds."""
+
+    length: int
+    columns: Mapping[str, Label]
+    names: Label | None  # the index
+    index_name: str | None
+
+
+def annotations(axes: Axes, labels: Mapping[str, Label], table: Mapping[str, Label]) -> Annotations:
+    """From the coordinates of some axes, and the columns of the input's own table for them."""
+    index, title = axes.index_in(labels), None
+    if is_cells_or_genes(axes) and (index := labels.get(axes.dims_or("")[0])):
+        title = index.attrs.get("long_name")
+    others = {name: axes.flattened(label) for name, label in labels.items() if label is not index}
+    more = {name: label for name, label in others.items() if name not in table}
+    return Annotations(axes.size, {**table, **more}, index, title)
+
+
+def is_cells_or_genes(axes: Axes) -> bool:
+    return axes.dims is not None and len(axes.dims) == 1 and axes.dims[0] in CELL_DIMS
+
+
+def loaded(frame: Annotations) -> Any:
     """The whole of it, for pandas."""
     everything = boxes.whole((frame.length,))
     columns = {name: _series(c, c.read(everything)) for name, c in frame.columns.items()}
@@ -26,7 +51,7 @@ def loaded(frame: Frame) -> Any:
     return pd.DataFrame(columns, index=pd.RangeIndex(frame.length)).set_axis(index)
 
 
-def write(group: Any, frames: Sequence[Frame], later: Sequence[str]) -> None:
+def write(group: Any, frames: Sequence[Annotations], later: Sequence[str]) -> None:
     """Frames one below another. The caller will add the columns `later`."""
     titles = {frame.index_name for frame in frames}
     title = (titles.pop() if len(titles) == 1 else None) or "_index"
@@ -38,7 +63,7 @@ def write(group: Any, frames: Sequence[Frame], later: Sequence[str]) -> None:
     mark(group, "dataframe").attrs.update({"_index": title, "column-order": order})
 
     length = sum(frame.length for frame in frames)
-    names = (_names(frame, rows) for frame in frames for rows in _ranges(frame, frame.index))
+    names = (_names(frame, rows) for frame in frames for rows in _ranges(frame, frame.names))
     _write_arrays(group, {title: TEXT}, length, ((piece,) for piece in names))
     for name in examples.columns.drop(title, errors="ignore"):
         _write_column(group, name, frames, examples[name])
@@ -50,7 +75,7 @@ def mark(item: Any, encoding: str) -> Any:
     return item
 
 
-def _write_column(group: Any, name: str, frames: Sequence[Frame], example: Series) -> None:
+def _write_column(group: Any, name: str, frames: Sequence[Annotations], example: Series) -> None:
     length, dtype = sum(frame.length for frame in frames), example.dtype
     pieces: Iterable[Series] = _pieces(frames, name)
     if pd.api.types.is_object_dtype(dtype) and pd.api.types.infer_dtype(example) == "boolean":
@@ -80,7 +105,7 @@ def _write_column(group: Any, name: str, frames: Sequence[Frame], example: Serie
         _write_arrays(column, {"values": stored, "mask": np.dtype(bool)}, length, both)
 
 
-def _text_type(frames: Sequence[Frame], name: str, example: Series) -> Any:
+def _text_type(frames: Sequence[Annotations], name: str, example: Series) -> Any:
     """Categories, as anndata makes of text that repeats, and as gaps and mixed types need."""
     distinct: set[str] = set()
     is_plain = pd.api.types.infer_dtype(example) == "string" and not example.hasnans
@@ -112,16 +137,16 @@ def _write_arrays(
         start += len(piece[0])
 
 
-def _ranges(frame: Frame, label: Label | None) -> Iterable[Span]:
+def _ranges(frame: Annotations, label: Label | None) -> Iterable[Span]:
     return (rows for (rows,) in label.pieces()) if label else Span(0, frame.length).split(PIECE)
 
 
-def _names(frame: Frame, rows: Span) -> Array:
-    found = frame.index.filled((rows,)) if frame.index else np.arange(*rows)
+def _names(frame: Annotations, rows: Span) -> Array:
+    found = frame.names.filled((rows,)) if frame.names else np.arange(*rows)
     return found if found.dtype == object else found.astype(str).astype(object)
 
 
-def _pieces(frames: Sequence[Frame], name: str) -> Iterator[Series]:
+def _pieces(frames: Sequence[Annotations], name: str) -> Iterator[Series]:
     """Of a column. A frame that lacks it gives gaps."""
     for frame in frames:
         label = frame.columns.get(name)

@@ -18,7 +18,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from streampca.data import boxes, dates, naming, times
+from streampca.data import boxes, dates, times
 from streampca.data.data import Data
 from streampca.data.labels import Label, Shown
 from streampca.errors import require
@@ -110,7 +110,7 @@ class _Tabular(_Sequential):
         self._compute = require("pyarrow.compute", f"writing {target.suffix}")
         axes = samples.sample_axes()
         found = {**samples.labels, **samples.columns}
-        self._columns = {name: label.flattened(axes) for name, label in found.items()}
+        self._columns = {name: axes.flattened(label) for name, label in found.items()}
 
     def filling_bytes(self, contents: Contents) -> int:
         reading = [_LABEL_READING_BYTES, *(each.find_bytes() for each in self._columns.values())]
@@ -166,7 +166,7 @@ class _Tabular(_Sequential):
     def _typed(self, label: Label, box: boxes.Box) -> Any:
         pa, kind, read = self._pa, label.stored_type, label.read(box)
         values, gaps = np.ma.getdata(read), np.ma.getmaskarray(read)
-        if naming.is_time(label) and kind is None:
+        if label.is_time and kind is None:
             return self._dates(label, values, gaps)
         if not label.is_text:
             return pa.array(values, mask=gaps).cast(kind or pa.from_numpy_dtype(values.dtype))

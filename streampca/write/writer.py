@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from streampca.data import boxes
-from streampca.data.axes import Axes, Coordinate
+from streampca.data.axes import Axes
 from streampca.data.data import Data
 from streampca.data.labels import Label
 from streampca.files.location import Location
@@ -127,9 +127,9 @@ class FileWriter(Writer):
 
     def labels(self, contents: Contents) -> dict[str, Label]:
         """Of the samples, and of every array's own axes."""
-        own = {n: Label.of(c) for axes in contents.arrays.values() for n, c in axes.coords.items()}
+        own = {n: c for axes in contents.arrays.values() for n, c in axes.coords.items()}
         mappings = {
-            name: Label.of(Coordinate((), np.zeros((), np.int32), attrs))
+            name: Label.of((), np.zeros((), np.int32), attrs)
             for name, attrs in contents.projection.items()
         }
         found = {**self._sample_labels, **own, **mappings}

@@ -13,7 +13,6 @@ from numpy.testing import assert_array_equal
 import streampca
 from streampca import InputError
 from streampca.data import repeats, times
-from streampca.data.axes import Coordinate
 from streampca.data.labels import Label
 from tests.field_files import cells, ocean
 from tests.support import planted
@@ -120,7 +119,7 @@ def test_repeats_among_more_labels_than_are_held(numbers, kind):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(repeats, "HELD", 8)
         patch.setattr("streampca.data.labels.PIECE", 3)
-        batches = [*repeats.equal_pairs(Label.of(Coordinate(("x",), values)))]
+        batches = [*repeats.equal_pairs(Label.of(("x",), values))]
     found = sorted(pair for batch in batches for pair in zip(*batch, strict=True))
     again = np.flatnonzero(pd.Index(values).duplicated())
     assert found == [(at, np.flatnonzero(values[:at] == values[at])[-1]) for at in again]

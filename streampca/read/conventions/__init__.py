@@ -49,6 +49,8 @@ def labels(data: Convention, axes: Axes, while_open: bool = False) -> dict[str, 
                 f"{data.container} is inconsistent: the labels {name} have the shape "
                 f"{label.shape}, where {data.node.name} needs {shape}"
             )
+        if title := data.title(name):
+            found[name] = replace(label, attrs={**label.attrs, "long_name": title})
     return {**found, **data.computed_labels(tuple(sizes))}
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from streampca.data.description import Quantity
-from streampca.data.labels import Frame
+from streampca.data.labels import Label
 from streampca.read.conventions.convention import Convention, LabelPaths, SparseForm
 from streampca.read.conventions.stored_labels import stored_label
 from streampca.read.formats.container import Container, Node, ancestors, joined_path, plain_text
@@ -59,18 +59,18 @@ class AnnData(Convention):
         tables = {dim: table for dim, table in self._tables.items() if dim in dims}
         return {d: (f"{table.name}/{_columns(table)[0]}", (d,)) for d, table in tables.items()}
 
-    def frame(self, dim: str) -> Frame | None:
+    def table(self, dim: str) -> dict[str, Label]:
         if (table := self._tables.get(dim)) is None:
-            return None
-        first, *names = _columns(table)
-        found = {
+            return {}
+        return {
             name: stored_label(self.container, f"{table.name}/{name}", (dim,))
-            for name in (first, *names)
+            for name in _columns(table)[1:]
         }
-        index, is_named = found[first], first != "_index" and table.dtype is None
-        return Frame(
-            index.shape[0], {n: found[n] for n in names}, index, first if is_named else None
-        )
+
+    def title(self, name: str) -> str:
+        table = self._tables[name]
+        index = _columns(table)[0]
+        return index if index != "_index" and table.dtype is None else ""
 
     def quantity(self) -> Quantity:
         """scanpy leaves `uns/log1p` when it takes logarithms of X."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streampca.data import boxes, times
-from streampca.data.axes import Coordinate, kind_of, latitude_rank
+from streampca.data.axes import kind_of, latitude_rank
 from streampca.data.labels import Label
 from streampca.errors import InputError
 from streampca.read.conventions.convention import Convention, LabelPaths, SampleAxes
@@ -59,7 +59,7 @@ class Cf(Convention):
                 steps = 0, shape[0] // 2, shape[0] - 1
                 first, *others = (label.filled((Span(at, at + 1), *grid[1:]))[0] for at in steps)
                 if all(np.array_equal(first, other, equal_nan=True) for other in others):
-                    found[name] = Label.of(Coordinate(own[1:], first, label.attrs))
+                    found[name] = Label.of(own[1:], first, label.attrs)
         return found
 
     def middle_of(self, name: str, stamps: Label) -> Label | None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from streampca.data.boxes import Shape
 from streampca.data.description import Quantity, variable_of
-from streampca.data.labels import Frame, Label
+from streampca.data.labels import Label
 from streampca.read.conventions.stored_labels import stored_label
 from streampca.read.formats.container import Container, Node
 
@@ -87,9 +87,13 @@ class Convention:
         """For a time whose steps are stamped at their end: the middle of each."""
         return None
 
-    def frame(self, dim: str) -> Frame | None:
-        """The table that describes a dimension."""
-        return None
+    def table(self, dim: str) -> Mapping[str, Label]:
+        """The columns of the table that describes a dimension, without its index."""
+        return {}
+
+    def title(self, name: str) -> str:
+        """What the file calls a label that goes by its dimension's name here, if it has a name."""
+        return ""
 
     def quantity(self) -> Quantity:
         return Quantity(variable_of(self.node.name), str(self.node.attrs.get("units", "")).strip())

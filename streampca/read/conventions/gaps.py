@@ -5,8 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from streampca.data.screened import Screened
-from streampca.data.source import Source
+from streampca.data.source import Screened, Source
 from streampca.doubts import advice, doubt
 from streampca.errors import InputError
 from streampca.options import Reading

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from streampca.data.axes import Coordinate
 from streampca.data.labels import Label
 from streampca.read.conventions.convention import Convention, SampleAxes
 from streampca.read.formats.container import Container, Node
@@ -48,7 +47,7 @@ class HyperSpy(Convention):
                 continue
             units = str(axis.attrs.get("units") or "")
             attrs = {} if units in _UNSET else {"units": units}
-            found[dim] = Label.of(Coordinate((dim,), values, attrs))
+            found[dim] = Label.of((dim,), values, attrs)
         return found
 
     @cached_property

@@ -1,6 +1,6 @@
 """Loom: genes × cells, with a group of labels for each."""
 
-from streampca.data.labels import Frame
+from streampca.data.labels import Label
 from streampca.read.conventions.convention import Convention, LabelPaths, SampleAxes
 from streampca.read.conventions.stored_labels import stored_label
 from streampca.read.formats.container import Container, Node
@@ -30,12 +30,13 @@ class Loom(Convention):
     def label_paths(self, dims: tuple[str, ...]) -> LabelPaths:
         return {dim: (index, (dim,)) for dim in dims if (index := self._index(dim))}
 
-    def frame(self, dim: str) -> Frame:
+    def table(self, dim: str) -> dict[str, Label]:
         length = (self.node.shape or ())[list(_GROUPS).index(dim)]
-        nodes = [node for node in self.container.walk(_GROUPS[dim]) if node.shape == (length,)]
-        found = {node.name: stored_label(self.container, node.name, (dim,)) for node in nodes}
-        index = found.pop(self._index(dim), None)
-        return Frame(length, {name.partition("/")[2]: c for name, c in found.items()}, index)
+        return {
+            node.name.partition("/")[2]: stored_label(self.container, node.name, (dim,))
+            for node in self.container.walk(_GROUPS[dim])
+            if node.shape == (length,) and node.name != self._index(dim)
+        }
 
     def _index(self, dim: str) -> str:
         paths = (f"{_GROUPS[dim]}/{name}" for name in _INDEXES[dim])

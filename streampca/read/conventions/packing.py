@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.data.screened import ValidRange
-from streampca.data.source import ReadBlock, Source
+from streampca.data.source import ReadBlock, Source, ValidRange
 from streampca.errors import InputError
 from streampca.loops import loops
 from streampca.read.formats.container import ImpliedFill, Node

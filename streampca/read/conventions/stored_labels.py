@@ -49,7 +49,7 @@ def stored_label(
     if container.node(f"{name}/mask"):
         return plain(f"{name}/values").with_gaps(plain(f"{name}/mask"))
     if container.node(f"{name}/codes") and (group := container.node(name)):
-        categories = stored_label(container, f"{name}/categories", while_open=True).loaded().values
+        categories = stored_label(container, f"{name}/categories", while_open=True).values
         return plain(f"{name}/codes").as_codes_of(categories, bool(group.attrs.get("ordered")))
     if old := _old_categories(container, name):
         categories = np.atleast_1d(container.values(old.name))

@@ -12,10 +12,10 @@ from urllib.parse import unquote
 import numpy as np
 
 from streampca.data import naming, times
-from streampca.data.axes import Axes, Coordinate
+from streampca.data.axes import Axes
 from streampca.data.boxes import Box
-from streampca.data.data import Member
-from streampca.data.labels import PIECE, Label, Shown
+from streampca.data.labels import PIECE, Label, Shown, constant
+from streampca.data.member import Member
 from streampca.data.source import Flattened
 from streampca.errors import InputError
 from streampca.files.location import Location
@@ -70,9 +70,9 @@ def table_member(
     if is_transposed:
         array = replace(array, chunks=(array.chunks[0], 1))
         features = _rows_as_features(table, labels)
-        labels = {} if names is None else {"column": Label.of(Coordinate(_TRANSPOSED, names))}
+        labels = {} if names is None else {"column": Label.of(_TRANSPOSED, names)}
     else:
-        coords = {} if names is None else {"feature": Coordinate(_FEATURE, names)}
+        coords = {} if names is None else {"feature": Label.of(_FEATURE, names)}
         features, labels = Axes(array.shape[1:], _FEATURE, coords), implied | labels
     axis = int(is_transposed)
     member = Member(
@@ -98,7 +98,7 @@ def _row_names(table: Table, pandas: Mapping[str, Any], labels: Mapping[str, Lab
     if name not in labels or len(index) > 1:
         return ""
     is_short = index or name == "index" or table.format == "CSV" or is_named_as_one(name)
-    return name if is_short or naming.is_time(labels[name]) else ""
+    return name if is_short or labels[name].is_time else ""
 
 
 def _is_transposed(table: Table, reading: Reading, fallback: Reading) -> bool:
@@ -114,7 +114,7 @@ def _rows_as_features(table: Table, labels: Mapping[str, Label]) -> Axes:
     coords = {name: replace(label.loaded(), dims=_FEATURE) for name, label in labels.items()}
     if coords:
         first = coords.get("feature") or coords.get("index") or next(iter(coords.values()))
-        coords["feature"] = Coordinate(_FEATURE, np.array(naming.as_text(first.values), object))
+        coords["feature"] = Label.of(_FEATURE, np.array(naming.as_text(first.values), object))
     return Axes((table.n_rows,), _FEATURE, coords)
 
 
@@ -156,7 +156,7 @@ def typed_alike(members: list[Member]) -> list[Member]:
 
 def _as_written(member: Member, name: str) -> Label | None:
     if name in (folders := _folders(member.location)):
-        return _constant(np.array(folders[name], object), member.samples.size)
+        return constant(_DIMS[0], np.array(folders[name], object), member.samples.size)
     with member.home.open() as table:
         assert isinstance(table, Table)
         return _label(table.as_text(name), name) if table.node(name) else None
@@ -193,7 +193,7 @@ def _label(table: Table, name: str) -> Label:
         dtype, attrs = f"i{kind.byte_width}", times.since_1970(unit)
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         dtype = kind.to_pandas_dtype()
-    column = _Column(table, name, np.dtype(dtype))
+    column = _TableColumn(table, name, np.dtype(dtype))
     stored = table.schema.field(name).type
     if pa.types.is_dictionary(stored):  # all the inputs' values may outnumber one's codes
         stored = pa.dictionary(pa.int32(), pa.string()) if _is_string(kind) else kind
@@ -211,7 +211,7 @@ def _label(table: Table, name: str) -> Label:
     )
 
 
-class _Column(NamedTuple):
+class _TableColumn(NamedTuple):
     """How a label is read. It is small, as a table may have 50,000."""
 
     table: Table
@@ -284,19 +284,15 @@ def _folders(location: Location | None) -> dict[str, str]:
 
 
 def _folder_label(text: str, length: int) -> Label:
-    label = _constant(np.array(text, object), length)
+    label = constant(_DIMS[0], np.array(text, object), length)
     if text == "__HIVE_DEFAULT_PARTITION__":
         return replace(label.blank(length), stored_type=pa.null())
     if re.fullmatch(r"-?[0-9]{1,18}", text):
-        return _constant(np.array(int(text)), length)
+        return constant(_DIMS[0], np.array(int(text)), length)
     with suppress(ValueError):
         if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-            days = _constant(np.array(text, "M8[D]").astype("i4"), length)
+            days = constant(_DIMS[0], np.array(text, "M8[D]").astype("i4"), length)
             return replace(days, attrs=times.since_1970("days"), stored_type=pa.date32())
         if "." in text and str(float(text)) == text:  # and not a version, such as 1.10
-            return _constant(np.array(float(text)), length)
+            return constant(_DIMS[0], np.array(float(text)), length)
     return label
-
-
-def _constant(value: Array, length: int) -> Label:
-    return Label.of(Coordinate(_DIMS, np.broadcast_to(value, length)))

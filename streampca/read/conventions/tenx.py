@@ -1,7 +1,7 @@
 """Cell Ranger's HDF5 files: genes × cells by columns, which is cells × genes by rows."""
 
 from streampca.data.description import Quantity
-from streampca.data.labels import Frame
+from streampca.data.labels import Label
 from streampca.errors import InputError
 from streampca.read.conventions.convention import (
     CELL_DIMS,
@@ -48,14 +48,12 @@ class TenX(Convention):
         }
         return {dim: (self._path(names[dim]), (dim,)) for dim in dims}
 
-    def frame(self, dim: str) -> Frame:
-        index = stored_label(self.container, *self.label_paths((dim,))[dim])
-        columns = {
+    def table(self, dim: str) -> dict[str, Label]:
+        return {
             column: stored_label(self.container, self._path(name), (dim,))
             for name, column in _COLUMNS.items()
             if dim == "var" and self._has(name)
         }
-        return Frame(index.shape[0], columns, index)
 
     def quantity(self) -> Quantity:
         return Quantity(log_base=0.0)

@@ -14,7 +14,7 @@ from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.files.spool import Spool, Spooled
 from streampca.options import Reading
-from streampca.read.formats.objects import ObjectContainer, Part, spooled_array
+from streampca.read.formats.objects import Item, ObjectContainer, spooled_array
 from streampca.read.formats.text import open_text
 from streampca.types import Array, DType
 
@@ -63,7 +63,7 @@ class MatrixMarket(ObjectContainer):
             super().__init__({"matrix": matrix})
         else:
             attrs = {"encoding-type": "csc" if major else "csr", "shape": shape}
-            super().__init__(Part(attrs=attrs, members=matrix))
+            super().__init__(Item(attrs=attrs, members=matrix))
 
     def _header(self, file: IO[str]) -> tuple[str, tuple[int, int], int]:
         """The kind of the values, the shape, and the number of entries."""

@@ -31,7 +31,7 @@ _LINKS = "bounds", "climatology", "cell_measures", "grid_mapping", "formula_term
 
 
 @dataclass(frozen=True)
-class Part:
+class Item:
     """An array, or without values a group. An array's members are its own coordinates."""
 
     values: Any = None
@@ -69,7 +69,7 @@ class ObjectContainer(Container):
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
         return sliced(self._parts[name].values, index)
 
-    def _part(self, name: str) -> Part | None:
+    def _part(self, name: str) -> Item | None:
         if name not in self._parts:
             cuts = [at for at, letter in enumerate(name) if letter == "/"]
             for parent, own in [("", name), *((name[:at], name[at + 1 :]) for at in cuts)]:
@@ -85,13 +85,13 @@ def spooled_array(values: Any, file: Location) -> StoredArray:
     return replace(LiveArray.of(values), files=(file,), stamp=file.stamp())
 
 
-def _member(group: Part, name: str) -> Part | None:
+def _member(group: Item, name: str) -> Item | None:
     member = group.members[name]
-    found: Part | None = member() if isinstance(member, partial) else _laid_out(member)
+    found: Item | None = member() if isinstance(member, partial) else _laid_out(member)
     return found
 
 
-def _spooled(part: Part, spool: Spool) -> Part:
+def _spooled(part: Item, spool: Spool) -> Item:
     members = {name: _spooled(own, spool) for name in part.members if (own := _member(part, name))}
     has_numbers = part.values is not None and part.values.dtype.kind in "biuf"
     return replace(
@@ -99,10 +99,10 @@ def _spooled(part: Part, spool: Spool) -> Part:
     )
 
 
-def _laid_out(item: Any) -> Part:
+def _laid_out(item: Any) -> Item:
     kind = type(item)  # pandas and xarray offer their columns as attributes of the object
     library = kind.__module__.partition(".")[0]
-    if isinstance(item, Part):
+    if isinstance(item, Item):
         return item
     if scipy.sparse.issparse(item):
         return _sparse(item)
@@ -115,9 +115,9 @@ def _laid_out(item: Any) -> Part:
     if hasattr(kind, "to_numpy") and (hasattr(item, "columns") or hasattr(item, "index")):
         return _labelled_table(item)
     if hasattr(kind, "keys") and not hasattr(item, "shape"):
-        return Part(members={str(name): item[name] for name in item.keys()})  # noqa: SIM118
+        return Item(members={str(name): item[name] for name in item.keys()})  # noqa: SIM118
     attrs = getattr(item, "attrs", {}) if library in ("h5py", "zarr") else {}
-    return Part(_sliceable(item), {key: plain_attribute(value) for key, value in attrs.items()})
+    return Item(_sliceable(item), {key: plain_attribute(value) for key, value in attrs.items()})
 
 
 def _sliceable(values: Any) -> Any:
@@ -134,16 +134,16 @@ def _sliceable(values: Any) -> Any:
     return values
 
 
-def _sparse(matrix: Any) -> Part:
+def _sparse(matrix: Any) -> Item:
     if matrix.ndim != 2:
         raise InputError(f"a sparse array must have two axes, not {matrix.ndim}")
     matrix = matrix if matrix.format == "csc" else matrix.tocsr()
     used = slice(matrix.indptr[-1])
     members = {"data": matrix.data[used], "indices": matrix.indices[used], "indptr": matrix.indptr}
-    return Part(attrs={"encoding-type": matrix.format, "shape": matrix.shape}, members=members)
+    return Item(attrs={"encoding-type": matrix.format, "shape": matrix.shape}, members=members)
 
 
-def _anndata(cells: Any) -> Part:
+def _anndata(cells: Any) -> Item:
     """Or MuData. A view computes each array when it is asked for, so none is before its time."""
     names = "X", "obs", "var", "layers", "obsm", "varm", "obsp", "varp", "raw", "mod"
     members: dict[str, Any] = {
@@ -152,16 +152,16 @@ def _anndata(cells: Any) -> Part:
         if hasattr(type(cells), name)
     }
     if "log1p" in getattr(cells, "uns", ()):
-        members["uns"] = Part(members={"log1p": Part()})
-    return Part(members=members)
+        members["uns"] = Item(members={"log1p": Item()})
+    return Item(members=members)
 
 
-def _annotation(get: Callable[[Any, str], Any], owner: Any, name: str) -> Part | None:
+def _annotation(get: Callable[[Any, str], Any], owner: Any, name: str) -> Item | None:
     if (item := get(owner, name)) is None:
         return None
     is_frame = hasattr(item, "columns")
     if isinstance(item, Mapping) and not (is_frame or scipy.sparse.issparse(item)):
-        return Part(members={key: partial(_annotation, getitem, item, key) for key in item if key})
+        return Item(members={key: partial(_annotation, getitem, item, key) for key in item if key})
     if not is_frame:
         return _laid_out(item)
     if hasattr(type(item), "true_index"):  # from read_lazy
@@ -172,30 +172,30 @@ def _annotation(get: Callable[[Any, str], Any], owner: Any, name: str) -> Part |
         columns = {str(key): partial(_column, column) for key, column in item.items()}
     index = names.name if isinstance(names.name, str) else "_index"
     attrs = {"encoding-type": "dataframe", "_index": index, "column-order": list(columns)}
-    return Part(attrs=attrs, members={index: np.asarray(names, object), **columns})
+    return Item(attrs=attrs, members={index: np.asarray(names, object), **columns})
 
 
-def _lazy_column(frame: Any, name: str) -> Part:
+def _lazy_column(frame: Any, name: str) -> Item:
     return _column(frame[[name]].to_memory()[name])
 
 
-def _column(series: Any) -> Part:
+def _column(series: Any) -> Item:
     if series.dtype == "category":
         members = {
             "codes": series.cat.codes.to_numpy(),
             "categories": series.cat.categories.to_numpy(),
         }
-        return Part(attrs={"ordered": series.cat.ordered}, members=members)
+        return Item(attrs={"ordered": series.cat.ordered}, members=members)
     if series.dtype == object:
         if sys.modules["pandas"].api.types.infer_dtype(series) == "boolean":
             series = series.astype("boolean")
     elif isinstance(series.dtype, np.dtype):
-        return Part(series.to_numpy())
+        return Item(series.to_numpy())
     values = series.to_numpy(getattr(series.dtype, "numpy_dtype", object), na_value=0)
-    return Part(members={"values": values, "mask": series.isna().to_numpy()})
+    return Item(members={"values": values, "mask": series.isna().to_numpy()})
 
 
-def _labelled_table(table: Any) -> Part:
+def _labelled_table(table: Any) -> Item:
     """A data frame, whose columns are features, or one column."""
     values, is_frame = table.to_numpy(), hasattr(table, "columns")
     dtypes = table.dtypes if is_frame else [table.dtype]
@@ -205,16 +205,16 @@ def _labelled_table(table: Any) -> Part:
     # A column of integers under an index of numbers lists positions, as the result of a sort does.
     has_positions = not is_frame and values.dtype.kind in "iu" and names.dtype.kind in "iu"
     if has_positions or only_counts(names):
-        return Part(values)
-    members: dict[str, Any] = {dims[-1]: Part(np.array([*map(str, names)], object), {}, dims[-1:])}
+        return Item(values)
+    members: dict[str, Any] = {dims[-1]: Item(np.array([*map(str, names)], object), {}, dims[-1:])}
     index: Any = getattr(table, "index", None) if is_frame else None
     if index is None or (type(index).__name__ == "RangeIndex" and not index.name):
-        return Part(values, {}, dims, members)
+        return Item(values, {}, dims, members)
     labels = {
         str(name or "index"): _index(index.get_level_values(at))
         for at, name in enumerate(index.names)
     }
-    return Part(values, {"coordinates": [*labels]}, dims, labels | members)
+    return Item(values, {"coordinates": [*labels]}, dims, labels | members)
 
 
 def only_counts(names: Any) -> bool:
@@ -222,30 +222,30 @@ def only_counts(names: Any) -> bool:
     return all(isinstance(name, int) and name == at for at, name in enumerate(names))
 
 
-def _index(index: Any) -> Part:
+def _index(index: Any) -> Item:
     if index.dtype.kind == "M":
         units = {"units": f"{index.unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
-        return Part(index.asi8, units, ("sample",))
+        return Item(index.asi8, units, ("sample",))
     is_number = isinstance(index.dtype, np.dtype) and index.dtype.kind in "biuf"
-    return Part(np.asarray(index, None if is_number else object), {}, ("sample",))
+    return Item(np.asarray(index, None if is_number else object), {}, ("sample",))
 
 
-def _xarray(item: Any) -> Part:
+def _xarray(item: Any) -> Item:
     if hasattr(item, "data_vars"):  # a Dataset or a DataTree
         names = [*item.data_vars, *getattr(item, "children", ())]
-        return Part(members=_coordinates(item) | {str(name): item[name] for name in names})
+        return Item(members=_coordinates(item) | {str(name): item[name] for name in names})
     if not hasattr(item, "coords"):
         return _variable(item)
     data, coords = _variable(item.variable, as_data=True), _coordinates(item)
     attrs = {**data.attrs, "coordinates": [*coords, *data.attrs.get("coordinates", "").split()]}
-    return Part(data.values, attrs, data.dims, coords, data.implied_fill)
+    return Item(data.values, attrs, data.dims, coords, data.implied_fill)
 
 
 def _coordinates(item: Any) -> dict[str, Any]:
     return {str(name): coord.variable for name, coord in item.coords.items()}
 
 
-def _variable(variable: Any, as_data: bool = False) -> Part:
+def _variable(variable: Any, as_data: bool = False) -> Item:
     """A coordinate is encoded as in a file, with times as numbers."""
     variable, encoding = variable.to_base_variable(), variable.encoding
     if not isinstance(variable.dtype, np.dtype):  # pandas' categories and the like
@@ -263,20 +263,20 @@ def _variable(variable: Any, as_data: bool = False) -> Part:
     is_from_netcdf = "source" in encoding and "compressors" not in encoding
     fill = netcdf_fill(variable.dtype) if is_from_netcdf else None
     values = variable.data if variable.chunks else variable  # slicing a variable reads lazily
-    return Part(_sliceable(values), attrs, tuple(map(str, variable.dims)), implied_fill=fill)
+    return Item(_sliceable(values), attrs, tuple(map(str, variable.dims)), implied_fill=fill)
 
 
-def _netcdf(item: Any) -> Part:
+def _netcdf(item: Any) -> Item:
     """A file, group or variable of netCDF4's, or of SciPy's."""
     is_scipy = not hasattr(item, "ncattrs")
     if not (is_scipy or hasattr(item, "getncattr") or hasattr(item, "variables")):
-        return Part(item, {}, tuple(item.dimensions))  # it spans files, and decodes each itself
+        return Item(item, {}, tuple(item.dimensions))  # it spans files, and decodes each itself
     stored = item._attributes if is_scipy else item.__dict__
     attrs = {key: plain_attribute(value) for key, value in stored.items()}
     if isinstance(item.dimensions, Mapping):
-        return Part(attrs=attrs, members={**item.variables, **({} if is_scipy else item.groups)})
+        return Item(attrs=attrs, members={**item.variables, **({} if is_scipy else item.groups)})
     values = item.data if is_scipy else _Undecoded(item)
-    return Part(values, attrs, tuple(item.dimensions), implied_fill=netcdf_fill(values.dtype))
+    return Item(values, attrs, tuple(item.dimensions), implied_fill=netcdf_fill(values.dtype))
 
 
 class _Undecoded:

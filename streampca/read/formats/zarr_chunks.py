@@ -28,7 +28,7 @@ _AT_ONCE = 32  # requests
 _MOST_BANDS = 2**17
 
 
-class Census(NamedTuple):
+class StoredChunks(NamedTuple):
     """`stamp` changes when a chunk does."""
 
     holes: Holes | None
@@ -37,7 +37,7 @@ class Census(NamedTuple):
     band_stamps: bytes
 
 
-def census(array: Any, location: Location | None, where: str) -> Census:
+def census(array: Any, location: Location | None, where: str) -> StoredChunks:
     total = arrays.count_chunks(array.shape, array.chunks, where)
     grid = tuple(map(ceil_div, array.shape, array.shards or array.chunks))
     digest, objects = _Digest(grid), 0
@@ -52,7 +52,7 @@ def census(array: Any, location: Location | None, where: str) -> Census:
             holes.add(place)
     found = holes if holes.n_stored < total else None
     stamp, bands = digest.result()
-    return Census(found, stamp, objects == math.prod(grid), bands)
+    return StoredChunks(found, stamp, objects == math.prod(grid), bands)
 
 
 def stamps(array: Any, shape: Shape, location: Location) -> tuple[str, bytes]:
