@@ -14,7 +14,7 @@ import numpy as np
 from streampca.context import Context
 from streampca.engine.checkpoint import Checkpoint
 from streampca.errors import InputError, OutputError, Stopped
-from streampca import records, writers
+from streampca import records, write as writers
 from streampca.files.location import Location
 from streampca.files.lock import Lock
 from streampca.read.formats import root_attributes
