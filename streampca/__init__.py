@@ -6,26 +6,26 @@ Only the names exported here are public.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from streampca.api import (
+    accumulate,
+    denoise,
+    export,
+    fit,
+    fit_transform,
+    inspect,
+    inverse_transform,
+    merge,
+    open_source,
+    report,
+    solve,
+    transform,
+)
 from streampca.errors import InputError, StreamPCAError, StreamPCAWarning
 from streampca.version import __version__
 
 if TYPE_CHECKING:
-    from streampca.api import (
-        accumulate,
-        denoise,
-        export,
-        fit,
-        fit_transform,
-        inspect,
-        inverse_transform,
-        merge,
-        open_source,
-        solve,
-        transform,
-    )
     from streampca.estimator import PCA
     from streampca.model import Model
-    from streampca.reporting import report
     from streampca.statistics import Statistics
 
 __all__ = [
@@ -51,7 +51,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `streampca --help` and the verbs pay only for what they need.
-_HOMES = {"Model": "model", "Statistics": "statistics", "PCA": "estimator", "report": "reporting"}
+_HOMES = {"Model": "model", "Statistics": "statistics", "PCA": "estimator"}
 
 
 def __dir__() -> list[str]:
@@ -59,6 +59,6 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'streampca' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"streampca.{_HOMES.get(name, 'api')}"), name)
+    return getattr(importlib.import_module(f"streampca.{_HOMES[name]}"), name)

@@ -1,147 +1,240 @@
-"""The public functions. Each takes the options of its command as keywords."""
+"""The verbs, each declared once: as a function here, and so as a command and for configs.
+
+Nothing heavy is imported until one runs.
+"""
 
 import inspect as introspection
-from collections.abc import Callable
-from typing import Any, TypeVar, Unpack, get_type_hints
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_args, get_type_hints
 
 from streampca import options as groups
-from streampca.context import start
-from streampca.data.data import Data
-from streampca.jobs import accumulate as accumulating
-from streampca.jobs import denoise as denoising
-from streampca.jobs import export as exporting
-from streampca.jobs import fit as fitting
-from streampca.jobs import inspect as inspecting
-from streampca.jobs import inverse_transform as restoring
-from streampca.jobs import merge as merging
-from streampca.jobs import solve as solving
-from streampca.jobs import transform as transforming
-from streampca.jobs.counted import within_counts
-from streampca.jobs.plan import summary
-from streampca.model import Model
 from streampca.options import Path
-from streampca.statistics import Statistics
+
+if TYPE_CHECKING:
+    from streampca.data.data import Data
+    from streampca.engine.run import Caller
+    from streampca.model import Model
+    from streampca.statistics import Statistics
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def with_options(verb: Function) -> Function:
-    """Spell out `**options` in the signature, for help() and notebooks."""
-    signature, Parameter = introspection.signature(verb), introspection.Parameter
-    own = [p for p in signature.parameters.values() if p.kind != Parameter.VAR_KEYWORD]
-    group = groups.VERB_OPTIONS[verb.__name__]
-    hints = get_type_hints(group)
-    options = [
-        Parameter(name, Parameter.KEYWORD_ONLY, default=option.default, annotation=hints[name])
-        for name, option in groups.declared(group).items()
-    ]
-    verb.__signature__ = signature.replace(parameters=own + options)  # type: ignore[attr-defined]
-    return verb
+@dataclass(frozen=True)
+class Verb:
+    """What the command line and configs know of a function."""
+
+    name: str
+    help: str
+    plan: str  # module:function, called with the Run, the inputs, and `paths` as keywords
+    inputs: str  # what the usage line calls them; empty if it is no command
+    options: type
+    paths: Mapping[str, str]  # the help for each
+    optional: tuple[str, ...]  # of the paths, on the command line
+
+    @property
+    def takes_many(self) -> bool:
+        return self.inputs.endswith("...")
+
+    def __call__(
+        self,
+        inputs: Any,
+        options: Mapping[str, Any],
+        caller: "Caller | None" = None,
+        **paths: Any,
+    ) -> tuple[Any, dict[str, Any]]:
+        """Plans the job and runs it. Returns its value, and the summary that --json prints."""
+        from streampca.engine.run import start
+
+        with start(self.name, self.options, options, caller) as run:
+            plan = pkgutil.resolve_name(f"streampca.{self.plan}")(run, inputs, **paths)
+            return run.carry_out(plan)
 
 
-@with_options
-def open_source(data: Any, **options: Unpack[groups.OpenOptions]) -> Data:
+VERBS: dict[str, Verb] = {}
+
+
+def _verb(
+    plan: str, inputs: str, needs_output: bool = False, **paths: str
+) -> Callable[[Function], Function]:
+    """Declare a verb. A command `needs_output` if its function can do without one."""
+
+    def declare(function: Function) -> Function:
+        signature, Parameter = introspection.signature(function), introspection.Parameter
+        *own, keywords = signature.parameters.values()
+        (group,) = get_args(keywords.annotation)
+        optional = tuple(p.name for p in own if p.default is None and not needs_output)
+        name, help = function.__name__, (function.__doc__ or "").partition("\n")[0]
+        VERBS[name] = Verb(name, help, plan, inputs, group, paths, optional)
+        # Spelled out in place of **options, for help() and notebooks.
+        hints = get_type_hints(group)
+        own += [
+            Parameter(key, Parameter.KEYWORD_ONLY, default=option.default, annotation=hints[key])
+            for key, option in groups.declared(group).items()
+        ]
+        function.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
+        return function
+
+    return declare
+
+
+def _value(function: Callable[..., Any], inputs: Any, options: Any, **paths: Any) -> Any:
+    return VERBS[function.__name__](inputs, options, **paths)[0]
+
+
+def _summary(
+    function: Callable[..., Any], inputs: Any, options: Any, **paths: Any
+) -> dict[str, Any]:
+    return VERBS[function.__name__](inputs, options, **paths)[1]
+
+
+_MODEL_IN, _MODEL_OUT = "The model to apply.", "The model file (.h5)."
+_SAVE_MODEL, _STATISTICS = "Also save the model here (.h5).", "The statistics file (.h5)."
+_SCORES = "The scores (.zarr, .h5, .nc, .h5ad, .parquet, .csv or .npy)."
+_RECONSTRUCTION = "The reconstruction (.zarr, .h5, .nc, .parquet or .csv)."
+
+
+@_verb("jobs.counted:plan_opening", "")
+def open_source(data: Any, **options: Unpack[groups.OpenOptions]) -> "Data":
     """Describe `data` as n samples × d features, reading its values only if `select` counts.
 
     `data` is a path, URL or glob, an array (NumPy, SciPy sparse, h5py, Zarr, dask, xarray), or a
     list of those, stacked along the samples. The result has `shape` and `dtype`, and every verb
     takes it in place of `data`.
     """
-    with start("open_source", options) as context:
-        return within_counts(context, context.open(data))[0]
+    opened: Data = _value(open_source, data, options)
+    return opened
 
 
-@with_options
-def fit(data: Any, output: Path | None = None, **options: Unpack[groups.FitOptions]) -> Model:
-    """Find the principal components of `data`, and save the model if `output` is given."""
-    with start("fit", options) as context:
-        return fitting.plan(context, data, output).run().value
+@_verb("jobs.fit:plan", "INPUT...", output=_MODEL_OUT)
+def fit(data: Any, output: Path | None = None, **options: Unpack[groups.FitOptions]) -> "Model":
+    """Find the principal components, and save the model."""
+    model: Model = _value(fit, data, options, output=output)
+    return model
 
 
-@with_options
+@_verb("jobs.transform:plan", "INPUT...", output=_SCORES, model=_MODEL_IN)
 def transform(
-    data: Any, output: Path, *, model: Model | Path, **options: Unpack[groups.TransformOptions]
+    data: Any, output: Path, *, model: "Model | Path", **options: Unpack[groups.TransformOptions]
 ) -> dict[str, Any]:
-    """Write the scores of `data` to a .zarr, .h5, .nc, .h5ad, .parquet, .csv or .npy file.
+    """Write the scores of samples under a model.
 
     Returns the summary that --json prints, with `variance_explained` to watch for drift.
     """
-    with start("transform", options) as context:
-        return summary(context, transforming.plan(context, data, output, model))
+    return _summary(transform, data, options, output=output, model=model)
 
 
-@with_options
+@_verb("jobs.fit:plan_with_output", "INPUT...", output=_SCORES, save_model=_SAVE_MODEL)
 def fit_transform(
     data: Any,
     output: Path,
     *,
     save_model: Path | None = None,
     **options: Unpack[groups.FitTransformOptions],
-) -> Model:
-    """Fit a model, and write the scores of the same data to `output`."""
-    with start("fit_transform", options) as context:
-        return fitting.plan(context, data, save_model, output).run().value
+) -> "Model":
+    """Fit a model, and write the scores of the same samples."""
+    model: Model = _value(fit_transform, data, options, output=output, save_model=save_model)
+    return model
 
 
-@with_options
+@_verb("jobs.inverse_transform:plan", "SCORES", output=_RECONSTRUCTION, model=_MODEL_IN)
 def inverse_transform(
-    scores: Any, output: Path, *, model: Model | Path, **options: Unpack[groups.InverseOptions]
+    scores: Any, output: Path, *, model: "Model | Path", **options: Unpack[groups.InverseOptions]
 ) -> dict[str, Any]:
-    """Write the samples that `scores` stand for to a .zarr, .h5 or .nc file; return a summary."""
-    with start("inverse_transform", options) as context:
-        return summary(context, restoring.plan(context, scores, output, model))
+    """Rebuild samples from their scores."""
+    return _summary(inverse_transform, scores, options, output=output, model=model)
 
 
-@with_options
+@_verb(
+    "jobs.transform:plan_denoising",
+    "INPUT...",
+    output=_RECONSTRUCTION,
+    model="Use this model, and fit none.",
+    save_model=_SAVE_MODEL,
+)
 def denoise(
     data: Any,
     output: Path,
     *,
-    model: Model | Path | None = None,
+    model: "Model | Path | None" = None,
     save_model: Path | None = None,
     **options: Unpack[groups.FitOptions],
 ) -> dict[str, Any]:
-    """Write `data`, rebuilt from the components of a new model or a given one; return a summary."""
-    with start("denoise", options) as context:
-        return summary(context, denoising.plan(context, data, output, model, save_model))
+    """Rebuild the inputs from a few components, in their own shape."""
+    return _summary(denoise, data, options, output=output, model=model, save_model=save_model)
 
 
-@with_options
+@_verb("jobs.accumulate:plan", "INPUT...", needs_output=True, output=_STATISTICS)
 def accumulate(
     data: Any, output: Path | None = None, **options: Unpack[groups.AccumulateOptions]
-) -> Statistics:
-    """Run pass one alone, and save the statistics if `output` is given."""
-    with start("accumulate", options) as context:
-        return accumulating.plan(context, data, output).run().value
+) -> "Statistics":
+    """Run pass one alone, and save its statistics."""
+    counted: Statistics = _value(accumulate, data, options, output=output)
+    return counted
 
 
-@with_options
+@_verb("jobs.merge:plan", "STATS...", needs_output=True, output=_STATISTICS)
 def merge(
     statistics: Any, output: Path | None = None, **options: Unpack[groups.MergeOptions]
-) -> Statistics:
-    """Join statistics: a path, a glob, or a list of those and of `Statistics`."""
-    with start("merge", options) as context:
-        return merging.plan(context, statistics, output).run().value
+) -> "Statistics":
+    """Join statistics.
+
+    They are given as a path, a glob, or a list of those and of `Statistics`.
+    """
+    merged: Statistics = _value(merge, statistics, options, output=output)
+    return merged
 
 
-@with_options
+@_verb("jobs.solve:plan", "STATS...", output=_MODEL_OUT)
 def solve(
     statistics: Any, output: Path | None = None, **options: Unpack[groups.SolveOptions]
-) -> Model:
-    """Make a model from statistics, given as for `merge`; save it if `output` is given."""
-    with start("solve", options) as context:
-        return solving.plan(context, statistics, output).run().value
+) -> "Model":
+    """Make a model from statistics.
+
+    They are given as for `merge`.
+    """
+    model: Model = _value(solve, statistics, options, output=output)
+    return model
 
 
-@with_options
-def export(model: Model | Path, output: Path, **options: Unpack[groups.Writing]) -> dict[str, Any]:
-    """Write the components as maps (.nc, .zarr) or a table (.csv, .parquet); return a summary."""
-    with start("export", options) as context:
-        return summary(context, exporting.plan(context, model, output))
+@_verb(
+    "jobs.export:plan",
+    "MODEL",
+    output="The maps (.nc, .zarr or .h5), or the table (.csv or .parquet).",
+)
+def export(
+    model: "Model | Path", output: Path, **options: Unpack[groups.Writing]
+) -> dict[str, Any]:
+    """Write a model's components as maps, or as a table of the features."""
+    return _summary(export, model, options, output=output)
 
 
-@with_options
-def inspect(path: Path, **options: Unpack[groups.Access]) -> dict[str, Any]:
-    """List the arrays in a data file, or summarise a file that streampca wrote."""
-    with start("inspect", options) as context:
-        return summary(context, inspecting.plan(context, path))
+@_verb(
+    "reporting:plan",
+    "MODEL",
+    output="The page (.html).",
+    scores="Scores to plot, and to search for outliers.",
+)
+def report(
+    model: "Model | Path",
+    output: Path,
+    *,
+    scores: Any = None,
+    **options: Unpack[groups.ReportOptions],
+) -> dict[str, Any]:
+    """Write a model up as one HTML page.
+
+    With `scores`, a file or array that the model made, the page also shows where the samples lie
+    and which lie furthest out; `color_by` names a label of theirs.
+    """
+    return _summary(report, model, options, output=output, scores=scores)
+
+
+@_verb("jobs.inspect:plan", "PATH")
+def inspect(path: Path, **options: Unpack[groups.InspectOptions]) -> dict[str, Any]:
+    """List a file's arrays, or summarise one that streampca wrote."""
+    return _summary(inspect, path, options)
+
+
+COMMANDS = {name: verb for name, verb in VERBS.items() if verb.inputs}

@@ -20,7 +20,7 @@ from streampca.data.labels import Label
 from streampca.errors import InputError
 from streampca.model import Model, exports, read_only
 from streampca.numerics.probabilistic import Gaussian, likeliest_rank
-from streampca.options import parsed
+from streampca.options import FitOptions, parsed
 from streampca.read.formats.objects import only_counts
 from streampca.read.formats.places import is_lazy_table
 from streampca.statistics import Statistics
@@ -140,17 +140,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         """Samples from scores, with the feature axes restored; lazy for a dask array."""
         model = self.model_
         if _is_dask(X):
-            return _lazily(model.inverse_transform, X, model._schema.features.shape)
+            return _lazily(model.inverse_transform, X, model.description.features.shape)
         scores = check_array(_with_nan(X), dtype=[FLOAT64, FLOAT32], allow_nd=True)
         return model.inverse_transform(scores)
 
     def score_samples(self, X: Any) -> Floats:
         """(n,): each sample's log-likelihood under probabilistic PCA."""
-        gaussian, solution = self._gaussian(), self.model_._solution
+        gaussian, model = self._gaussian(), self.model_
         parts: list[Floats] = [np.empty(0)]
-        origin = solution.frame.origin
+        origin = model.space.origin
         for rows in self._blocks(self._checked(X)):
-            kept = check_array(rows[:, solution.preparation.columns], input_name="X")
+            kept = check_array(rows[:, model.preparation.columns], input_name="X")
             parts.append(gaussian.log_density(kept - origin.shift - origin.residual))
         return np.concatenate(parts).astype(self._fit.dtype, copy=False)
 
@@ -197,7 +197,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         by_mle = isinstance(self.n_components, str) and self.n_components == "mle"
         options = {name: getattr(self, name) for name in ("whiten", "memory_limit", "n_jobs")}
         options["n_components"] = None if by_mle else self.n_components
-        parsed("fit", options | {"solver": self.solver, "precision": self.precision})
+        parsed("fit", FitOptions, options | {"solver": self.solver, "precision": self.precision})
         return _Fit(options, by_mle, self.precision)
 
     def _checked(self, X: Any, reset: bool = False, **rules: Any) -> Any:
@@ -227,7 +227,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def _blocks(self, data: Any) -> Iterator[Floats]:
         samples = self._opened(data)
-        if difference := samples.features.difference(self.model_._schema.features):
+        if difference := samples.features.difference(self.model_.description.features):
             raise InputError(f"the model is for other data: {samples.label} has {difference}")
         n_rows, width = samples.shape
         with samples.source.open() as read:
@@ -236,9 +236,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
                 yield block.toarray() if samples.source.is_sparse else block.astype(FLOAT64)
 
     def _gaussian(self) -> Gaussian:
-        found = self.model_._solution.spectrum
+        found = self.model_.spectrum
         gaussian = Gaussian(found.components, found.variances, self.noise_variance_)
-        return gaussian.stretched() if self.model_._whiten else gaussian
+        return gaussian.stretched() if self.model_.whiten else gaussian
 
     def _typed(self, values: Floats) -> Floats:
         return values.astype(self._fit.dtype, copy=False)
@@ -284,11 +284,11 @@ class _Fit:
 
     def finish(self, model: Model) -> Model:
         if self.by_mle:
-            found = model._solution.spectrum
+            found = model.spectrum
             if model.n_components < found.components.shape[1]:
                 raise InputError("n_components='mle' needs at least as many samples as features")
             found = found.finished(likeliest_rank(found.variances, model.n_samples))
-            model = replace(model, _solution=replace(model._solution, spectrum=found))
+            model = replace(model, spectrum=found)
         self.model = model
         return model
 

@@ -3,18 +3,20 @@
 import difflib
 import functools
 import os
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypedDict, cast, get_type_hints
 
-from streampca import conflicts, parsers
-from streampca.doubts import ABOUT_READING, DOUBTS
+from streampca import parsers
+from streampca.doubts import DOUBTS
 from streampca.errors import OptionError
 
 Path: TypeAlias = str | os.PathLike[str]
 NAME_LISTS = ".txt", ".csv", ".tsv"  # `features` with such an ending is a file of names
 SIDE_ARRAYS = "sample_weights", "features", "feature_weights"
+_NOT_WITH_POISSON = (
+    *("normalize_total", "log1p", "variable_features", "center_by", "regress_out"),
+    *("standardize", "clip", "feature_weights"),
+)
 _GAP_RULES = "error", "drop-features", "drop-samples", "mean"
 
 
@@ -65,7 +67,19 @@ class Accepting(TypedDict, total=False):
     ]
 
 
-class Choosing(Accepting, total=False):
+class Parsing(TypedDict, total=False):
+    """For any verb that reads data."""
+
+    csv: Annotated[
+        Mapping[str, Any] | None,
+        pairs(
+            "For a text table: delimiter, decimal, thousands, header, skip, na, quote, comment or "
+            "encoding"
+        ),
+    ]
+
+
+class Choosing(Accepting, Parsing, total=False):
     """Which matrix of an input is meant."""
 
     dataset: Annotated[
@@ -88,13 +102,6 @@ class Choosing(Accepting, total=False):
     labels: Annotated[
         str | Sequence[str] | None,
         Option(parsers.names, "A,B,'C*'", "The columns of a table that are labels."),
-    ]
-    csv: Annotated[
-        Mapping[str, Any] | None,
-        pairs(
-            "For a text table: delimiter, decimal, thousands, header, skip, na, quote, comment or "
-            "encoding"
-        ),
     ]
     nodata: Annotated[float | None, Option(parsers.finite, "VALUE", "This value is a gap.")]
     select: Annotated[
@@ -202,6 +209,9 @@ class Writing(Access, total=False):
     """For any verb with an output."""
 
     overwrite: Annotated[bool, flag("Replace an existing output, once the new one is complete.")]
+    scratch: Annotated[
+        Path | None, Option(parsers.text, "DIR", "For work files. Default: the temporary folder.")
+    ]
 
 
 class Limits(Writing, total=False):
@@ -225,10 +235,6 @@ class Running(Limits, total=False):
     ]
     scheduler_file: Annotated[
         Path | None, Option(parsers.text, "FILE", "A dask scheduler's address file.")
-    ]
-    scratch: Annotated[
-        Path | None,
-        Option(parsers.text, "DIR", "Where to keep what is dear to read again."),
     ]
     checkpoint: Annotated[
         Path | None,
@@ -308,6 +314,10 @@ class SolveOptions(Modelling, Accepting, Limits):
     """The keywords of `solve`."""
 
 
+class InspectOptions(Parsing, Access):
+    """The keywords of `inspect`."""
+
+
 class ReportOptions(Writing, total=False):
     """The keywords of `report`."""
 
@@ -320,77 +330,15 @@ class Options(FitTransformOptions, AccumulateOptions, ReportOptions):
     """Every option, as `parsed` gives them."""
 
 
-VERB_OPTIONS: dict[str, type] = {
-    "open_source": OpenOptions,
-    "fit": FitOptions,
-    "transform": TransformOptions,
-    "fit_transform": FitTransformOptions,
-    "inverse_transform": InverseOptions,
-    "denoise": FitOptions,
-    "accumulate": AccumulateOptions,
-    "merge": MergeOptions,
-    "solve": SolveOptions,
-    "export": Writing,
-    "report": ReportOptions,
-    "inspect": Access,
-    "save": Writing,
-}
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How inputs are read: the options of `Choosing`, as a value that a model remembers."""
-
-    dataset: str | None = None
-    sample_axes: tuple[int | str, ...] | None = None
-    nodata: float | None = None
-    labels: tuple[str, ...] = ()
-    csv: Mapping[str, Any] = field(default_factory=dict)
-    accept: tuple[str, ...] = field(default=(), compare=False)
-    # Files before format 3 took the first axis for the samples, and a time's stamp for its date.
-    is_by_position: bool = False
-    # For a table, and not remembered: the columns that options name as labels, and a model's.
-    label_names: tuple[str, ...] = field(default=(), compare=False)
-    feature_names: tuple[str, ...] = field(default=(), compare=False)
-
-    @classmethod
-    def of(cls, options: Options) -> "Reading":
-        axes, weights = options["sample_axes"], options["sample_weights"]
-        names = [re.split("!?=", text)[0].strip() for text in options["select"] or ()]
-        names += [*(options["center_by"] or ()), *(options["regress_out"] or ())]
-        names += [weights] if isinstance(weights, str) else []
-        return cls(
-            options["dataset"],
-            None if axes is None else parsers.axes(axes),
-            options["nodata"],
-            tuple(options["labels"] or ()),
-            options["csv"] or {},
-            tuple(options["accept"] or ()),
-            label_names=tuple(names),
-        )
-
-    def over(self, remembered: "Reading") -> "Reading":
-        """With what a model remembers, but for its array and axes, which an input may lack."""
-        return replace(
-            self,
-            nodata=remembered.nodata if self.nodata is None else self.nodata,
-            labels=self.labels or remembered.labels,
-            csv={**remembered.csv, **self.csv},
-            accept=tuple(sorted({*self.accept} | ({*remembered.accept} & {*ABOUT_READING}))),
-            is_by_position=remembered.is_by_position,
-            label_names=self.label_names + remembered.label_names,
-        )
-
-
 @functools.cache
 def declared(group: type) -> dict[str, Option]:
     hints = get_type_hints(group, include_extras=True)
     return {name: hint.__metadata__[0] for name, hint in hints.items()}
 
 
-def parsed(verb: str, given: Mapping[str, Any]) -> Options:
-    """With a default for each that was not given. Refuses unknown names and bad values."""
-    own = declared(VERB_OPTIONS[verb])
+def parsed(verb: str, group: type, given: Mapping[str, Any]) -> Options:
+    """Every option, from the values given for a verb's `group`. Refuses bad names and values."""
+    own = declared(group)
     reject_unknown(given, list(own), verb)
     options = {name: option.default for name, option in (declared(Options) | own).items()}
     if "scheduler" not in own:
@@ -402,9 +350,30 @@ def parsed(verb: str, given: Mapping[str, Any]) -> Options:
         except ValueError as wanted:
             found = "" if name == "storage_options" else f", not {value!r}"  # it holds secrets
             raise OptionError(f"{name} must be {wanted}{found}") from None
-    conflicts.check(options, own)
+    _check_together(options, own)
     options["center"] &= not options["poisson"]
     return cast(Options, options)
+
+
+def _check_together(options: Mapping[str, Any], own: Collection[str]) -> None:
+    """Refuse options that are each fine, but not together. `own` are those that the verb has."""
+    scheduler = options["scheduler"]
+    if options["clip"] and "standardize" in own and not options["standardize"]:
+        raise OptionError("clip limits standardised values, so it needs standardize as well")
+    for name in _NOT_WITH_POISSON if options["poisson"] else ():
+        if options[name] is not None and options[name] is not False:
+            raise OptionError(f"poisson scales raw counts in its own way, so leave out {name}")
+    if options["part"] and options["update"]:
+        raise OptionError("part and update exclude each other: merge the parts, then update")
+    if scheduler and options["scheduler_file"]:
+        raise OptionError("give scheduler or scheduler_file, not both")
+    if scheduler not in (None, "threads", "processes") and ":" not in scheduler:
+        raise OptionError(
+            "scheduler must be threads, processes or an address such as tcp://host:8786, "
+            f"not {scheduler!r}"
+        )
+    if "://" in (options["checkpoint"] or ""):
+        raise OptionError("checkpoint must be a directory on a file system, not a URL")
 
 
 def file_of(given: Any) -> str:

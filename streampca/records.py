@@ -1,5 +1,6 @@
 """Our own files: trees of arrays and attributes in HDF5, marked with a kind and a version."""
 
+import io
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,10 +14,10 @@ from streampca.data.arrays import as_bytes
 from streampca.data.axes import Axes, Cut
 from streampca.data.description import Description, Quantity
 from streampca.data.labels import Label
+from streampca.data.reading import Reading
 from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.files.output import Output
-from streampca.options import Reading
 from streampca.read.formats import open_container
 from streampca.read.formats.container import plain_text
 from streampca.read.formats.hdf5 import Hdf5Container
@@ -38,10 +39,31 @@ def header(kind: str) -> dict[str, Any]:
 
 
 def publish_record(output: Output, kind: str, tree: Tree, expected: str | None = None) -> None:
-    tree = {**header(kind), "job": output.job, **tree}
+    """`expected` is the version that a remote target must still have."""
     with output.target.writing(), create_file(output.staging.url) as file:
-        write_tree(file, {**tree, _CHECKSUMS: json.dumps(dict(_checksums(tree)))})
+        _write_record(file, kind, {"job": output.job, **tree})
     output.publish(expected)
+
+
+def to_bytes(kind: str, tree: Tree) -> bytes:
+    """The bytes of its file, which is what a pickle holds."""
+    with io.BytesIO() as buffer:
+        with h5py.File(buffer, "w") as file:
+            _write_record(file, kind, tree)
+        return buffer.getvalue()
+
+
+def from_bytes(kind: str, data: Any) -> dict[str, Any]:
+    if not isinstance(data, bytes):
+        raise InputError(f"this pickle holds no {kind} file; load it as it was made, and `save` it")
+    with h5py.File(io.BytesIO(data), "r") as file:
+        check_kind(file.attrs, kind, "the pickle")
+        return read_tree(file)
+
+
+def _write_record(file: Any, kind: str, tree: Tree) -> None:
+    tree = {**header(kind), **tree}
+    write_tree(file, {**tree, _CHECKSUMS: json.dumps(dict(_checksums(tree)))})
 
 
 def _checksums(tree: Tree, prefix: str = "") -> Iterator[tuple[str, int]]:
@@ -95,7 +117,7 @@ def open_record(location: Location, kind: str) -> Iterator[Any]:
         yield container.checked(container.root)
 
 
-def check_kind(attrs: Mapping[str, Any], kind: str, location: Location) -> None:
+def check_kind(attrs: Mapping[str, Any], kind: str, location: Location | str) -> None:
     if (found := attrs.get("streampca_kind")) != kind:
         what = f"is a {found} file" if found else "was not written by streampca"
         raise InputError(f"{location} {what}; a {kind} file is needed here")

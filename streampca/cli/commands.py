@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from streampca import parsers
+from streampca.api import COMMANDS
 from streampca.cli import running
-from streampca.cli.verbs import VERBS
-from streampca.options import VERB_OPTIONS, Option, declared
+from streampca.options import Option, declared
 from streampca.version import __version__
 
 _SHORT = {"output": "-o", "model": "-m"}
@@ -76,7 +76,7 @@ def _console_options(dry_run: bool) -> list[click.Parameter]:
 
 
 def _command(name: str) -> click.Command:
-    verb = VERBS[name]
+    verb = COMMANDS[name]
 
     def callback(
         inputs: Any, as_json: bool, quiet: bool, verbose: bool, dry_run: bool = False, **given: Any
@@ -93,13 +93,13 @@ def _command(name: str) -> click.Command:
     for path, help in verb.paths.items():
         is_required, short = path not in verb.optional, _SHORT.get(path, "")
         parameters.append(_single(path, short, required=is_required, metavar="PATH", help=help))
-    parameters += [_option(*each) for each in declared(VERB_OPTIONS[name]).items()]
-    parameters += _console_options(dry_run=name not in ("inspect", "report", "export"))
+    parameters += [_option(*each) for each in declared(verb.options).items()]
+    parameters += _console_options(dry_run="memory_limit" in declared(verb.options))
     return click.Command(name.replace("_", "-"), None, callback, parameters, help=verb.help)
 
 
 @click.group(
-    commands=[_command(name) for name in VERBS],
+    commands=[_command(name) for name in COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="streampca")

@@ -7,12 +7,11 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from streampca.cli.verbs import VERBS
+from streampca.api import COMMANDS
 from streampca.errors import OptionError
 from streampca.options import (
     NAME_LISTS,
     SIDE_ARRAYS,
-    VERB_OPTIONS,
     declared,
     file_of,
     parsed,
@@ -54,23 +53,23 @@ def _checked(table: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     if len(settings) < len(table):
         raise OptionError("a key is given twice, once with - and once with _")
     command = settings.pop("command", None)
-    if (name := str(command).replace("-", "_")) not in VERBS:
-        commands = ", ".join(known.replace("_", "-") for known in VERBS)
+    if (name := str(command).replace("-", "_")) not in COMMANDS:
+        commands = ", ".join(known.replace("_", "-") for known in COMMANDS)
         found = "is missing" if command is None else f"is {command!r}"
         raise OptionError(f"the key 'command' {found}; it must be one of {commands}")
-    verb = VERBS[name]
+    verb = COMMANDS[name]
     paths = ["inputs", *verb.paths]
-    reject_unknown(settings, [*paths, *declared(VERB_OPTIONS[name])], command)
+    reject_unknown(settings, [*paths, *declared(verb.options)], command)
     for key in paths:
         if key not in settings and key not in verb.optional:
             raise OptionError(f"{command} needs the key {key!r}")
-    parsed(name, {key: value for key, value in settings.items() if key not in paths})
+    parsed(name, verb.options, {key: value for key, value in settings.items() if key not in paths})
     return name, settings
 
 
 def _located(name: str, settings: dict[str, Any], folder: str) -> tuple[Any, dict[str, Any]]:
     """The inputs and the other settings, with every path joined to `folder`."""
-    verb, settings = VERBS[name], dict(settings)
+    verb, settings = COMMANDS[name], dict(settings)
     given = settings.pop("inputs")
     inputs = given if isinstance(given, list) else [given]
     if not inputs or (inputs[1:] and not verb.takes_many):

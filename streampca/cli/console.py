@@ -6,14 +6,13 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from streampca.cli import tables
-from streampca.engine.progress import Advance
 
 log = logging.getLogger("streampca")
 LOG_EVERY_SECONDS = 30.0
@@ -51,7 +50,7 @@ class Console:
             print("\n".join(map(tables.printable, tables.lines(summary))))
 
     @contextmanager
-    def progress(self, name: str, done: int, total: int) -> Iterator[Advance]:
+    def progress(self, name: str, done: int, total: int) -> Iterator[Callable[[int], None]]:
         """A bar on a terminal; in a batch log, a line now and then."""
         lock = threading.Lock()
         if sys.stderr.isatty() and not self.quiet:

@@ -1,7 +1,6 @@
 """Running a verb as a command: its messages, its signals and its exit status."""
 
 import os
-import pkgutil
 import signal
 import sys
 import threading
@@ -9,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
+from streampca.api import COMMANDS
 from streampca.cli.console import Console
 from streampca.cli.tables import printable
-from streampca.cli.verbs import VERBS
 from streampca.engine import signals
 from streampca.errors import OptionError, Stopped, StreamPCAError
 from streampca.options import parsed
@@ -50,19 +49,16 @@ def run(console: Console, name: str, inputs: Any, settings: Mapping[str, Any]) -
 def summary_of(
     console: Console, name: str, inputs: Any, settings: Mapping[str, Any]
 ) -> dict[str, Any]:
-    verb = VERBS[name]
+    verb = COMMANDS[name]
     options = {key: value for key, value in settings.items() if key not in verb.paths}
-    parsed(name, options)
+    parsed(name, verb.options, options)
     with ExitStack() as stack:
         if options.get("checkpoint"):  # from now on, as the imports below take a while
             stack.enter_context(signals.deferred(swallow=True))
-        from streampca.context import Caller, start
-        from streampca.jobs.plan import summary
+        from streampca.engine.run import Caller
 
-        plan = pkgutil.resolve_name(f"streampca.{verb.plan}")
         caller = Caller(console.progress, console.warn, whole_process=True, dry_run=console.dry_run)
-        with start(name, options, caller) as context:
-            return summary(context, plan(context, inputs, *map(settings.get, verb.paths)))
+        return verb(inputs, options, caller, **{key: settings.get(key) for key in verb.paths})[1]
 
 
 def _exit(status: int, message: str) -> NoReturn:

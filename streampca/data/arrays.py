@@ -16,8 +16,8 @@ from streampca.data import boxes
 from streampca.data.boxes import Box, Shape
 from streampca.data.holes import Holes
 from streampca.errors import InputError
-from streampca.files.decoded import DecodedChunks
 from streampca.files.location import Location
+from streampca.files.scratch import Scratch
 from streampca.files.version import Version
 from streampca.types import Array, DType, Indices, Span, ceil_div
 
@@ -51,7 +51,7 @@ class StoredArray(ABC):
     versions: tuple[Version, ...] | None = None  # of its files; by default, as they are now
     notices: tuple[str, ...] = ()
     holes: Holes | None = None  # if some of it is not stored
-    kept: tuple[DecodedChunks, Hashable] | None = None  # for later passes, and its key there
+    kept: tuple[Scratch, Hashable] | None = None  # for later passes, and its key there
 
     def __post_init__(self) -> None:
         if self.versions is None and self.files:
@@ -129,10 +129,10 @@ def chunk_reader(array: StoredArray, decode: Callable[[Shape, Array], None]) -> 
     def load(corner: Shape, out: Array) -> None:
         if array.kept is None:
             return decode(corner, out)
-        kept, key, data = array.kept[0], (array.kept[1], corner), as_bytes(out)
-        if not kept.read(key, data):
+        scratch, key, data = array.kept[0], (array.kept[1], corner), as_bytes(out)
+        if scratch.recall(key, data) is None:
             decode(corner, out)
-            kept.write(key, data)
+            scratch.cache("chunks", key, data)
         return None
 
     def read(box: Box, out: Array) -> None:

@@ -1,7 +1,7 @@
 """All the inputs of a job as one matrix, with their labels and weights."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,11 +13,11 @@ from streampca.data.description import Description
 from streampca.data.labels import Label, joined
 from streampca.data.member import Member
 from streampca.data.picked import Picked
+from streampca.data.reading import Reading
 from streampca.data.source import Source, Stack
 from streampca.data.taken import taken
-from streampca.files.decoded import DecodedChunks
 from streampca.files.location import Location
-from streampca.options import Reading
+from streampca.files.scratch import Scratch
 from streampca.types import DType, Indices, Span
 
 
@@ -30,7 +30,7 @@ class Data:
     weights: Source | None = None
     storage_options: Mapping[str, Any] | None = None
     covariates: Mapping[str, Source] | None = None  # columns that tiles get in `per_row`
-    kept: DecodedChunks | None = None  # for what passes select of its rows
+    scratch: Scratch = field(default_factory=Scratch)
     notices: tuple[str, ...] = ()
 
     def __repr__(self) -> str:

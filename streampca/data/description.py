@@ -10,9 +10,9 @@ import numpy as np
 
 from streampca.data import matching
 from streampca.data.axes import Axes
+from streampca.data.reading import Reading
 from streampca.doubts import doubt
 from streampca.errors import InputError
-from streampca.options import Reading
 from streampca.types import FLOAT64, DType, Indices
 
 # What formats and libraries call any array.

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from streampca.data import naming, times
+from streampca.data import times
 from streampca.data.labels import Label
 from streampca.data.member import Member
 from streampca.data.source import Source

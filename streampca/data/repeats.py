@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from streampca.data.labels import Label
-from streampca.files.spool import Spool
+from streampca.files.scratch import Scratch
 from streampca.options import Path
 from streampca.types import Array, Indices, Mask, ceil_div
 
@@ -54,7 +54,7 @@ def _batches(pieces: Iterable[Array]) -> Iterator[Array]:
 
 def _shares(runs: Iterable[Array], most: int, scratch: Path | None) -> Iterator[Array]:
     """Runs are sorted by their first row. They go to disk, and come back by ranges of keys."""
-    count, spool, kept = ceil_div(most, HELD), Spool(scratch), []
+    count, spool, kept = ceil_div(most, HELD), Scratch(scratch), []
     edges = np.array([share * 2**64 // count for share in range(count)], np.uint64)
     for run in runs:
         kept.append((spool.keep(run), np.append(np.searchsorted(run[0], edges), run.shape[1])))
@@ -70,7 +70,7 @@ def equal_pairs(label: Label, scratch: Path | None = None) -> Iterator[tuple[Ind
     if not label.is_text and _is_rising(label):
         return
     # Within a batch, a value may repeat any number of times. Across batches, two places of it do.
-    spool, ends = Spool(scratch), []
+    spool, ends = Scratch(scratch), []
     for batch in _batches(_hashes(label)):
         keys, positions = batch.take(np.argsort(batch[0], kind="stable"), axis=1)
         positions = positions.astype(np.int64)

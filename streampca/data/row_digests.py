@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampca.files.spool import Spool
+from streampca.files.scratch import Scratch
 from streampca.types import Array, Indices, Span, union
 
 N_WORDS = 3
@@ -15,7 +15,7 @@ BLOCK_ROWS = 2**18
 
 class _Piece(NamedTuple):
     rows: Span
-    words: Any  # (up to N_WORDS, n), in memory or in a spool. The words that it lacks are zero
+    words: Any  # (up to N_WORDS, n), in memory or in a scratch. The words that it lacks are zero
     first: int = 0  # the column of `words` for the first of the rows
 
 
@@ -32,10 +32,12 @@ class RowDigests(Mapping[str, Array]):
         self._blocks = {str(b.start): b for span in spans for b in span.split(BLOCK_ROWS)}
 
     @classmethod
-    def of(cls, blocks: Iterable[tuple[int, Array]], spool: Spool | None = None) -> "RowDigests":
-        """From blocks of words, each with its first row. Without a spool they stay in memory."""
+    def of(
+        cls, blocks: Iterable[tuple[int, Array]], scratch: Scratch | None = None
+    ) -> "RowDigests":
+        """From blocks of words, each with its first row. Without a scratch they stay in memory."""
         return cls(
-            _Piece(Span(start, start + words.shape[1]), spool.keep(words) if spool else words)
+            _Piece(Span(start, start + words.shape[1]), scratch.keep(words) if scratch else words)
             for start, words in blocks
         )
 
@@ -54,8 +56,8 @@ class RowDigests(Mapping[str, Array]):
             start += rows.size
         return cls(pieces)
 
-    def spooled(self, spool: Spool) -> "RowDigests":
-        return RowDigests.of(((int(start), words) for start, words in self.items()), spool)
+    def kept_in(self, scratch: Scratch) -> "RowDigests":
+        return RowDigests.of(((int(start), words) for start, words in self.items()), scratch)
 
     def read(self, rows: Span, n_words: int = N_WORDS) -> Array:
         """(n_words, rows.size)"""

@@ -15,8 +15,8 @@ from streampca.data.description import Description, compare, refuse_repeated
 from streampca.data.labels import Label
 from streampca.data.member import Member
 from streampca.data.picked import Picked
+from streampca.data.reading import Reading
 from streampca.errors import InputError
-from streampca.options import Reading
 from streampca.types import Indices, Span
 
 COUNTED = *naming.SAMPLE_COUNTS, *naming.FEATURE_COUNTS

@@ -1,1 +1,1 @@
-"""Planning and running passes: no file formats and no PCA formulas."""
+"""Planning a job and running it: passes in rounds, on threads or a cluster, with checkpoints."""

@@ -1,21 +1,42 @@
-"""What a job has got done, kept so that a rerun need not do it again."""
+"""What a job has got done, kept so that the same command need not do it again.
+
+A job asks for the same things in the same order on every run. So each result is stored under its
+name, its turn among those of that name, and the names of the results that it is needed for.
+"""
 
 import dataclasses
+import hashlib
+import json
+import logging
+import pkgutil
 import time
-import types
-import typing
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
 
-T = TypeVar("T")
+import numpy as np
+
+from streampca import records, write
+from streampca.data.data import Data
+from streampca.data.identity import fingerprint
+from streampca.data.row_digests import RowDigests
+from streampca.errors import InputError, OutputError, Stopped
+from streampca.files.location import Location
+from streampca.files.lock import Lock
+from streampca.read.formats import root_attributes
+from streampca.types import Span
+from streampca.version import __version__
+
+log = logging.getLogger("streampca")
+
+_FILE = "streampca.checkpoint"  # HDF5, under a name that no glob of inputs is likely to match
 
 
 class Checkpoint:
-    """Named values: numbers, text, arrays and records of those. Without `write` it keeps none.
-
-    A record has `to_tree` and `from_tree`, or lists in `STORED` the names that its fields, in their
-    order, are stored under. All are saved together, so what is on disk always describes one moment.
-    """
+    """Results so far, all saved together. Without `write` it keeps none."""
 
     def __init__(
         self,
@@ -25,19 +46,37 @@ class Checkpoint:
     ) -> None:
         self._entries, self._write, self._every = dict(saved or {}), write, every
         self._saved_at, self._save_seconds = time.monotonic(), 0.0
+        self._scope, self._turns = "", Counter[str]()
         self.before_saving: list[Callable[[], None]] = []
-        self.check_inputs: Callable[[], None] = lambda: None  # raises if the work is not to be kept
 
-    def get(self, name: str, kind: type[T]) -> T | None:
-        return _from_tree(self._entries[name], kind) if name in self._entries else None
+    def key(self, name: str) -> str:
+        """For the next result of this name."""
+        self._turns[path := f"{self._scope}{name}"] += 1
+        return f"{path} {self._turns[path]}"
 
-    def put(self, name: str, value: T) -> T:
+    def __contains__(self, key: str) -> bool:
+        return key in self._entries
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._entries.get(key, default)
+
+    def put(self, key: str, value: Any) -> None:
         if self._write is not None:
-            self._entries[name] = _to_tree(value)
-        return value
+            self._entries[key] = value
 
-    def drop(self, *prefixes: str) -> None:
-        self._entries = {k: v for k, v in self._entries.items() if not k.startswith(prefixes)}
+    def drop(self, key: str) -> None:
+        self._entries.pop(key, None)
+
+    @contextmanager
+    def working_on(self, key: str) -> Iterator[None]:
+        """Results within this serve only the one of that key, and go once it is found."""
+        outer, self._scope = self._scope, f"{key}/"
+        try:
+            yield
+        finally:
+            inner, self._scope = self._scope, outer
+        self._entries = {k: v for k, v in self._entries.items() if not k.startswith(inner)}
+        self._turns = Counter({k: n for k, n in self._turns.items() if not k.startswith(inner)})
 
     def save_if_due(self, next_chance: float = 0.0) -> None:
         """`next_chance` is how many seconds will pass before this is called again."""
@@ -48,7 +87,6 @@ class Checkpoint:
     def save(self) -> None:
         if self._write is not None:
             began = time.monotonic()
-            self.check_inputs()
             for prepare in self.before_saving:
                 prepare()
             self._write(self._entries)
@@ -56,23 +94,126 @@ class Checkpoint:
             self._save_seconds = self._saved_at - began
 
 
-def _to_tree(value: Any) -> Any:
-    if hasattr(value, "STORED"):
-        fields = _stored_fields(type(value))
-        return {key: _to_tree(getattr(value, name)) for key, name in fields.items()}
-    return value.to_tree() if hasattr(value, "to_tree") else value
+@contextmanager
+def kept_in(folder: Location, job: str, start: str, every: float) -> Iterator[Checkpoint]:
+    """The checkpoint of the job with this identity, which is removed on success.
+
+    `start` names what the job began from. A checkpoint that began from something else is no use.
+    """
+    file, lock = folder / _FILE, Lock(Path(folder.url, f"{_FILE}.lock"))
+    with folder.writing():
+        if not lock.acquire():
+            raise OutputError(f"another run is using the checkpoint in {folder}")
+
+    def save(entries: Mapping[str, Any]) -> None:
+        arrays: dict[str, Any] = {}
+        state = json.dumps(_encoded(entries, arrays))
+        tree = {"job": job, "start": start, "code": _code(), "state": state, "arrays": arrays}
+        with write.claim(file, overwrite=True) as output:
+            records.publish_record(output, "checkpoint", tree)
+        log.debug("saved a checkpoint")
+
+    try:
+        checkpoint = Checkpoint(_load(file, job, start), save, every)
+        try:
+            yield checkpoint
+        except (Stopped, KeyboardInterrupt):
+            checkpoint.save()
+            raise
+        with write.claim(file, overwrite=True), suppress(FileNotFoundError):  # clears leftovers
+            Path(file.url).unlink()
+    finally:
+        lock.release()
 
 
-def _from_tree(tree: Any, kind: Any) -> Any:
-    if tree is None:
-        return None
-    if isinstance(kind, types.UnionType):  # a record that may be absent
-        kind = typing.get_args(kind)[0]
-    if hasattr(kind, "STORED"):
-        fields, hints = _stored_fields(kind), typing.get_type_hints(kind)
-        return kind(**{fields[k]: _from_tree(v, hints[fields[k]]) for k, v in tree.items()})
-    return kind.from_tree(tree) if hasattr(kind, "from_tree") else tree
+def identity(samples: Data, *more: Any) -> str:
+    """A digest of a job's inputs, and of whatever else defines it."""
+    digest = hashlib.sha256()
+    for member in samples.members:
+        stamps = [array.stamp for array in member.arrays]
+        if member.location is None:
+            stamps.append(fingerprint(member.source))
+        reading = member.label, member.dataset, member.sample_axes, member.source.shape
+        digest.update(repr((reading, stamps)).encode())
+    if samples.weights is not None:
+        for rows in Span(0, samples.shape[0]).split(2**20):
+            digest.update(samples.weights.read_rows(rows).tobytes())
+    for part in more:
+        digest.update(part.tobytes() if isinstance(part, np.ndarray) else str(part).encode())
+    return digest.hexdigest()
 
 
-def _stored_fields(kind: Any) -> dict[str, str]:
-    return dict(zip(kind.STORED, (field.name for field in dataclasses.fields(kind)), strict=False))
+def _load(file: Location, job: str, start: str) -> dict[str, Any]:
+    if not file.exists():
+        return {}
+    if (attrs := root_attributes(file)).get("streampca_kind") and attrs.get("code") != _code():
+        log.info("%s is from another version of streampca; starting again", file)
+        return {}
+    with records.open_record(file, "checkpoint") as root:
+        tree = records.read_tree(root)
+        if tree["job"] != job:
+            raise InputError(
+                f"{file} belongs to another job, or the inputs have changed since it was saved; "
+                "delete it to start afresh, or give another --checkpoint"
+            )
+        if tree["start"] != start:
+            return {}
+        log.info("resuming from %s", file)
+        return dict(_decoded(json.loads(tree["state"]), tree["arrays"]))
+
+
+@cache
+def _code() -> str:
+    """A digest of this package's source, which alone can read the checkpoints that it writes."""
+    digest = hashlib.sha256(__version__.encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _encoded(value: Any, arrays: dict[str, Any]) -> Any:
+    """For JSON, with its arrays moved to `arrays`. Unlike a pickle, the result runs no code."""
+    if isinstance(value, np.ndarray | RowDigests):
+        arrays[name := str(len(arrays))] = value
+        return {"array" if isinstance(value, np.ndarray) else "digests": name}
+    if isinstance(value, Mapping):
+        return {"dict": {key: _encoded(item, arrays) for key, item in value.items()}}
+    if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
+        names = getattr(value, "_fields", None) or [each.name for each in dataclasses.fields(value)]
+        fields = {name: _encoded(getattr(value, name), arrays) for name in names}
+        return {"class": f"{type(value).__module__}:{type(value).__qualname__}", "fields": fields}
+    if isinstance(value, list | tuple):
+        items = [_encoded(item, arrays) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decoded(value: Any, arrays: Mapping[str, Any]) -> Any:
+    match value:
+        case {"array": name}:
+            return arrays[name]
+        case {"digests": name}:
+            return RowDigests.from_tree(arrays[name])
+        case {"dict": items}:
+            return {key: _decoded(item, arrays) for key, item in items.items()}
+        case {"class": name, "fields": fields}:
+            return _record_class(name)(**_decoded({"dict": fields}, arrays))
+        case {"tuple": items}:
+            return tuple(_decoded(items, arrays))
+        case list():
+            return [_decoded(item, arrays) for item in value]
+    return value
+
+
+def _record_class(name: str) -> Any:
+    module, _, own = name.partition(":")
+    kind = (
+        pkgutil.resolve_name(name)
+        if module.startswith("streampca.") and own.isidentifier()
+        else None
+    )
+    if not (isinstance(kind, type) and kind.__module__ == module):
+        raise OSError(f"it names the unknown class {name}")
+    if not (dataclasses.is_dataclass(kind) or issubclass(kind, tuple)):
+        raise OSError(f"it names {name}, which is no record")
+    return kind

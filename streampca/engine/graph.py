@@ -13,9 +13,8 @@ from dask.delayed import delayed
 
 from streampca.engine import resources
 from streampca.engine.planning import PassPlan, Task
-from streampca.engine.progress import Advance
+from streampca.engine.reduction import Reduction
 from streampca.errors import StreamPCAError
-from streampca.reductions import Reduction
 from streampca.types import Span
 
 T = TypeVar("T")
@@ -27,7 +26,7 @@ class Work(Generic[T]):
     def __init__(self, job: Reduction[T], plan: PassPlan) -> None:
         self.job, self.plan = job, plan
         # Only threads can be watched and stopped, and only they are never run twice.
-        self.advance: Advance | None = None
+        self.advance: Callable[[int], None] | None = None
         self.should_stop: Callable[[], bool] | None = None
 
     def combine(self, a: T | None, b: T | None) -> T | None:
@@ -79,7 +78,7 @@ def _run_task(work: Work[T], bounds: list[tuple[int, int]]) -> Outcome[T]:
     try:
         # Overflow shows in the results, where it is reported once.
         with resources.blas_threads(1), np.errstate(all="ignore"):
-            return Outcome(work.job.run(pieces(), work.plan), spans)
+            return Outcome(work.job.task(pieces(), work.plan), spans)
     except StreamPCAError as error:
         error.__context__ = None  # a library's error behind it may not survive pickling
         raise

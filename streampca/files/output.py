@@ -8,7 +8,6 @@ import hashlib
 import logging
 import os
 import shutil
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable
@@ -21,6 +20,7 @@ from typing import Any
 from streampca.errors import OutputError
 from streampca.files.location import ZARR_METADATA, Location
 from streampca.files.lock import Lock
+from streampca.files.scratch import Scratch
 
 log = logging.getLogger("streampca")
 
@@ -40,6 +40,7 @@ class Output:
         job: str | None = None,
         waiting: Callable[[], None] | None = None,
         is_store: bool = False,
+        scratch: Scratch | None = None,
     ) -> None:
         """With `job`, unfinished work is kept for a rerun. A store is a folder of files.
         With `waiting`, a claim that is taken is waited for, calling it now and then."""
@@ -50,7 +51,7 @@ class Output:
             self._folder = Path(target.canonical).with_name(hidden)
         else:
             key = hashlib.sha256(f"{os.getuid()}{target}".encode()).hexdigest()[:16]
-            self._folder = Path(tempfile.gettempdir(), f"streampca-{key}")
+            self._folder = Path((scratch or Scratch()).folder, f"streampca-{key}")
         self._lock = Lock(self._folder / "lock")
         # A name for each job, so that workers left running by another cannot write into this one.
         name = f"new-{(job or uuid.uuid4().hex)[:16]}"

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from streampca.context import Context
 from streampca.data.axes import Axes
 from streampca.data.description import Description, compare
+from streampca.engine.run import Run
 from streampca.model import Model, file
 from streampca.solvers.problem import Solution
 
@@ -17,14 +17,14 @@ _CLOSE = 0.8  # the least cosine of a partner; below 0.71, another one could be 
 class Alignment:
     """Made before any work. The earlier model is read at once, so the output may replace it."""
 
-    def __init__(self, context: Context, features: Axes) -> None:
-        self._context, given = context, context.options["align_to"]
+    def __init__(self, run: Run, features: Axes) -> None:
+        self._run, given = run, run.options["align_to"]
         self._earlier: Model | None = None
         if given is not None:
             is_held = isinstance(given, Model)
-            self._earlier = given if is_held else Model(*file.read(context.locate(given)))
+            self._earlier = given if is_held else Model(**file.read(run.locate(given)))
             name = "the model to align to" if is_held else f"{given}, the model to align to,"
-            earlier = Description(self._earlier._schema.features)  # signs outlast other units
+            earlier = Description(self._earlier.description.features)  # signs outlast other units
             self._found = compare(earlier, Description(features), (name, "the data"), ())
 
     def applied(self, solution: Solution) -> tuple[Solution, dict[str, Any]]:
@@ -48,7 +48,7 @@ class Alignment:
                 f"nearest has a cosine of {abs(closest[lone[0]]):.2f}, so its sign and meaning may "
                 "have changed"
             )
-            self._context.warn([notice])
+            self._run.warn([notice])
         pairs = zip((partners + 1).tolist(), np.minimum(np.abs(closest), 1).tolist(), strict=True)
         facts = {"alignment": [{"component": number, "cosine": cosine} for number, cosine in pairs]}
         return replace(solution, spectrum=turned), facts

@@ -3,28 +3,35 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from streampca.context import Context
 from streampca.data import naming
 from streampca.data.conditions import Condition
 from streampca.data.data import Data
 from streampca.data.picked import Picked
+from streampca.engine.plan import Plan
 from streampca.engine.planning import PassPlan, Stage, together
+from streampca.engine.run import Run
 from streampca.errors import InputError, MemoryLimitError
-from streampca.reductions.counts import CountingReduction, plan_counts
-from streampca.reductions.extent import Extent
+from streampca.reductions.counts import CountingReduction
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, Floats
 
 
-def conditions(context: Context, names: tuple[str, ...]) -> tuple[Condition, ...]:
-    return tuple(c for c in map(Condition.of, context.options["select"] or ()) if c.name in names)
+def plan_opening(run: Run, data: Any) -> Plan[Data]:
+    """For `open_source`."""
+    samples, _ = within_counts(run, run.open(data))
+    return Plan(lambda: (samples, {}))
+
+
+def conditions(run: Run, names: tuple[str, ...]) -> tuple[Condition, ...]:
+    return tuple(c for c in map(Condition.of, run.options["select"] or ()) if c.name in names)
 
 
 def within_counts(
-    context: Context,
+    run: Run,
     samples: Data,
     by_feature: bool = True,
     plan_rest: Callable[[], Sequence[Stage]] = list,
@@ -33,23 +40,22 @@ def within_counts(
 
     If the pass does not fit in memory, the refusal also covers what `plan_rest` would need.
     """
-    on_samples = conditions(context, naming.SAMPLE_COUNTS)
-    on_features = conditions(context, naming.FEATURE_COUNTS * by_feature)
-    (n_rows, width), session = samples.shape, context.session
+    on_samples = conditions(run, naming.SAMPLE_COUNTS)
+    on_features = conditions(run, naming.FEATURE_COUNTS * by_feature)
+    n_rows, width = samples.shape
     if not (n_rows and (on_samples or on_features)):
         return samples, []
     raw = replace(samples, weights=None, covariates=None)
-    untouched = Preparation.of({"missing": "error"}, width, np.arange(width))
-    plan = partial(plan_counts, Extent.of(raw, untouched), session.capacity)
+    counting = CountingReduction("counting pass", raw, Preparation.none(width), FLOAT64, on_samples)
     try:
-        stage = plan()
+        stage = counting.plan(run.capacity)
     except MemoryLimitError:
-        together(plan, plan_rest)
+        together(partial(counting.plan, run.capacity), plan_rest)
         raise
-    if context.caller.dry_run:
+    if run.caller.dry_run:
         return samples, [stage]
 
-    counts = session.sweep(CountingReduction("counting pass", raw, FLOAT64, on_samples), stage)
+    counts = run.reduce(counting)
     if on_samples:
         picked = Picked(n_rows, counts.bits)
         _refuse_nothing(picked, on_samples, counts.ranges)

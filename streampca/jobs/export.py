@@ -10,38 +10,39 @@ import numpy as np
 
 from streampca import records
 from streampca import write as writers
-from streampca.context import Context
 from streampca.data import times
 from streampca.data.axes import Axes
 from streampca.data.labels import Label
+from streampca.data.reading import Reading
+from streampca.engine.plan import Plan
+from streampca.engine.run import Run
 from streampca.errors import require
 from streampca.files.output import Output
 from streampca.jobs import transform
-from streampca.jobs.plan import Plan, Result
 from streampca.model import Model, exports
-from streampca.options import Path, Reading
+from streampca.options import Path
 from streampca.read.inputs import open_samples
 from streampca.types import FLOAT64, Array, Span
 from streampca.write.spreadsheets import as_cell
 from streampca.write.writer import Contents
 
 
-def plan(context: Context, model: Model | Path, output: Path) -> Plan[None]:
-    fitted = transform.load(context, model)
-    claimed = context.claim(output, (*writers.suffixes("maps"), *_TABLES))
+def plan(run: Run, model: Model | Path, output: Path) -> Plan[None]:
+    fitted = transform.load(run, model)
+    claimed = run.claim(output, (*writers.suffixes("maps"), *_TABLES))
 
-    def run() -> Result[None]:
+    def execute() -> tuple[None, dict[str, Any]]:
         with claimed.target.writing():
             _TABLES.get(claimed.target.suffix, _write_maps)(fitted, claimed)
         claimed.publish()
-        return Result(None, {"output": str(claimed.target)})
+        return None, {"output": str(claimed.target)}
 
-    return Plan(run)
+    return Plan(execute)
 
 
 def _write_maps(model: Model, output: Output) -> None:
     """The modes take the place of samples."""
-    count, features, arrays = model.n_components, model._schema.features, exports.by_mode(model)
+    count, features, arrays = model.n_components, model.description.features, exports.by_mode(model)
     modes = Axes((count,), ("mode",))
     numbers = {"mode": Label.of(("mode",), np.arange(1, count + 1, dtype=np.int32))}
     samples = open_samples(np.empty((count, 1)), Reading())
@@ -52,7 +53,7 @@ def _write_maps(model: Model, output: Output) -> None:
         FLOAT64,
         chunk_rows=1,
         attrs=_marks(model),
-        projection=model._schema.projection if len(features.shape) > 1 else {},
+        projection=model.description.projection if len(features.shape) > 1 else {},
         notes={name: attrs for name, (_, attrs) in arrays.items()},
     )
     kind = writers.writer_for(output.target)
@@ -64,12 +65,12 @@ def _write_maps(model: Model, output: Output) -> None:
 
 
 def _marks(model: Model) -> dict[str, Any]:
-    return {**records.header("maps"), "n_samples": model.n_samples, **model._marks}
+    return {**records.header("maps"), "n_samples": model.n_samples, **model.marks}
 
 
 def _columns(model: Model) -> dict[str, Array]:
     """The labels, or else the positions, and then the loadings."""
-    features, columns = model._schema.features, dict[str, Any]()
+    features, columns = model.description.features, dict[str, Any]()
     if features.cut and not features.coords:
         columns = _places(*features.cut)
     elif not (features.cut and features.cut.whole.dims != features.dims):

@@ -1,27 +1,25 @@
-"""`fit` and `fit-transform`."""
+"""`fit` and `fit-transform`, and the fit that other verbs begin with."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from streampca.context import Context
 from streampca.data.data import Data
+from streampca.engine.plan import Plan
 from streampca.engine.planning import PassPlan, Stage, scan_notices, together
+from streampca.engine.run import Run
 from streampca.errors import OptionError
 from streampca.jobs import modelling
 from streampca.jobs.alignment import Alignment
 from streampca.jobs.counted import within_counts
-from streampca.jobs.destination import Applied
-from streampca.jobs.plan import Plan, Result
-from streampca.jobs.resuming import resuming
-from streampca.jobs.transform import ScoreFile
+from streampca.jobs.outputs import RowOutput, Scores
 from streampca.model import Model, file
+from streampca.model.scorer import Scorer
 from streampca.options import Path
+from streampca.reductions.extent import Extent
 from streampca.reductions.rows import without_absent
-from streampca.reductions.selection import is_worth_keeping
-from streampca.solvers import fitting
-from streampca.solvers.choice import Choice, choose
+from streampca.solvers.fitting import Fit
 from streampca.solvers.problem import Goal, Problem
 from streampca.steps.features import asked_for
 from streampca.steps.preparation import Preparation
@@ -30,96 +28,87 @@ from streampca.types import Span
 _FEW_DECODES = 2  # writing a chunk to scratch takes about half as long as decoding it
 
 
-def plan(
-    context: Context,
+def plan(run: Run, data: Any, output: Path | None = None) -> Plan[Model]:
+    return plan_with_output(run, data, None, output)
+
+
+def plan_with_output(
+    run: Run,
     data: Any,
-    model_path: Path | None = None,
-    scores_path: Path | None = None,
-    kind: type[Applied] = ScoreFile,
+    output: Path | None,
+    save_model: Path | None = None,
+    kind: Callable[[Run, Data, Path], RowOutput] = Scores,
 ) -> Plan[Model]:
-    options, session = context.options, context.session
-    targets = [context.locate(p).canonical for p in (model_path, scores_path) if p is not None]
+    """Fit a model, and write what it makes of the same samples: by default their scores."""
+    targets = [run.locate(path).canonical for path in (save_model, output) if path is not None]
     if len(targets) > 1 and f"{max(targets)}/".startswith(f"{min(targets)}/"):
-        raise OptionError(f"the model and the {kind.kind} need different files, outside each other")
-    samples = context.distinct(context.open(data))
-    wanted, goal = _asked(context, samples)
-    alignment = Alignment(context, samples.features)
-    more = *targets, wanted.columns, goal.weights
-    job = context.stack.enter_context(resuming(context, samples, *more))
-    claimed = None if model_path is None else context.claim(model_path, job=job)
-    if isinstance(options["align_to"], str):  # only a model may take its place
-        context.input(options["align_to"])
-    scores = None if scores_path is None else kind(context, samples, scores_path, job)
-    capacity = session.capacity
+        raise OptionError("the model and the output need different files, outside each other")
+    samples = run.distinct(run.open(data))
+    wanted, goal = _asked(run, samples)
+    alignment = Alignment(run, samples.features)
+    run.resume(samples, *targets, wanted.columns, goal.weights)
+    model_file = None if save_model is None else run.claim(save_model)
+    if isinstance(run.options["align_to"], str):  # only a model may take its place
+        run.input(run.options["align_to"])
+    rows = None if output is None else kind(run, samples, output)
 
-    def planned(problem: Problem) -> list[Stage]:
-        def solving() -> list[Stage]:
-            return fitting.plan_solver(problem, chosen(problem), capacity)
-
-        def writing() -> list[Stage]:
-            return [scores.plan(problem.preparation.expected(), _count(problem))] if scores else []
-
-        return together(partial(fitting.plan_looks, problem, capacity), solving, writing)
-
-    def chosen(problem: Problem) -> Choice:
-        saved = session.checkpoint.get("choice", Choice)
-        return saved or choose(problem.extent, problem.goal, options, capacity)
+    def planned(problem: Problem) -> tuple[Fit, list[Stage]]:
+        fit, kept = Fit(run, problem), problem.preparation.expected()
+        return fit, together(fit.plan, lambda: rows.plan(kept, fit.count) if rows else [])
 
     def uncounted() -> list[Stage]:
         preparation, bound = wanted.bound(samples)
-        return planned(Problem(bound, preparation, goal))
+        return planned(Problem(bound, preparation, goal))[1]
 
-    samples, counting = within_counts(context, samples, plan_rest=uncounted)
+    samples, counting = within_counts(run, samples, plan_rest=uncounted)
     if counting:
-        (wanted, goal), alignment = _asked(context, samples), Alignment(context, samples.features)
+        (wanted, goal), alignment = _asked(run, samples), Alignment(run, samples.features)
     wanted, samples = wanted.bound(samples)
-    if scores and counting:
-        scores.take(samples)
-    preparation = without_absent(samples, wanted, [Span(0, samples.shape[0])], capacity.memory)
-    problem = Problem(samples, preparation, goal)
-    stages, count = [*counting, *planned(problem)], _count(problem)
-    choice = session.checkpoint.put("choice", chosen(problem))
-    context.warn(scan_notices(stages))
+    if rows and counting:
+        rows.take(samples)
+    preparation = without_absent(run, samples, wanted, [Span(0, samples.shape[0])])
+    fit, stages = planned(Problem(samples, preparation, goal))
+    run.warn(scan_notices([*counting, *stages]))
+    size = 8 * fit.count * samples.shape[1] if model_file else 0
+    size += rows.contents(fit.count).nbytes() if rows else 0
 
-    def run() -> Result[Model]:
-        decodes = sum(s.blocks.decodes for s in stages if isinstance(s, PassPlan))
-        if decodes > 1 and choice.solver != "gram" and is_worth_keeping(problem.extent):
-            context.keep_decoded(size, samples.kept)
+    def execute() -> tuple[Model, dict[str, Any]]:
+        decodes = sum(s.blocks.decodes for s in [*counting, *stages] if isinstance(s, PassPlan))
+        is_narrowed = Extent.of(samples, preparation.expected()).keeps_few_features
+        if decodes > 1 and is_narrowed and fit.choice.solver != "gram":
+            run.cache("tiles", size)
         elif decodes > _FEW_DECODES:
-            context.keep_decoded(size)
-        solution, doubts = fitting.fit(session, problem, choice, options)
-        context.warn([*doubts, *modelling.notices_on(solution, wanted.columns, goal)])
+            run.cache("chunks", size)
+        solution = fit.solve()
+        run.warn(modelling.notices_on(solution, wanted.columns, goal))
         solution, aligned = alignment.applied(solution)
-        labels = [member.label for member in samples.members]
-        model = modelling.model_of(context, solution, samples.described, labels, choice)
-        facts = {**modelling.describe(model), **aligned, "passes": round(session.passes, 2)}
-        if first := samples.members[0].columns:
+        inputs = [member.label for member in samples.members]
+        model = modelling.model_of(run, solution, samples.described, inputs, fit.choice)
+        facts = {**modelling.describe(model), **aligned, "passes": round(run.passes, 2)}
+        if columns := samples.members[0].columns:
             names = samples.features.names
-            facts["feature_columns"] = [*first] if names is None else [*names]
-        if scores:
-            facts |= scores.facts(scores.write(model), model)
-        if claimed:
-            file.write(model, claimed)
-        if scores:
-            scores.output.publish()
-        facts["model" if scores else "output"] = claimed and str(claimed.target)
-        return Result(model, facts)
+            facts["feature_columns"] = [*columns] if names is None else [*names]
+        if rows:
+            facts |= rows.facts(rows.write(model, Scorer.of(model)), model)
+        if model_file:
+            file.write(model, model_file)
+        if rows:
+            rows.output.publish()
+        facts["model" if rows else "output"] = model_file and str(model_file.target)
+        return model, facts
 
-    size = 8 * count * samples.shape[1] * (claimed is not None)
-    size += scores.table(count).nbytes() if scores else 0
-    choices = {"solver": choice.solver, "solver_reason": choice.reason}
-    return Plan(run, stages, size, {**choices, "precision": choice.precision})
-
-
-def _count(problem: Problem) -> int:
-    """How many components a fraction or the noise leaves is known only later, and checked then."""
-    goal, extent = problem.goal, problem.extent
-    return 1 if goal.is_open else goal.count(extent.n_rows, extent.width)
+    choice = fit.choice
+    choices = {
+        "solver": choice.solver,
+        "solver_reason": choice.reason,
+        "precision": choice.precision,
+    }
+    return Plan(execute, [*counting, *stages], size, choices)
 
 
-def _asked(context: Context, samples: Data) -> tuple[Preparation, Goal]:
-    (wanted, notices), n_rows = asked_for(context.options, samples), samples.shape[0]
-    context.warn(notices)
-    goal = modelling.goal_for(context, samples.features, samples.members[0].home)
+def _asked(run: Run, samples: Data) -> tuple[Preparation, Goal]:
+    (wanted, notices), n_rows = asked_for(run.options, samples), samples.shape[0]
+    run.warn(notices)
+    goal = modelling.goal_for(run, samples.features, samples.members[0].home)
     goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.expected().columns))
     return wanted, goal

@@ -1,21 +1,20 @@
 """`inspect`: the arrays in a data file, or a summary of one of ours."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from streampca.context import Context
 from streampca.data import naming
 from streampca.data.data import Data
+from streampca.data.reading import Reading
 from streampca.data.selecting import feature_labels
 from streampca.doubts import DOUBTS
+from streampca.engine.plan import Plan
+from streampca.engine.run import Run
 from streampca.errors import StreamPCAError
 from streampca.files.location import Location
 from streampca.jobs import merge, modelling
-from streampca.jobs.plan import Plan, Result
 from streampca.model import Model, file
-from streampca.options import Path, Reading
+from streampca.options import Path
 from streampca.read import conventions
 from streampca.read.folders import files_in
 from streampca.read.formats import open_container
@@ -27,12 +26,13 @@ from streampca.types import ROWS
 _COMMONEST = 5
 
 
-def plan(context: Context, path: Path) -> Plan[None]:
-    return Plan(partial(_inspect, context.locate(path), context.options["storage_options"]))
+def plan(run: Run, path: Path) -> Plan[None]:
+    return Plan(lambda: (None, _inspect(run, run.locate(path))))
 
 
-def _inspect(location: Location, storage_options: Mapping[str, Any] | None) -> Result[None]:
-    with open_container(files_in(location)[0]) as container:
+def _inspect(run: Run, location: Location) -> dict[str, Any]:
+    reading = Reading(csv=run.options["csv"] or {}, accept=tuple(DOUBTS))
+    with open_container(files_in(location)[0], run.scratch, reading) as container:
         attrs = container.attrs
         kind = attrs.get("streampca_kind", "data")
         found: dict[str, Any] = {"path": str(location), "format": container.format, "kind": kind}
@@ -42,16 +42,16 @@ def _inspect(location: Location, storage_options: Mapping[str, Any] | None) -> R
         if kind not in ("model", "statistics", "checkpoint"):
             found["arrays"] = [_describe(container, n) for n in conventions.matrices(container)]
     if kind == "model":
-        model = Model(*file.read(location))
-        found |= {key: model._provenance[key] for key in ("inputs", "options", "warnings")}
+        model = Model(**file.read(location))
+        found |= {key: model.provenance[key] for key in ("inputs", "options", "warnings")}
         found |= modelling.describe(model)
     elif kind == "statistics":
         found |= merge.describe(record.read(location, with_scatter=False))
     elif kind == "data":
         with suppress(StreamPCAError):  # it may hold several arrays, or none of numbers
-            reading = Reading(accept=tuple(DOUBTS))
-            found["labels"] = _labels(open_samples(location.url, reading, None, storage_options))
-    return Result(None, found)
+            samples = open_samples(location.url, reading, run.options["storage_options"])
+            found["labels"] = _labels(samples)
+    return found
 
 
 def _labels(samples: Data) -> list[dict[str, Any]]:

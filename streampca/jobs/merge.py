@@ -4,40 +4,39 @@ import pickle
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
-from streampca.context import Context
+from streampca.engine.plan import Plan
+from streampca.engine.run import Run
 from streampca.errors import InputError, OptionError
-from streampca.jobs.plan import Plan, Result
+from streampca.files.output import Output
 from streampca.options import Path
 from streampca.statistics import Statistics, counting, merging, record
 from streampca.statistics.comparison import working_bytes
 from streampca.statistics.merging import Named
 from streampca.statistics.record import Record
-from streampca.files.output import Output
-from streampca.files.spool import Spool
 
 T = TypeVar("T")
 
 
-def plan(context: Context, statistics: Any, output: Path | None = None) -> Plan[Statistics]:
-    parts = open_statistics(context, statistics)
-    claimed = None if output is None else context.claim(output)
-    if context.options["repeats"] == "skip":
+def plan(run: Run, statistics: Any, output: Path | None = None) -> Plan[Statistics]:
+    parts = open_statistics(run, statistics)
+    claimed = None if output is None else run.claim(output)
+    if run.options["repeats"] == "skip":
         raise OptionError("repeats cannot be skip here, as rows cannot be taken out of statistics")
     width = max(len(held.tally.columns) for _, held in parts)
 
-    def run() -> Result[Statistics]:
-        repeats, scratch = context.options["repeats"], context.options["scratch"]
-        both = merging.merged(parts, False, repeats, context.accepted, scratch)
+    def execute() -> tuple[Statistics, dict[str, Any]]:
+        repeats, scratch = run.options["repeats"], run.options["scratch"]
+        both = merging.merged(parts, False, repeats, run.accepted, scratch)
         if claimed:
             record.write(both, claimed)
         return result(both, claimed)
 
-    n_rows, capacity = sum(held.ledger.n_rows for _, held in parts), context.session.capacity
+    n_rows, capacity = sum(held.ledger.n_rows for _, held in parts), run.capacity
     stage = counting.plan_merge(width, parts[0][1].preparation, working_bytes(n_rows, 0), capacity)
-    return Plan(run, [stage], 8 * (width**2 + n_rows))
+    return Plan(execute, [stage], 8 * (width**2 + n_rows))
 
 
-def open_statistics(context: Context, statistics: Any) -> list[Named]:
+def open_statistics(run: Run, statistics: Any) -> list[Named]:
     """Ready for `merging.merged`: the matrices in files are not read yet."""
     seen: dict[bytes, Any] = {}
 
@@ -46,20 +45,19 @@ def open_statistics(context: Context, statistics: Any) -> list[Named]:
         return cast(T, seen.setdefault(pickle.dumps(value), value))
 
     parts: list[Named] = []
-    spool = Spool(context.options["scratch"])
     items = statistics if isinstance(statistics, list | tuple) else [statistics]
     for number, item in enumerate(items):
         if isinstance(item, Statistics):
             parts.append((f"statistics {number}", item._filled))
             continue
-        for location in context.locate(item).matches():
-            context.inputs.append(location)
-            held = record.read(location, with_scatter=False, spool=spool)
+        for location in run.locate(item).matches():
+            run.inputs.append(location)
+            held = record.read(location, with_scatter=False, scratch=run.scratch)
             held = replace(
                 held,
                 tally=replace(held.tally, columns=shared(held.tally.columns)),
                 preparation=shared(held.preparation),
-                schema=shared(held.schema),
+                description=shared(held.description),
             )
             parts.append((str(location), held))
     if not parts:
@@ -86,6 +84,6 @@ def describe(held: Record) -> dict[str, Any]:
     }
 
 
-def result(held: Record, claimed: Output | None, **more: int) -> Result[Statistics]:
+def result(held: Record, claimed: Output | None, **more: int) -> tuple[Statistics, dict[str, Any]]:
     facts = {**describe(held), "output": claimed and str(claimed.target), **more}
-    return Result(Statistics._of(held), facts)
+    return Statistics._of(held), facts

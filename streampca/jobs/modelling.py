@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from streampca.context import Context
 from streampca.data.axes import Axes
 from streampca.data.description import Description
+from streampca.engine.run import Run
 from streampca.model import Model
 from streampca.numerics import spectrum
 from streampca.read.formats.places import Place
@@ -19,8 +19,8 @@ from streampca.types import Indices
 _LISTED_INPUTS = 20
 
 
-def goal_for(context: Context, features: Axes, first_input: Place | None) -> Goal:
-    options = context.options
+def goal_for(run: Run, features: Axes, first_input: Place | None) -> Goal:
+    options = run.options
     weights = options["feature_weights"]
     if weights is not None and not (isinstance(weights, str) and weights == "coslat"):
         weights = read_feature_array(weights, features, first_input, options["storage_options"])
@@ -28,45 +28,55 @@ def goal_for(context: Context, features: Axes, first_input: Place | None) -> Goa
 
 
 def model_of(
-    context: Context, solution: Solution, described: Description, inputs: list[str], choice: Choice
+    run: Run, solution: Solution, described: Description, inputs: list[str], choice: Choice
 ) -> Model:
     provenance = {
-        "command": context.command,
+        "command": run.command,
         "inputs": inputs[:_LISTED_INPUTS],
         "n_inputs": len(inputs),
-        "options": context.settings(),
+        "options": run.settings(),
         "solver": choice.solver,
         "solver_reason": choice.reason,
-        "warnings": list(context.warnings),
+        "warnings": list(run.warnings),
     }
     # New data need not have the same weights, nor be the same selection.
     described = replace(described, is_weighted=None, selections=None)
-    return Model(solution, described, context.options["whiten"], provenance)
+    return Model(
+        described,
+        solution.preparation,
+        solution.space,
+        solution.spectrum,
+        solution.n_samples,
+        solution.n_dropped,
+        solution.precision,
+        run.options["whiten"],
+        provenance,
+    )
 
 
 def describe(model: Model) -> dict[str, Any]:
-    noise = model._solution.spectrum.noise
+    noise = model.spectrum.noise
     return {
         **({"noise_level": noise.level, "noise_threshold": noise.threshold} if noise else {}),
         "n_samples": model.n_samples,
-        "n_samples_dropped": model._solution.n_dropped,
+        "n_samples_dropped": model.n_samples_dropped,
         "n_features": model.n_features,
-        "n_features_used": len(model._solution.preparation.columns),
+        "n_features_used": len(model.preparation.columns),
         "n_components": model.n_components,
         "explained_variance": model.explained_variance.tolist(),
         "explained_variance_ratio": model.explained_variance_ratio.tolist(),
         "total_variance": model.total_variance,
         "solver": model.solver,
-        "solver_reason": model._provenance["solver_reason"],
-        "precision": model._solution.precision,
+        "solver_reason": model.provenance["solver_reason"],
+        "precision": model.precision,
     }
 
 
 def notices_on(solution: Solution, wanted: Indices, goal: Goal) -> list[str]:
-    notices, variances = [], solution.spectrum.variances
+    notices, variances = [*solution.doubts], solution.spectrum.variances
     gone = np.setdiff1d(wanted, solution.preparation.columns, assume_unique=True)
-    if solution.passed_over is not None:
-        gone = np.setdiff1d(gone, solution.passed_over)
+    if solution.preparation.passed_over is not None:
+        gone = np.setdiff1d(gone, solution.preparation.passed_over)
     if gone.size:
         why = solution.preparation.missing.why_left_out
         notices.append(

@@ -1,103 +1,76 @@
-"""`transform`, and the file of scores that `fit-transform` writes too."""
+"""`transform` and `denoise`: applying a model to samples."""
 
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from streampca.context import Context
-from streampca.data.axes import Axes
 from streampca.data.data import Data
-from streampca.data.labels import Label
-from streampca.engine.planning import PassPlan, plan_pass, scan_notices
+from streampca.engine.plan import Plan
+from streampca.engine.planning import scan_notices
+from streampca.engine.run import Run
 from streampca.errors import InputError, OptionError
+from streampca.jobs import fit
 from streampca.jobs.counted import within_counts
-from streampca.jobs.destination import Applied
-from streampca.jobs.plan import Plan, Result
-from streampca.jobs.resuming import resuming
+from streampca.jobs.outputs import Denoised, RowOutput, Scores
 from streampca.model import Model, file, scoring
-from streampca.options import Path
-from streampca.reductions.extent import Extent
-from streampca.reductions.writing import Written, table_for, writing_cost
-from streampca.steps.preparation import Preparation
-from streampca.types import FLOAT64, ROWS, DType
-from streampca.write.writer import Contents
-
-
-def load(context: Context, model: Model | Path) -> Model:
-    return model if isinstance(model, Model) else Model(*file.read(context.input(model)))
-
-
-def resume(context: Context, samples: Data, output: Path, model: Model) -> str | None:
-    """The identity of a job that applies a model, in either direction, if it has a checkpoint."""
-    if not samples.shape[0]:
-        raise InputError(f"{samples.label} holds no samples")
-    more, digest = (context.locate(output), model._marks["model"]), model._marks["preparation"]
-    return context.stack.enter_context(resuming(context, samples, *more, preparation=digest))
-
-
-class ScoreFile(Applied):
-    """With the model's features, which .h5ad lists."""
-
-    kind = "scores"
-
-    def table(self, count: int) -> Contents:
-        samples, dims = self.samples, self.samples.sample_axes().dims
-        name = "component" if "mode" in (dims or ()) else "mode"
-        modes = Axes((count,), (name,))
-        if self.writer.is_always_labelled or dims is not None:
-            modes = modes.labelled({name: Label.of((name,), np.arange(1, count + 1))})
-        extra = {"t2": Axes(()), "q": Axes(())} if self._context.options["diagnostics"] else {}
-        if extra and self.output.target.suffix == ".npy":
-            raise OptionError("a .npy file holds only the scores; for --diagnostics, write .h5")
-        table = table_for(samples, {"scores": modes, **extra}, samples.score_dtype)
-        is_map = len(table.samples.shape) > 1
-        return replace(table, projection=samples.described.projection) if is_map else table
-
-    def plan(self, preparation: Preparation, count: int, dtype: DType = FLOAT64) -> PassPlan:
-        table, capacity = self.table(count), self._context.session.capacity
-        self.require_space(table)
-        extent = Extent.of(self.samples, preparation)
-        cost = writing_cost(extent, dtype, table, count, self.returns_rows)
-        cost = replace(cost, kept_bytes=self.writer.filling_bytes(table))
-        return plan_pass(scoring.KEY, extent.layout(ROWS), cost, capacity)
-
-    def write(self, model: Model) -> Written:
-        count, table = model.n_components, self.table(model.n_components)
-        _, samples = model._solution.preparation.bound(self.samples)
-        dtype = scoring.dtype_for(model, samples, table)
-        stage = self.plan(model._solution.preparation, count, dtype)
-        with self.open(table, scoring.KEY, model) as sink:
-            job = scoring.scoring_pass(model, samples, table, sink, self.returns_rows)
-            return self._context.session.sweep(job, stage)
+from streampca.options import FitOptions, Path, TransformOptions, declared
 
 
 def plan(
-    context: Context, data: Any, output: Path, model: Model | Path, kind: type[Applied] = ScoreFile
+    run: Run, data: Any, output: Path, model: Model | Path, kind: type[RowOutput] = Scores
 ) -> Plan[None]:
-    fitted = load(context, model)
-    opened = scoring.open_for(context, data, fitted)
+    fitted = load(run, model)
+    opened = scoring.open_for(run, data, fitted)
 
     def seen(samples: Data) -> Data:
-        matched = scoring.matched(context, samples, fitted)
+        matched = scoring.matched(run, samples, fitted)
         return matched if kind.kind == "scores" else samples
 
-    fitted = scoring.adapted(context, scoring.matched(context, opened, fitted), fitted)
+    scorer = scoring.scorer_for(run, scoring.matched(run, opened, fitted), fitted)
     samples = seen(opened)
-    applied = kind(context, samples, output, resume(context, samples, output, fitted))
-    opened, counting = within_counts(context, opened, by_feature=False)  # a model keeps those
+    resume(run, samples, output, fitted)
+    rows = kind(run, samples, output)
+    opened, counting = within_counts(run, opened, by_feature=False)  # a model keeps those
     if counting:
-        applied.take(samples := seen(opened))
-    count, (preparation, _) = fitted.n_components, fitted._solution.preparation.bound(samples)
-    stages = [*counting, applied.plan(preparation, count)]
-    context.warn(scan_notices(stages))
+        rows.take(samples := seen(opened))
+    count, (preparation, _) = fitted.n_components, scorer.preparation.bound(samples)
+    stages = [*counting, *rows.plan(preparation, count)]
+    run.warn(scan_notices(stages))
 
-    def run() -> Result[None]:
-        written = applied.write(fitted)
-        applied.output.publish()
-        n_dropped, fate = written.n_dropped, "score NaN" if kind.kind == "scores" else "are copied"
-        context.warn([f"{n_dropped:,} samples have gaps and {fate}"] * bool(n_dropped))
+    def execute() -> tuple[None, dict[str, Any]]:
+        sums = rows.write(fitted, scorer)
+        rows.output.publish()
+        if n_dropped := sums["n_dropped"]:
+            run.warn([f"{n_dropped:,} samples have gaps and {rows.fate_of_dropped}"])
         counts = {"n_samples": samples.shape[0] - n_dropped, "n_samples_dropped": n_dropped}
-        return Result(None, {**applied.facts(written, fitted), **counts, "n_components": count})
+        return None, {**rows.facts(sums, fitted), **counts, "n_components": count}
 
-    return Plan(run, stages, applied.table(count).nbytes())
+    return Plan(execute, stages, rows.contents(count).nbytes())
+
+
+def plan_denoising(
+    run: Run, data: Any, output: Path, model: Model | Path | None, save_model: Path | None
+) -> Plan[Any]:
+    if model is not None:
+        refuse_fitting_options(run, save_model)
+        return plan(run, data, output, model, Denoised)
+    if run.options["n_components"] is None:
+        raise OptionError("denoise needs -k, as all the components hold the noise too; try -k auto")
+    return fit.plan_with_output(run, data, output, save_model, Denoised)
+
+
+def refuse_fitting_options(run: Run, save_model: Path | None) -> None:
+    """For a verb that can fit a model, and is given one."""
+    fitting = declared(FitOptions).keys() - declared(TransformOptions).keys()
+    given = next(filter(run.is_given, sorted(fitting)), "save_model" if save_model else None)
+    if given:
+        raise OptionError(f"{given} is for fitting a model, and one is given; leave one out")
+
+
+def load(run: Run, model: Model | Path) -> Model:
+    return model if isinstance(model, Model) else Model(**file.read(run.input(model)))
+
+
+def resume(run: Run, samples: Data, output: Path, model: Model) -> None:
+    """Begin a job that applies a model, in either direction."""
+    if not samples.shape[0]:
+        raise InputError(f"{samples.label} holds no samples")
+    run.resume(samples, run.locate(output), model.marks)

@@ -2,20 +2,21 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from streampca.context import start
+from streampca import records
 from streampca.data.description import Description, are_same_units
+from streampca.engine.run import start
 from streampca.files.location import Location
 from streampca.model import exports, file, scoring
-from streampca.model.scorer import Scorer
 from streampca.numerics.projection import Projection
-from streampca.options import Path, parsed
-from streampca.solvers.problem import Solution
+from streampca.numerics.spectrum import Space, Spectrum
+from streampca.options import Accepting, Path, Writing, parsed
+from streampca.steps.preparation import Preparation
 from streampca.types import Array, Floats
 
 
@@ -26,51 +27,51 @@ class Model:
     A feature that was left out has zero loadings, a mean of zero and a scale of one.
     """
 
-    _solution: Solution
-    _schema: Description
-    _whiten: bool
-    _provenance: Mapping[str, Any]
+    description: Description  # of the data that were fitted
+    preparation: Preparation
+    space: Space  # this and the spectrum are over the features that were kept
+    spectrum: Spectrum
+    n_samples: int | float  # the samples used; with sample weights, the sum of their weights
+    n_samples_dropped: int
+    precision: str
+    whiten: bool
+    provenance: Mapping[str, Any]
 
     @cached_property
     def components(self) -> Floats:
         """(k, d): orthonormal rows, each with its largest loading positive unless aligned."""
-        return self._widened(self._solution.spectrum.components, 0.0)
+        return self._widened(self.spectrum.components, 0.0)
 
     @cached_property
     def mean(self) -> Floats:
         """(d,): what is subtracted from prepared samples; zeros if they are not centred."""
-        return self._widened(self._solution.frame.origin.shift, 0.0)
+        return self._widened(self.space.origin.shift, 0.0)
 
     @cached_property
     def scale(self) -> Floats:
         """(d,): the standard deviations that features are divided by, or ones."""
-        return self._widened(self._solution.frame.scale, 1.0)
+        return self._widened(self.space.scale, 1.0)
 
     @property
     def explained_variance(self) -> Floats:
         """(k,), descending; zero for a component that is unresolved."""
-        return read_only(self._solution.spectrum.variances)
+        return read_only(self.spectrum.variances)
 
     @property
     def explained_variance_ratio(self) -> Floats:
         """(k,): each variance as a share of `total_variance`."""
-        return self.explained_variance / self._solution.frame.unit
+        return self.explained_variance / self.space.unit
 
     @property
     def singular_values(self) -> Floats:
         """(k,): of the prepared, centred data."""
-        squares: Floats = self.explained_variance * self._solution.frame.divisor
+        squares: Floats = self.explained_variance * self.space.divisor
         return np.sqrt(squares)
 
     @property
     def total_variance(self) -> float:
         """Over all the features kept."""
-        return self._solution.frame.total_variance
-
-    @property
-    def n_samples(self) -> int | float:
-        """The samples used; with sample weights, the sum of their weights."""
-        return self._solution.n_samples
+        return self.space.total_variance
 
     @property
     def n_components(self) -> int:
@@ -78,22 +79,22 @@ class Model:
 
     @property
     def n_features(self) -> int:
-        return self._schema.features.size
+        return self.description.features.size
 
     @property
     def feature_names(self) -> Array | None:
         """(d,): the names of the features, if they lie along one axis that has names."""
-        names = self._schema.features.names
+        names = self.description.features.names
         return None if names is None else read_only(names)
 
     @property
     def solver(self) -> str:
-        return str(self._provenance["solver"])
+        return str(self.provenance["solver"])
 
     @property
     def residuals(self) -> Floats | None:
         """(k,): ‖Sv − λv‖ / λ of each component, if the Krylov solver made the model."""
-        residuals = self._solution.spectrum.residuals
+        residuals = self.spectrum.residuals
         return None if residuals is None else read_only(residuals)
 
     def transform(
@@ -110,7 +111,7 @@ class Model:
         Every step is undone but normalising and clipping, and a feature that was left out is NaN.
         An array has no labels to put a regression back by; `accept="residuals"` leaves it out.
         """
-        accepted = parsed("inverse_transform", {"accept": accept})["accept"] or ()
+        accepted = parsed("inverse_transform", Accepting, {"accept": accept})["accept"] or ()
         return scoring.reconstruction_in_memory(self, scores, accepted)
 
     def save(
@@ -120,12 +121,13 @@ class Model:
         overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        with start("save", {"overwrite": overwrite, "storage_options": storage_options}) as context:
-            file.write(self, context.claim(path))
+        options = {"overwrite": overwrite, "storage_options": storage_options}
+        with start("save", Writing, options) as run:
+            file.write(self, run.claim(path))
 
     @classmethod
     def load(cls, path: Path, *, storage_options: Mapping[str, Any] | None = None) -> "Model":
-        return cls(*file.read(Location.of(path, storage_options)))
+        return cls(**file.read(Location.of(path, storage_options)))
 
     def to_xarray(self) -> Any:
         """A Dataset of `components(mode, ...)` on the features' own grid, and the variances."""
@@ -133,7 +135,9 @@ class Model:
 
     def to_faiss(self, *, accept: str | Sequence[str] | None = None) -> Any:
         """A trained `faiss.PCAMatrix` that gives the same scores, in float32."""
-        return exports.to_faiss(self, parsed("merge", {"accept": accept})["accept"] or ())
+        return exports.to_faiss(
+            self, parsed("to_faiss", Accepting, {"accept": accept})["accept"] or ()
+        )
 
     def to_sklearn(self) -> Any:
         """A fitted `sklearn.decomposition.PCA` that gives the same scores, and the same way back.
@@ -143,21 +147,20 @@ class Model:
         return exports.to_sklearn(self)
 
     def __eq__(self, other: object) -> bool:
-        if not (isinstance(other, Model) and self._marks == other._marks):
+        if not (isinstance(other, Model) and self.marks == other.marks):
             return False
-        own, theirs = self._schema, other._schema
+        own, theirs = self.description, other.description
         is_alike = not own.features.difference(theirs.features)
         return is_alike and are_same_units(own.quantity.units, theirs.quantity.units)
 
     def __hash__(self) -> int:
-        return hash(self._marks["model"])
+        return hash(self.marks["model"])
 
-    def __getstate__(self) -> dict[str, Any]:
-        return file.to_tree(self)
+    def __getstate__(self) -> bytes:
+        return records.to_bytes("model", file.to_tree(self))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        names = [field.name for field in fields(self)]
-        vars(self).update(zip(names, file.from_tree(state), strict=True))
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(file.from_tree(records.from_bytes("model", state)))
 
     def __repr__(self) -> str:
         return (
@@ -169,22 +172,23 @@ class Model:
         return exports.to_html(self)
 
     @cached_property
-    def _scorer(self) -> Scorer:
-        found, frame = self._solution.spectrum, self._solution.frame
-        parts = found.components, found.variances, frame.origin, frame.multiplier
-        return Scorer(self._solution.preparation, Projection(*parts, self._whiten))
+    def projection(self) -> Projection:
+        """The map between prepared samples and scores."""
+        found, space = self.spectrum, self.space
+        return Projection(
+            found.components, found.variances, space.origin, space.multiplier, self.whiten
+        )
 
     @cached_property
-    def _marks(self) -> dict[str, str]:
-        """Equal for models that give the same scores, whose files carry them."""
-        digest, solution = hashlib.sha256(bytes([self._whiten])), self._solution
-        found, frame = solution.spectrum, solution.frame
-        for values in (found.components, found.variances, frame.origin.shift, frame.multiplier):
+    def marks(self) -> dict[str, str]:
+        """Digests that are equal for models that give the same scores, whose files carry them."""
+        digest, found, space = hashlib.sha256(bytes([self.whiten])), self.spectrum, self.space
+        for values in (found.components, found.variances, space.origin.shift, space.multiplier):
             digest.update(np.ascontiguousarray(values).data)
-        return {"model": digest.hexdigest()[:32], "preparation": solution.preparation.digest}
+        return {"model": digest.hexdigest()[:32], "preparation": self.preparation.digest}
 
     def _widened(self, values: Array, fill: float) -> Floats:
-        return read_only(self._solution.preparation.widened(values, fill))
+        return read_only(self.preparation.widened(values, fill))
 
 
 def read_only(values: Array) -> Array:

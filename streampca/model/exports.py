@@ -21,13 +21,13 @@ _FAISS_ERROR = 1e-3  # of a score's standard deviation
 
 def by_mode(model: "Model") -> dict[str, tuple[Floats, dict[str, str]]]:
     """What `export` writes, with attributes. Maps are (k, d), and NaN where there is no value."""
-    solution, variances = model._solution, model.explained_variance
-    preparation, multiplier = solution.preparation, solution.frame.multiplier
-    units = model._schema.quantity.units * all(step.keeps_units for step in preparation.steps)
-    is_coslat = model._provenance["options"].get("feature_weights") == "coslat"
-    is_unscaled = (solution.frame.scale == 1).all() and (is_coslat or (multiplier == 1).all())
-    squared = f"({units})^2" * bool(units and is_unscaled)
-    components = solution.spectrum.components
+    variances = model.explained_variance
+    preparation, multiplier = model.preparation, model.space.multiplier
+    units = model.description.quantity.units if preparation.keeps_units else ""
+    is_coslat = model.provenance["options"].get("feature_weights") == "coslat"
+    is_unscaled = (model.space.scale == 1).all() and (is_coslat or (multiplier == 1).all())
+    squared = f"({units})^2" if units and is_unscaled else ""
+    components = model.spectrum.components
     patterns = (
         components * np.sqrt(variances)[:, None] / np.where(multiplier > 0, multiplier, np.nan)
     )
@@ -55,17 +55,17 @@ def variance_error(model: "Model") -> Floats:
 
 def to_xarray(model: "Model") -> Any:
     xarray = require("xarray", "to_xarray")
-    features, solution = model._schema.features, model._solution
+    features = model.description.features
     dims = features.dims_or("feature")
 
     def as_map(values: Any) -> Any:
-        wide = solution.preparation.widened(values, np.nan)
+        wide = model.preparation.widened(values, np.nan)
         return wide.reshape(*values.shape[:-1], *features.shape).copy()
 
     variables = {
-        "components": (("mode", *dims), as_map(solution.spectrum.components)),
-        "mean": (dims, as_map(solution.frame.origin.shift)),
-        "scale": (dims, as_map(solution.frame.scale)),
+        "components": (("mode", *dims), as_map(model.spectrum.components)),
+        "mean": (dims, as_map(model.space.origin.shift)),
+        "scale": (dims, as_map(model.space.scale)),
         "explained_variance": ("mode", model.explained_variance.copy()),
         "explained_variance_ratio": ("mode", model.explained_variance_ratio),
         "singular_values": ("mode", model.singular_values),
@@ -75,17 +75,19 @@ def to_xarray(model: "Model") -> Any:
     }
     coords["mode"] = np.arange(1, model.n_components + 1)
     if len(features.shape) > 1:
-        coords |= {name: ((), 0, dict(attrs)) for name, attrs in model._schema.projection.items()}
+        coords |= {
+            name: ((), 0, dict(attrs)) for name, attrs in model.description.projection.items()
+        }
     return xarray.Dataset(variables, coords, {"n_samples": model.n_samples})
 
 
 def to_sklearn(model: "Model") -> Any:
     rows = _folded_components(model, "scikit-learn's PCA")
     pca = _sklearn_pca(model, rows)
-    if (multiplier := model._solution.frame.multiplier).min() != 1 or multiplier.max() != 1:
+    if (multiplier := model.space.multiplier).min() != 1 or multiplier.max() != 1:
         # scikit-learn goes back through the same matrix, which here would scale a second time.
         inverse = 1 / np.where(multiplier > 0, multiplier, np.inf) ** 2
-        back = rows * model._solution.preparation.widened(inverse, 0.0)
+        back = rows * model.preparation.widened(inverse, 0.0)
         pca.inverse_transform = _sklearn_pca(model, back).inverse_transform
     if model.feature_names is not None:
         pca.feature_names_in_ = model.feature_names.copy()
@@ -94,7 +96,7 @@ def to_sklearn(model: "Model") -> Any:
 
 def _sklearn_pca(model: "Model", rows: Floats) -> Any:
     pca = require("sklearn.decomposition", "to_sklearn", "scikit-learn").PCA(
-        model.n_components, whiten=model._whiten, svd_solver="full"
+        model.n_components, whiten=model.whiten, svd_solver="full"
     )
     pca.components_, pca.mean_ = rows, model.mean.copy()
     pca.explained_variance_ = model.explained_variance.copy()
@@ -117,8 +119,8 @@ def to_faiss(model: "Model", accepted: Collection[str]) -> Any:
             "of their standard deviation"
         )
         doubt("rounding", accepted, problem, "use Model.transform, and give FAISS the scores")
-    linear = rows / deviations[:, None] if model._whiten else rows
-    matrix = faiss.PCAMatrix(model.n_features, model.n_components, -0.5 if model._whiten else 0.0)
+    linear = rows / deviations[:, None] if model.whiten else rows
+    matrix = faiss.PCAMatrix(model.n_features, model.n_components, -0.5 if model.whiten else 0.0)
     parts = {"mean": model.mean, "eigenvalues": variances, "PCAMat": rows}
     for name, values in (parts | {"A": linear, "b": -linear @ model.mean}).items():
         faiss.copy_array_to_vector(values.astype(FLOAT32).ravel(), getattr(matrix, name))
@@ -137,7 +139,7 @@ def to_html(model: "Model") -> str:
     ]
     if more := model.n_components - len(rows):
         rows.append(f'<tr><td colspan="4">and {more:,} more</td></tr>')
-    made = model._provenance
+    made = model.provenance
     origin = f"Made by {made['command']} with the {model.solver} solver"
     if made["inputs"]:
         origin += f", from {made['inputs'][0]}"
@@ -153,19 +155,18 @@ def to_html(model: "Model") -> str:
 
 
 def noise_variance(model: "Model") -> float:
-    rank = int(min(model.n_samples, len(model._solution.preparation.columns)))
+    rank = int(min(model.n_samples, len(model.preparation.columns)))
     return probabilistic.noise_variance(model.explained_variance, model.total_variance, rank)
 
 
 def _folded_components(model: "Model", target: str) -> Floats:
     """(k, d): what takes x − mean to the scores before whitening."""
-    solution = model._solution
-    preparation = solution.preparation
+    preparation = model.preparation
     if used := [step.option() for step in preparation.steps if step is not preparation.missing]:
         raise InputError(
             f"{target} is a linear map, so it cannot express this model's {' and '.join(used)}; "
             "use Model.transform, or fit on data that are prepared already"
         )
-    rows = solution.spectrum.components * solution.frame.multiplier
+    rows = model.spectrum.components * model.space.multiplier
     rows[model.explained_variance == 0] = 0
     return preparation.widened(rows, 0.0)

@@ -6,20 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streampca import records
-from streampca.data.description import Description
 from streampca.files.location import Location
 from streampca.files.output import Output
 from streampca.migrations import migrated
 from streampca.numerics.centring import Mean
 from streampca.numerics.noise import Noise
-from streampca.numerics.spectrum import Frame, Spectrum
-from streampca.solvers.problem import Solution
+from streampca.numerics.spectrum import Space, Spectrum
 from streampca.steps.preparation import Preparation
 
 if TYPE_CHECKING:
     from streampca.model import Model
-
-Parts = tuple[Solution, Description, bool, dict[str, Any]]
 
 _PROVENANCE = {"command", "inputs", "n_inputs", "options", "solver", "solver_reason", "warnings"}
 
@@ -28,24 +24,24 @@ def write(model: "Model", output: Output) -> None:
     records.publish_record(output, "model", to_tree(model))
 
 
-def read(location: Location) -> Parts:
+def read(location: Location) -> dict[str, Any]:
+    """The fields of the model in this file."""
     with records.open_record(location, "model") as root:
-        parts = from_tree(records.read_tree(root))
-        if lacking := _PROVENANCE - parts[3].keys():  # the first release's text has no checksum
+        fields = from_tree(records.read_tree(root))
+        if lacking := _PROVENANCE - fields["provenance"].keys():  # format 1 has no checksum
             raise OSError(f"its provenance lacks {', '.join(sorted(lacking))}")
-        return parts
+        return fields
 
 
 def to_tree(model: "Model") -> dict[str, Any]:
-    solution = model._solution
-    frame, preparation, noise = solution.frame, solution.preparation, solution.spectrum.noise
+    space, preparation, noise = model.space, model.preparation, model.spectrum.noise
     return {
         "format_version": records.FORMAT_VERSION,
-        "components": preparation.widened(solution.spectrum.components, 0.0),
+        "components": preparation.widened(model.spectrum.components, 0.0),
         "mean": model.mean,
-        "mean_residual": preparation.widened(frame.origin.residual, 0.0),
+        "mean_residual": preparation.widened(space.origin.residual, 0.0),
         "scale": model.scale,
-        "multiplier": preparation.widened(frame.multiplier, 0.0),
+        "multiplier": preparation.widened(space.multiplier, 0.0),
         "explained_variance": model.explained_variance,
         "explained_variance_ratio": model.explained_variance_ratio,
         "singular_values": model.singular_values,
@@ -53,20 +49,20 @@ def to_tree(model: "Model") -> dict[str, Any]:
         "noise_level": noise and noise.level,
         "noise_threshold": noise and noise.threshold,
         "n_samples": model.n_samples,
-        "n_samples_dropped": solution.n_dropped,
-        "divisor": frame.divisor,
-        "total_variance": frame.total_variance,
-        "whiten": model._whiten,
+        "n_samples_dropped": model.n_samples_dropped,
+        "divisor": space.divisor,
+        "total_variance": space.total_variance,
+        "whiten": model.whiten,
         "solver": model.solver,
-        "precision": solution.precision,
-        "provenance": json.dumps(model._provenance),
+        "precision": model.precision,
+        "provenance": json.dumps(model.provenance),
         "preparation": preparation.to_tree(),
-        "input": records.description_to_tree(model._schema),
+        "input": records.description_to_tree(model.description),
     }
 
 
-def from_tree(tree: dict[str, Any]) -> Parts:
-    """Empties the tree as it goes, so that the components are not held twice."""
+def from_tree(tree: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a model. It empties the tree, so that the components are not held twice."""
     tree = migrated(tree)
     preparation = Preparation.from_tree(tree["preparation"])
 
@@ -76,13 +72,16 @@ def from_tree(tree: dict[str, Any]) -> Parts:
         return values if is_whole else np.take(values, preparation.columns, axis=-1)
 
     origin = Mean(kept("mean"), kept("mean_residual"))
-    frame = Frame(
+    space = Space(
         origin, kept("scale"), kept("multiplier"), tree["divisor"], tree["total_variance"]
     )
     variances, level = tree["explained_variance"], tree.get("noise_level")
     noise = None if level is None else Noise(len(variances), level, tree["noise_threshold"], True)
-    found = Spectrum(variances, kept("components"), tree.get("residuals"), noise)
-    counts = tree["n_samples"], tree["n_samples_dropped"]
-    solution = Solution(preparation, frame, found, *counts, tree["precision"])
-    described = records.description_from_tree(tree["input"])
-    return solution, described, tree["whiten"], json.loads(tree["provenance"])
+    return {
+        "description": records.description_from_tree(tree["input"]),
+        "preparation": preparation,
+        "space": space,
+        "spectrum": Spectrum(variances, kept("components"), tree.get("residuals"), noise),
+        **{name: tree[name] for name in ("n_samples", "n_samples_dropped", "precision", "whiten")},
+        "provenance": json.loads(tree["provenance"]),
+    }

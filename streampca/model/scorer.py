@@ -1,25 +1,18 @@
 """What pass two does to a tile: samples to scores, or scores to samples."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streampca.numerics.projection import Projection
 from streampca.numerics.tiles import BadValue, Dense, Tile
+from streampca.reductions.writing import Results
 from streampca.steps.preparation import Preparation
-from streampca.types import Array, Floats, Indices
+from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Indices
 
-
-@dataclass(frozen=True)
-class Scored:
-    """Results for every row of a tile, and sums over those that were not dropped."""
-
-    arrays: Mapping[str, Floats]
-    explained: float = 0.0
-    total: float = 0.0  # squared distance from the model's mean
-    n_dropped: int = 0
+if TYPE_CHECKING:
+    from streampca.model import Model
 
 
 @dataclass(frozen=True)
@@ -28,8 +21,17 @@ class Scorer:
 
     preparation: Preparation
     projection: Projection
+    precision: str  # of the fit
 
-    def score(self, tile: Tile, diagnostics: bool = False) -> Scored:
+    @classmethod
+    def of(cls, model: "Model") -> "Scorer":
+        return cls(model.preparation, model.projection, model.precision)
+
+    def dtype_for(self, stored: DType) -> DType:
+        """The precision of its products: float32 serves where it served the fit."""
+        return FLOAT32 if self.precision == "float32" and np.can_cast(stored, FLOAT32) else FLOAT64
+
+    def score(self, tile: Tile, diagnostics: bool = False) -> Results:
         """Of consecutive raw rows, which are overwritten. A dropped sample scores NaN."""
         rows, projection = tile.rows, self.projection
         self.preparation.apply(tile)
@@ -43,9 +45,9 @@ class Scorer:
             arrays["q"] = projection.residual(distance, explained)
         if n_dropped := len(rows) - len(tile.rows):
             arrays = {k: _among_nans(v, tile.rows - rows[0], len(rows)) for k, v in arrays.items()}
-        return Scored(arrays, float(explained.sum(dtype=float)), float(distance.sum()), n_dropped)
+        return Results(arrays, _sums(explained, distance, n_dropped))
 
-    def denoise(self, tile: Tile, columns: Indices) -> Scored:
+    def denoise(self, tile: Tile, columns: Indices) -> Results:
         """There and back. `columns` has the place of each of the model's features in the tile.
 
         Gaps, and whatever the model leaves out, stay as they are.
@@ -61,7 +63,7 @@ class Scorer:
         scores, distance = self.projection.project(own, by_row=False)
         rows: Any = self.projection.reconstruct(scores)
         for step in reversed(preparation.steps):
-            rows = step.restore(rows, own)
+            rows = step.undo(rows, own)
 
         places = columns[preparation.columns]
         if len(own.rows) == len(raw) and np.array_equal(places, tile.columns):
@@ -69,14 +71,20 @@ class Scorer:
         else:
             cells = np.ix_(own.rows - tile.rows[0], places[places >= 0])
             raw[cells] = np.where(np.isfinite(raw[cells]), rows[:, places >= 0], raw[cells])
-        sums = float(self.projection.explained(scores).sum()), float(distance.sum())
-        return Scored({"reconstruction": raw}, *sums, len(raw) - len(own.rows))
+        sums = _sums(self.projection.explained(scores), distance, len(raw) - len(own.rows))
+        return Results({"reconstruction": raw}, sums)
 
-    def restore(self, tile: Tile) -> Scored:
+    def restore(self, tile: Tile) -> Results:
         """The way back, from a tile of scores."""
         rows = self.projection.reconstruct(tile.dense())
         rows = self.preparation.undo(rows, replace(tile, columns=self.preparation.columns))
-        return Scored({"reconstruction": rows})
+        return Results({"reconstruction": rows})
+
+
+def _sums(explained: Floats, distance: Floats, n_dropped: int) -> dict[str, Any]:
+    """Squared lengths within the components' span, and from the mean, of the rows that count."""
+    lengths = {"explained": float(explained.sum(dtype=float)), "total": float(distance.sum())}
+    return {**lengths, "n_dropped": n_dropped}
 
 
 def _among_nans(values: Floats, positions: Array, length: int) -> Floats:

@@ -16,7 +16,6 @@ class Census:
     gaps: Floats
     lowest: Floats
     highest: Floats
-    STORED = "weight", "total", "gaps", "lowest", "highest"
 
     @classmethod
     def of(cls, tile: Floats, weights: Floats | None) -> "Census":

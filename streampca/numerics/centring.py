@@ -21,7 +21,6 @@ class Mean:
 
     shift: Floats
     residual: Floats
-    STORED = "shift", "residual"
 
     @classmethod
     def zeros(cls, size: int) -> "Mean":

@@ -55,8 +55,6 @@ class NormalEquations:
     products: Floats  # regressors × features: Σ r (x − shift)
     squares: Floats  # Σ x²
 
-    STORED = "shift", "pairs", "products", "squares"
-
     @classmethod
     def of(
         cls, values: Floats, present: Mask, weights: Floats, design: Design, pairs: Pairs

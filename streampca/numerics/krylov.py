@@ -59,7 +59,6 @@ class Subspace:
     products: Floats
     block: Floats
     steps: int = 0
-    STORED = "basis", "products", "block", "steps"
 
     @classmethod
     def starting_from(cls, guess: Floats, steps: int = 0) -> "Subspace":

@@ -25,7 +25,6 @@ class Moments:
     scatter: Floats
     crossed: Crossed | None = None  # if the rows have regressors that are still to be removed
     errors: Floats | None = None  # of `scatter`, times some rows of probes, if they were measured
-    STORED = "count", "mean", "scatter", "crossed", "errors"
 
     @classmethod
     def empty(cls, size: int, diagonal: bool) -> "Moments":

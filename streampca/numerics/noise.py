@@ -21,7 +21,6 @@ class Noise:
     level: float  # the standard deviation of one value's noise
     threshold: float  # as a variance
     is_white: bool  # whether the components after those look like it
-    STORED = "count", "level", "threshold", "is_white"
 
     @classmethod
     def of(

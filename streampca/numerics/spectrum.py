@@ -21,7 +21,7 @@ _NEAR_TIE = 1e-4
 
 
 @dataclass(frozen=True)
-class Frame:
+class Space:
     """The space in which PCA is done: z = (x − origin) · multiplier, over the kept features."""
 
     origin: Mean
@@ -29,7 +29,6 @@ class Frame:
     multiplier: Floats  # √weight / scale
     divisor: float  # n − ddof
     total_variance: float
-    STORED = "origin", "scale", "multiplier", "divisor", "total_variance"
 
     @classmethod
     def of(
@@ -39,13 +38,19 @@ class Frame:
         ddof: int,
         scale: Floats | None = None,
         weights: Floats | None = None,
-    ) -> "Frame":
+    ) -> "Space":
         size, divisor = len(moments.scatter), moments.count - ddof
         scale = np.ones(size) if scale is None else scale
         multiplier = (1.0 if weights is None else np.sqrt(weights)) / scale
         squares = moments.squares + (0 if center else moments.count * moments.mean.value**2)
         origin = moments.mean.rounded() if center else Mean.zeros(size)
         return cls(origin, scale, multiplier, divisor, float(squares @ multiplier**2 / divisor))
+
+    @classmethod
+    def blank(cls, size: int) -> "Space":
+        """One that takes no memory, to plan a pass before the moments are known."""
+        zeros, ones = np.broadcast_to(0.0, size), np.broadcast_to(1.0, size)
+        return cls(Mean(zeros, zeros), ones, ones, 1.0, 1.0)
 
     @property
     def unit(self) -> float:
@@ -78,7 +83,6 @@ class Spectrum:
     components: Floats
     residuals: Floats | None = None  # relative, from an iterative solver
     noise: Noise | None = None  # if that decided their number
-    STORED = "variances", "components", "residuals", "noise"
 
     def finished(self, count: int) -> "Spectrum":
         """The first `count`, with unresolved variances set to zero and signs made repeatable."""
@@ -101,38 +105,38 @@ def count_for(wanted: int | float | None, variances: Floats, total_variance: flo
     return min(int(reached) + 1, len(variances))
 
 
-def solve_moments(moments: Moments, frame: Frame, center: bool, count: int) -> Spectrum:
-    """The `count` leading eigenpairs of the covariance in `frame`."""
-    values, vectors = leading_eigenpairs(_covariance(moments, frame, center), count)
-    return Spectrum(values * frame.unit, vectors)
+def solve_moments(moments: Moments, space: Space, center: bool, count: int) -> Spectrum:
+    """The `count` leading eigenpairs of the covariance in `space`."""
+    values, vectors = leading_eigenpairs(_covariance(moments, space, center), count)
+    return Spectrum(values * space.unit, vectors)
 
 
-def variances_within(rows: Floats, moments: Moments, frame: Frame, center: bool) -> Floats:
+def variances_within(rows: Floats, moments: Moments, space: Space, center: bool) -> Floats:
     """The variances, descending, of the principal components in the span of orthonormal rows.
 
     For the components of nearly equal moments, these are the leading variances to second order.
     """
-    projected = rows @ _covariance(moments, frame, center) @ rows.T
-    return np.linalg.eigvalsh(projected)[::-1] * frame.unit
+    projected = rows @ _covariance(moments, space, center) @ rows.T
+    return np.linalg.eigvalsh(projected)[::-1] * space.unit
 
 
-def _covariance(moments: Moments, frame: Frame, center: bool) -> Floats:
-    """In units of `frame.unit`."""
+def _covariance(moments: Moments, space: Space, center: bool) -> Floats:
+    """In units of `space.unit`."""
     covariance = moments.scatter.copy()
     if not center:
         add_outer(covariance, np.sqrt(moments.count) * moments.mean.value)
-    factors = frame.multiplier / np.sqrt(frame.divisor) / np.sqrt(frame.unit)
+    factors = space.multiplier / np.sqrt(space.divisor) / np.sqrt(space.unit)
     covariance *= factors
     covariance *= factors[:, None]
     return covariance
 
 
-def from_scaled_components(rows: Floats, frame: Frame) -> Spectrum:
+def from_scaled_components(rows: Floats, space: Space) -> Spectrum:
     """From UᵀX, where U are eigenvectors of the Gram matrix. Overwrites `rows`.
 
     Each row is a component times its singular value, with an error of second order in that of U.
     """
-    rows *= frame.multiplier / np.sqrt(frame.divisor) / np.sqrt(frame.unit)
+    rows *= space.multiplier / np.sqrt(space.divisor) / np.sqrt(space.unit)
     variances = np.einsum("ij,ij->i", rows, rows)
     order = np.argsort(-variances, kind="stable")
     variances, rows = variances[order], rows[order]
@@ -144,4 +148,4 @@ def from_scaled_components(rows: Floats, frame: Frame) -> Spectrum:
     rows[rank:] = krylov.orthonormalize(krylov.random_rows(*rows[rank:].shape), resolved)
     if not checks.are_orthonormal(rows):
         raise checks.failure()
-    return Spectrum(variances * frame.unit, rows)
+    return Spectrum(variances * space.unit, rows)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streampca.numerics import moments
+from streampca.errors import InputError
+from streampca.numerics import moments, spectrum
 from streampca.numerics.moments import Moments
 from streampca.types import Floats, Indices
 
@@ -20,7 +21,6 @@ class Tally:
     n_dropped: int = 0  # rows left out for their gaps
     cancelled: Floats | None = None  # each feature's squares that were taken off the moments
     n_terms: int = 0  # that a regression fitted, each at the cost of a row's worth of noise
-    STORED = "columns", "moments", "n_rows", "n_dropped"
 
     @classmethod
     def empty(cls, diagonal: bool) -> "Tally":
@@ -29,6 +29,14 @@ class Tally:
     @property
     def is_blank(self) -> bool:
         return not (self.n_rows or self.n_dropped)
+
+    def check(self) -> None:
+        """Stop if gaps have left nothing, or if the values are out of range."""
+        if self.n_dropped and not self.n_rows:
+            raise InputError("every sample has a gap, so none is left; try --missing mean")
+        if self.n_rows and not self.columns.size:
+            raise InputError("every feature has a gap, so none is left; try --missing mean")
+        spectrum.check_range(self.moments)
 
 
 def merge(a: Tally, b: Tally, join: Callable[[Indices, Indices], Indices]) -> Tally:

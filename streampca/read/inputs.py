@@ -14,10 +14,10 @@ from streampca.data import matching, selecting
 from streampca.data.axes import Axes
 from streampca.data.data import Data
 from streampca.data.member import Member
+from streampca.data.reading import Reading
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.files.spool import Spool
-from streampca.options import Reading
+from streampca.files.scratch import Scratch
 from streampca.read.folders import files_in
 from streampca.read.formats.places import is_table
 from streampca.read.lookalikes import Template
@@ -32,22 +32,21 @@ _BATCH_VALUES = 2**19
 def open_samples(
     data: Any,
     reading: Reading,
-    sample_weights: Any = None,
     storage_options: Mapping[str, Any] | None = None,
     fallback: Reading | None = None,
     join: str = "exact",
-    spool: Spool | None = None,
+    scratch: Scratch | None = None,
 ) -> Data:
-    spool, fallback = spool or Spool(), fallback or Reading()
+    scratch, fallback = scratch or Scratch(), fallback or Reading()
     reading = reading.over(fallback)
-    spool.is_for_all = isinstance(data, Iterator)
+    scratch.is_for_all = isinstance(data, Iterator)
     members, owns = list[Member](), list[Axes]()
     has_pattern, template = False, None
     for item, is_match in _items(data, storage_options):
         if template and (member := template.matching(item)):
             own = owns[-1]
         else:
-            member, own = open_member(item, reading, fallback, spool)
+            member, own = open_member(item, reading, fallback, scratch)
             template = Template(member)
         if not members:
             first = member
@@ -67,13 +66,10 @@ def open_samples(
     used = [at for at, each in enumerate(members) if each.samples.size or not each.columns] or [0]
     members, owns = [members[at] for at in used], [owns[at] for at in used]
     if all(member.columns for member in members):
-        from streampca.read.conventions.table import (
-            typed_alike,
-            with_empty_features,  # pyarrow
-        )
+        from streampca.read.conventions import table  # it needs pyarrow
 
-        members, owns = with_empty_features(members, owns, reading)
-        members = typed_alike(members)
+        members, owns = table.with_empty_features(members, owns, reading)
+        members = table.typed_alike(members)
     first = members[0]
     for member in members:
         if member.columns and first.columns and join == "exact":
@@ -92,9 +88,9 @@ def open_samples(
         is_weighted=False if first.location else None,
         selections=("",),
     )
-    samples = Data(members, described, None, storage_options, notices=notices)
+    samples = Data(members, described, None, storage_options, scratch=scratch, notices=notices)
     check_shape(samples.shape, samples.source.is_sparse, samples.label)
-    return with_weights(samples, sample_weights)
+    return samples
 
 
 def _differ(a: Axes, b: Axes) -> bool:

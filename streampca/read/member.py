@@ -14,11 +14,11 @@ from streampca.data.compressed import Compressed
 from streampca.data.description import Quantity, variable_of
 from streampca.data.labels import Label
 from streampca.data.member import Member
+from streampca.data.reading import Reading
 from streampca.data.source import Flattened, Source
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.files.spool import Spool
-from streampca.options import Reading
+from streampca.files.scratch import Scratch
 from streampca.read import conventions
 from streampca.read.conventions import absent, gaps, marks
 from streampca.read.conventions.convention import Convention, SampleAxes
@@ -34,10 +34,10 @@ MOST_VALUES = 10**15  # of dense data
 
 
 def open_member(
-    item: Any, reading: Reading, fallback: Reading, spool: Spool | None = None
+    item: Any, reading: Reading, fallback: Reading, scratch: Scratch | None = None
 ) -> tuple[Member, Axes]:
     """The member and its feature axes. `fallback` fills in for `reading` where it applies."""
-    place = _in_store(item, spool) or place_of(item, spool, reading)
+    place = _in_store(item, scratch) or place_of(item, scratch, reading)
     with place.open() as container:
         if container.is_table:
             from streampca.read.conventions.table import table_member  # it needs pyarrow
@@ -50,10 +50,10 @@ def open_member(
         if not (given and conventions.is_matrix(container, given)):
             given = _chosen(container, place.path, reading.dataset, fallback.dataset)
         data = conventions.followed_by(container, given)
-        return _member(data, reading, fallback.sample_axes, place.path, spool)
+        return _member(data, reading, fallback.sample_axes, place.path, scratch)
 
 
-def _in_store(item: Any, spool: Spool | None) -> Place | None:
+def _in_store(item: Any, scratch: Scratch | None) -> Place | None:
     """A path such as x.zarr/sst is opened from the root, where its coordinates are."""
     if not (isinstance(item, Location) and ".zarr/" in item.url):
         return None
@@ -61,7 +61,7 @@ def _in_store(item: Any, spool: Spool | None) -> Place | None:
     root = replace(item, url=f"{stem}.zarr")
     with item.reading():
         is_inside = root.is_zarr_store() and item.is_zarr_store()
-    return place_of(root, spool)._replace(path=path) if is_inside else None
+    return place_of(root, scratch)._replace(path=path) if is_inside else None
 
 
 def check_shape(shape: tuple[int, int], is_sparse: bool, label: str) -> None:
@@ -90,7 +90,7 @@ def _chosen(container: Container, group: str, name: str | None, remembered: str 
 
 
 def _member(
-    data: Convention, reading: Reading, remembered: SampleAxes, group: str, spool: Spool | None
+    data: Convention, reading: Reading, remembered: SampleAxes, group: str, scratch: Scratch | None
 ) -> tuple[Member, Axes]:
     container, form = data.container, data.sparse_form()
     node = gaps.as_declared(data.declared(), reading)
@@ -108,8 +108,8 @@ def _member(
     check_shape((samples.size, features.size), form is not None, label)
 
     arrays = _arrays(data)
-    if spool:
-        arrays = tuple(replace(array, kept=(spool.decoded, uuid.uuid4().int)) for array in arrays)
+    if scratch:
+        arrays = tuple(replace(array, kept=(scratch, uuid.uuid4().int)) for array in arrays)
     source: Source
     if form is None:
         source = Flattened(arrays[0], sample_axes)

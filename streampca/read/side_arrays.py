@@ -3,6 +3,7 @@
 import csv
 import difflib
 import itertools
+import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, KeysView, Mapping, Sequence
@@ -15,11 +16,12 @@ import numpy as np
 from streampca.data import matching, naming
 from streampca.data.arrays import StoredArray
 from streampca.data.axes import Axes, stacked
+from streampca.data.data import Data
 from streampca.data.member import Member
 from streampca.data.source import Flattened, Source, Stack
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.options import file_of
+from streampca.options import NAME_LISTS, file_of
 from streampca.read import conventions
 from streampca.read.conventions import packing
 from streampca.read.conventions.stored_labels import check_numeric, label_array, stored_label
@@ -70,7 +72,15 @@ def _positions(own: Axes, features: Axes) -> Indices | None:
     return None if found is None else features.spread(found.reshape(some.shape), own.dims).ravel()
 
 
-def has_array(name: str, home: Place) -> bool:
+def is_list_file(given: Any, samples: Data) -> bool:
+    """Whether `features` names a text file of names, and not an array in the first input."""
+    if not isinstance(given, str) or file_of(given):
+        return False
+    is_file = given.lower().endswith(NAME_LISTS) or os.path.isfile(given)
+    return is_file and not _has_array(given, samples.members[0].home)
+
+
+def _has_array(name: str, home: Place) -> bool:
     with home.open() as container:
         return any(map(container.find, (joined_path(home.path, name), name.strip("/"))))
 

@@ -1,90 +1,95 @@
 """Digesting the rows of files as they are read, beside the scatter pass or in a pass of its own."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
-from streampca.numerics import digests
-from streampca.numerics.digests import Digester, Digests
-from streampca.numerics.tally import Tally
-from streampca.reductions.rows import RowReduction
-from streampca.reductions.tallying import TallyAccumulator, TallyReduction
-from streampca.engine.planning import Cost, PassPlan
-from streampca.files.spool import Spool
 from streampca.data import identity
-from streampca.data.row_digests import RowDigests
 from streampca.data.data import Data
 from streampca.data.member import Member
+from streampca.data.row_digests import RowDigests
+from streampca.engine.planning import Capacity, Cost, PassPlan
+from streampca.numerics import digests, tally
+from streampca.numerics.digests import Digester, Digests
+from streampca.numerics.tally import Tally
+from streampca.numerics.tiles import Tile
+from streampca.reductions.extent import Extent
+from streampca.reductions.rows import RowReduction, locating
+from streampca.reductions.tallying import TallyAccumulator, TallyReduction, scatter_cost
 from streampca.types import Array, Floats, Indices, Matrix, Span
+
+Digested: TypeAlias = tuple[Tally, RowDigests]
 
 _SLAB_VALUES = 2**18
 _SLAB_ROWS = 2**14
 
 
 @dataclass(frozen=True)
-class Digested:
-    """The tally of some rows, and their digests."""
-
-    tally: Tally
-    rows: RowDigests
-    STORED = "tally", "rows"
-
-
-@dataclass(frozen=True)
 class DigestReduction(RowReduction[Digested]):
-    """Digests the rows of files. With `tallying`, it does that pass too, on the same blocks."""
+    """Digests the rows of files and, if it `tallies`, takes their moments on the same reading."""
 
     order: Indices | None  # in which the features are digested, unless it is their own
-    spool: Spool  # takes the digests after each round
-    tallying: TallyReduction | None = None
-    result_type = Digested
+    round_rows: int  # whose digests may be in memory at a time; none if there are no files
+    tallies: bool
 
-    def run(self, spans: Iterator[Span], plan: PassPlan) -> Digested:
-        digester, job = _RowDigester(self.samples, self.order), self.tallying
-        total = job and TallyAccumulator(job.preparation, job.is_survey, plan.threads)
-        with self.tiles(spans, plan, watch=digester.add) as tiles:
-            for tile in tiles:
-                if total:
-                    total.add(tile)
-        tally = total.result() if total else Tally.empty(diagonal=False)
-        return Digested(tally, RowDigests.of(digester.blocks))
+    def cost(self, extent: Extent, capacity: Capacity) -> Cost:
+        cost, width, n_rows = (
+            scatter_cost(extent, self.dtype, capacity),
+            extent.n_features,
+            extent.n_rows,
+        )
+        if not self.round_rows:
+            return cost
+        slab = 160 * min(_SLAB_ROWS, n_rows) + 16 * min(max(width, _SLAB_VALUES), width * n_rows)
+        return replace(
+            cost,
+            line_seconds=cost.line_seconds + 2e-8,
+            worker_bytes=cost.worker_bytes + digests.scratch_bytes(width) + slab,
+            shared_bytes=cost.shared_bytes + 32 * self.round_rows,
+        )
+
+    def plan(self, capacity: Capacity) -> PassPlan:
+        plan = super().plan(capacity)
+        return replace(plan, round_lines=min(plan.round_lines, self.round_rows or plan.round_lines))
+
+    def task(self, spans: Iterator[Span], plan: PassPlan) -> Digested:
+        digester = _RowDigester(self.samples, self.order)
+        with locating(self.samples), closing(self.tiles(spans, plan, digester.add)) as tiles:
+            moments, _ = self.chunk(tiles, plan)
+        return moments, RowDigests.of(digester.blocks)
+
+    def chunk(self, tiles: Iterator[Tile], plan: PassPlan) -> Digested:
+        total = TallyAccumulator(self.preparation, is_survey=False, threads=plan.threads)
+        for tile in tiles:
+            if self.tallies:
+                total.add(tile)
+        return total.result(), RowDigests()
 
     def merge(self, a: Digested, b: Digested) -> Digested:
-        tally = self.tallying.merge(a.tally, b.tally) if self.tallying else a.tally
-        return Digested(tally, RowDigests.overlaid([a.rows, b.rows]))
+        moments = tally.merge(a[0], b[0], self.preparation.missing.join)
+        return moments, RowDigests.overlaid([a[1], b[1]])
 
     def collect(self, result: Digested) -> Digested:
-        return replace(result, rows=result.rows.spooled(self.spool))
+        return result[0], result[1].kept_in(self.samples.scratch)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PickedTallyReduction(TallyReduction):
     """Adds up only some of the rows that it reads."""
 
-    bits: Array | None = None  # packed, and set for the rows to add
+    bits: Array  # packed, and set for the rows to add
 
-    def run(self, spans: Iterator[Span], plan: PassPlan) -> Tally:
-        assert self.bits is not None
-        total = TallyAccumulator(self.preparation, self.is_survey, plan.threads)
-        with self.tiles(spans, plan) as tiles:
-            for tile in tiles:
-                tile.keep_rows(self.bits[tile.rows >> 3] & (128 >> (tile.rows & 7)) > 0)
-                if len(tile.rows):
-                    total.add(tile)
-        return total.result()
+    def chunk(self, tiles: Iterator[Tile], plan: PassPlan) -> Tally:
+        return super().chunk(self._picked(tiles), plan)
 
-
-def with_digests(cost: Cost, samples: Data, round_rows: int) -> Cost:
-    """The cost of a pass that also digests its rows, at most so many in a round."""
-    width, n_rows = samples.shape[1], samples.shape[0]
-    slab = 160 * min(_SLAB_ROWS, n_rows) + 16 * min(max(width, _SLAB_VALUES), width * n_rows)
-    return replace(
-        cost,
-        line_seconds=cost.line_seconds + 2e-8,
-        worker_bytes=cost.worker_bytes + digests.scratch_bytes(width) + slab,
-        shared_bytes=cost.shared_bytes + 32 * round_rows,
-    )
+    def _picked(self, tiles: Iterator[Tile]) -> Iterator[Tile]:
+        for tile in tiles:
+            tile.keep_rows(self.bits[tile.rows >> 3] & (128 >> (tile.rows & 7)) > 0)
+            if len(tile.rows):
+                yield tile
 
 
 class _RowDigester:

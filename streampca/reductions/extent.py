@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from streampca.data.data import Data
-from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT32, FLOAT64, ROWS, DType, Layout
+
+if TYPE_CHECKING:
+    from streampca.steps.preparation import Preparation
 
 TILE_BYTES = 8 * 2**20
 _SPARSE_TILE_ENTRIES = 2**19  # more fall out of the cache
@@ -27,10 +30,10 @@ class Extent:
     is_sparse: bool
     is_weighted: bool
     is_stored_narrow: bool  # in a type that float32 holds, though it may be packed
-    preparation: Preparation
+    preparation: "Preparation"
 
     @classmethod
-    def of(cls, samples: Data, preparation: Preparation) -> "Extent":
+    def of(cls, samples: Data, preparation: "Preparation") -> "Extent":
         source, is_weighted = samples.source, samples.weights is not None
         stored = source.shape[0], source.layout, source.dtype, source.is_sparse
         return cls(*stored, is_weighted, samples.score_dtype == FLOAT32, preparation)
@@ -60,6 +63,11 @@ class Extent:
     def entries(self) -> float:
         """The values in one row, on average."""
         return max(1.0, self.n_features * self.density)
+
+    @property
+    def keeps_few_features(self) -> bool:
+        """Whether sparse rows lose so many features that what is left is worth caching."""
+        return self.is_sparse and 2 * self.width <= self.n_features
 
     @property
     def allows_float32(self) -> bool:

@@ -1,40 +1,45 @@
-"""A pass for Σ yᵀz over the rows z of the centred data, with one short vector y for each row."""
+"""Passes that multiply the centred data by a thin matrix."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.engine.planning import Cost, PassPlan
+from streampca.engine.planning import Capacity, Cost, PassPlan
 from streampca.numerics.centring import Mean
+from streampca.numerics.noise import counting_noise_sums
 from streampca.numerics.products import ProductAccumulator
+from streampca.numerics.tiles import Tile
 from streampca.reductions.extent import Extent
 from streampca.reductions.rows import RowReduction
-from streampca.steps.preparation import Preparation
-from streampca.types import DType, Floats, Span
+from streampca.types import DType, Floats
 
 
 @dataclass(frozen=True)
 class ProductReduction(RowReduction[Floats]):
-    """If it `projects`, `factors` are directions V (d × count) and y = zV, which gives VᵀZᵀZ.
-    Otherwise they are n × count, and y is their row."""
+    """Σ yᵀz over the centred rows z, with one short vector y for each row.
 
-    preparation: Preparation
+    If it `projects`, `factors` are directions V (d × count) and y = zV, which gives VᵀZᵀZ.
+    Otherwise they are n × count, and y is their row.
+    """
+
     origin: Mean
     factors: Floats
     projects: bool
-    result_type = np.ndarray
+    kept_bytes: int  # what its solver holds meanwhile
 
-    def run(self, spans: Iterator[Span], plan: PassPlan) -> Floats:
+    def cost(self, extent: Extent, capacity: Capacity) -> Cost:
+        return _cost(extent, self.dtype, self.factors.shape[1], self.projects, self.kept_bytes)
+
+    def chunk(self, tiles: Iterator[Tile], plan: PassPlan) -> Floats:
         directions = self.factors if self.projects else None
         total = ProductAccumulator(self.factors.shape[1], self.origin, self.dtype, directions)
-        with self.tiles(spans, plan, self.preparation) as tiles:
-            for tile in tiles:
-                self.preparation.apply(tile)
-                if self.projects:
-                    total.add_projected(tile)
-                else:
-                    total.add_combined(tile, self.factors[tile.rows])
+        for tile in tiles:
+            self.preparation.apply(tile)
+            if self.projects:
+                total.add_projected(tile)
+            else:
+                total.add_combined(tile, self.factors[tile.rows])
         return total.result()
 
     def merge(self, a: Floats, b: Floats) -> Floats:
@@ -42,7 +47,39 @@ class ProductReduction(RowReduction[Floats]):
         return a
 
 
-def product_cost(extent: Extent, dtype: DType, count: int, projects: bool, kept_bytes: int) -> Cost:
+@dataclass(frozen=True)
+class CountingNoiseReduction(RowReduction[Floats]):
+    """The Poisson noise along each component of scaled counts, as `counting_noise_sums` has it."""
+
+    components: Floats
+
+    def cost(self, extent: Extent, capacity: Capacity) -> Cost:
+        count = len(self.components)
+        return _cost(extent, self.dtype, count, True, kept_bytes=8 * count * extent.width)
+
+    def chunk(self, tiles: Iterator[Tile], plan: PassPlan) -> Floats:
+        total = np.zeros((5, len(self.components)))
+        directions = np.ascontiguousarray(self.components.T)
+        squares = directions**2
+        for tile in tiles:
+            self.preparation.apply(tile)
+            scores = tile.values @ directions
+            # A count estimates its own variance, which takes the scaling twice.
+            self.preparation.apply(tile)
+            noise = tile.values @ squares, tile.values.sum(axis=1)
+            total += counting_noise_sums(scores, *noise, tile.weights)
+        return total
+
+    def merge(self, a: Floats, b: Floats) -> Floats:
+        return a + b
+
+
+def stand_in(*shape: int) -> Floats:
+    """An array that takes no memory, to plan a pass before its operand is known."""
+    return np.broadcast_to(0.0, shape)
+
+
+def _cost(extent: Extent, dtype: DType, count: int, projects: bool, kept_bytes: int) -> Cost:
     block, is_sparse = count * extent.width, extent.is_sparse
     operations = 2 * count * (1 + projects)
     return Cost(

@@ -1,9 +1,12 @@
 """Reading samples as tiles: what all passes over the rows have in common."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+import hashlib
+import pickle
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,13 +14,17 @@ from streampca.data.arrays import StoredArray
 from streampca.data.data import Data
 from streampca.data.member import Member
 from streampca.data.source import Flattened, Source
-from streampca.engine.planning import PassPlan
+from streampca.engine.grid import Grid
+from streampca.engine.planning import Capacity, Cost, PassPlan, plan_pass
+from streampca.engine.reduction import Reduction
+from streampca.engine.run import Run
 from streampca.errors import InputError
 from streampca.numerics.tiles import BadValue, Tile, tile_of
-from streampca.reductions import Reduction
-from streampca.reductions.selection import through_scratch
-from streampca.steps.preparation import Preparation
+from streampca.reductions.extent import Extent
 from streampca.types import FLOAT64, ROWS, UNSCALED, Array, DType, Floats, Matrix, Span
+
+if TYPE_CHECKING:
+    from streampca.steps.preparation import Preparation
 
 T = TypeVar("T")
 Watch: TypeAlias = Callable[[Span, Matrix, Floats | None], None]
@@ -29,46 +36,50 @@ _ONE = Span(0, 1)
 
 @dataclass(frozen=True)
 class RowReduction(Reduction[T]):
-    """A pass over tiles of whole rows."""
+    """A sum over tiles of whole rows. A subclass gives its `cost`, `chunk` and `merge`."""
 
-    key: str
+    name: str
     samples: Data
+    preparation: "Preparation"
     dtype: DType  # of the products
 
+    @abstractmethod
+    def cost(self, extent: Extent, capacity: Capacity) -> Cost:
+        """The memory and time that it takes, beside reading."""
+
+    @abstractmethod
+    def chunk(self, tiles: Iterator[Tile], plan: PassPlan) -> T:
+        """The result for one task's tiles, which are not prepared yet."""
+
+    @property
+    def needs_all_features(self) -> bool:
+        """Otherwise a tile may lack the features that the preparation leaves out."""
+        return False
+
+    def plan(self, capacity: Capacity) -> PassPlan:
+        extent = Extent.of(self.samples, self.preparation)
+        return plan_pass(self.name, extent.layout(ROWS), self.cost(extent, capacity), capacity)
+
+    def task(self, spans: Iterator[Span], plan: PassPlan) -> T:
+        with locating(self.samples), closing(self.tiles(spans, plan)) as tiles:
+            return self.chunk(tiles, plan)
+
     def inputs(self, spans: Iterable[Span]) -> list[StoredArray]:
-        """The arrays that a pass over these rows reads."""
         samples = self.samples
         used = {index for span in spans for index, _ in samples.source.split(span)}
         own = [array for index in sorted(used) for array in samples.members[index].arrays]
         return [*own, *_arrays_behind(samples.weights)]
 
-    @contextmanager
     def tiles(
-        self,
-        spans: Iterable[Span],
-        plan: PassPlan,
-        preparation: Preparation | None = None,
-        watch: Watch | None = None,
-    ) -> Iterator[Iterator[Tile]]:
-        """Raw, and without rows of weight zero. Dense ones are in reused memory.
-
-        With the `preparation` that they are for, they may lack the features that it leaves out.
-        """
-        with locating(self.samples):
-            yield self._read(spans, plan, preparation, watch)
-
-    def _read(
-        self,
-        spans: Iterable[Span],
-        plan: PassPlan,
-        preparation: Preparation | None,
-        watch: Watch | None,
-    ) -> Iterator[Tile]:
+        self, spans: Iterable[Span], plan: PassPlan, watch: Watch | None = None
+    ) -> Generator[Tile, None, None]:
+        """The raw rows, but for those of weight zero. Dense tiles share their memory."""
         samples = self.samples
         with ExitStack() as stack:
             read_block = stack.enter_context(self._blocks(plan, may_be_packed=not watch))
-            if preparation and plan.blocks.longest <= plan.tile_lines:
-                read_block = through_scratch(read_block, plan.blocks, samples, preparation)
+            is_cached = samples.scratch.cached_kind == "tiles" and not self.needs_all_features
+            if is_cached and plan.blocks.longest <= plan.tile_lines:
+                read_block = self._through_cache(read_block, plan.blocks)
             read_weights = samples.weights and stack.enter_context(samples.weights.open())
             covariates = (samples.covariates or {}).items()
             readers = {name: stack.enter_context(column.open()) for name, column in covariates}
@@ -106,6 +117,31 @@ class RowReduction(Reduction[T]):
 
         with block_reader(source, plan) as read:
             yield read_block
+
+    def _through_cache(self, read: Callable[[Span], Tile], blocks: Grid) -> Callable[[Span], Tile]:
+        """Keeps the chosen features of sparse rows in scratch, so that others are read only once.
+
+        A tile without gaps is kept screened, which changes nothing that the steps give.
+        """
+        preparation, scratch = self.preparation, self.samples.scratch
+        if not Extent.of(self.samples, preparation).keeps_few_features:
+            return read
+        steps = (step.option() for step in preparation.steps if step.needs_whole_rows)
+        kind = hashlib.sha256(preparation.columns.tobytes()).digest(), *steps
+
+        def read_once(rows: Span) -> Tile:
+            block = blocks.around(rows.start)  # tasks may end within one
+            tile: Tile
+            if (kept := scratch.recall((kind, block))) is not None:
+                tile = pickle.loads(kept)
+            elif (tile := read(block)).gaps() is None:
+                preparation.screen(tile)
+                scratch.cache("tiles", (kind, block), pickle.dumps(tile, pickle.HIGHEST_PROTOCOL))
+            if rows != block:
+                tile.keep_rows(rows.shifted(-block.start).slice)
+            return tile
+
+        return read_once
 
 
 def _arrays_behind(item: object) -> Iterator[StoredArray]:
@@ -146,8 +182,8 @@ def locating(samples: Data) -> Iterator[None]:
 
 
 def without_absent(
-    samples: Data, preparation: Preparation, todo: list[Span], memory: int
-) -> Preparation:
+    run: Run, samples: Data, preparation: "Preparation", todo: list[Span]
+) -> "Preparation":
     """Leave out what the first row lacks, where that is either absent or an error."""
     can_tell = preparation.missing.trusts_first_row and samples.dtype.kind == "f"
     if not can_tell or (row := _first_row(samples, todo)) is None:
@@ -156,15 +192,15 @@ def without_absent(
     is_csc = member.source.is_sparse and member.source.layout(ROWS).segments[0].step > 1
     if is_csc and not (preparation.missing.refuses and _has_full_column(member)):
         return preparation  # one row costs a whole pass
-    if layout.read_bytes + layout.line_bytes > memory:
+    if layout.read_bytes + layout.line_bytes > run.capacity.memory:
         return preparation  # no pass fits either, and its refusal has the full figure
+    run.note_reading("first row")
     values, columns = samples.source.read_rows(Span(row, row + 1)), preparation.columns
     first = tile_of(values, FLOAT64, np.array([row]), np.arange(samples.shape[1]))
     present = np.isfinite(first.dense()[0, columns])
     if member.arrays[0].holes and preparation.missing.refuses and not present.any():
-        return (
-            preparation  # an array that is yet to be written can be planned; a pass stops at once
-        )
+        # An array that is yet to be written can be planned; a pass stops at once.
+        return preparation
     with locating(samples):
         rule = preparation.missing.given_first_row(row, columns, present)
     return replace(preparation, columns=columns[present], steps=(rule, *preparation.steps[1:]))

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from streampca.engine.planning import Capacity, Cost, PassPlan, plan_pass
+from streampca.engine.planning import Capacity, Cost, PassPlan
+from streampca.engine.run import Run
 from streampca.numerics import scatter, tally
 from streampca.numerics.moments import FOLD_TILES, MomentsAccumulator
 from streampca.numerics.scatter import Scatter
@@ -11,35 +13,86 @@ from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
 from streampca.reductions.extent import TILE_BYTES, Extent, flops
 from streampca.reductions.rows import RowReduction
-from streampca.steps.preparation import Preparation
-from streampca.types import FLOAT64, ROWS, DType, Floats, Span
+from streampca.types import FLOAT32, FLOAT64, DType, Floats
+
+if TYPE_CHECKING:
+    from streampca.steps.preparation import Preparation
+
+PILOT_ROWS = 1024
+_MOST_CANCELLED = 1e6
 
 
 @dataclass(frozen=True)
 class TallyReduction(RowReduction[Tally]):
-    """A survey keeps only each feature's mean and variance."""
+    """The count, mean and scatter matrix. A survey keeps only each feature's mean and variance."""
 
-    preparation: Preparation
     is_survey: bool = True
     probes: Floats | None = None  # for `Scatter`, over all the input features
-    result_type = Tally
 
-    def run(self, spans: Iterator[Span], plan: PassPlan) -> Tally:
+    def cost(self, extent: Extent, capacity: Capacity) -> Cost:
+        if not self.is_survey:
+            return scatter_cost(extent, self.dtype, capacity)
+        rows = extent.tile_rows(FLOAT64, 8, TILE_BYTES // 2)
+        return _centring_cost(extent, FLOAT64, rows, 40 * extent.width, 120 * extent.width)
+
+    def chunk(self, tiles: Iterator[Tile], plan: PassPlan) -> Tally:
         total = TallyAccumulator(self.preparation, self.is_survey, plan.threads, self.probes)
-        with self.tiles(spans, plan, self.preparation) as tiles:
-            for tile in tiles:
-                total.add(tile)
+        for tile in tiles:
+            total.add(tile)
         return total.result()
 
     def merge(self, a: Tally, b: Tally) -> Tally:
         return tally.merge(a, b, self.preparation.missing.join)
 
 
+@dataclass(frozen=True)
+class PilotReduction(RowReduction[tuple[Tally, Tally]]):
+    """The scatter with float32 and with float64 products, to measure the error on a few rows."""
+
+    def cost(self, extent: Extent, capacity: Capacity) -> Cost:
+        one = scatter_cost(extent, FLOAT32, capacity)
+        return replace(
+            one,
+            tile_lines=min(one.tile_lines, PILOT_ROWS),
+            tile_line_bytes=2 * one.tile_line_bytes + 8 * extent.n_features,
+            partial_bytes=2 * one.partial_bytes,
+            worker_bytes=2 * one.worker_bytes,
+            kept_bytes=2 * one.partial_bytes,
+        )
+
+    def chunk(self, tiles: Iterator[Tile], plan: PassPlan) -> tuple[Tally, Tally]:
+        rough = TallyAccumulator(self.preparation, is_survey=False, threads=plan.threads)
+        exact = TallyAccumulator(self.preparation, is_survey=False, threads=plan.threads)
+        for tile in tiles:
+            exact.add(replace(tile, values=tile.values.copy(), precision=FLOAT64, room=None))
+            rough.add(tile)
+        return rough.result(), exact.result()
+
+    def merge(self, a: tuple[Tally, Tally], b: tuple[Tally, Tally]) -> tuple[Tally, Tally]:
+        join = self.preparation.missing.join
+        return tally.merge(a[0], b[0], join), tally.merge(a[1], b[1], join)
+
+
+def tallied(run: Run, reduction: TallyReduction) -> "tuple[Preparation, Tally]":
+    """The moments of what PCA is to see, and the preparation with any regression fitted.
+
+    Where the regression cancels too many digits, dense rows are read again, as residuals.
+    """
+    preparation, found = reduction.preparation.settled(run.reduce(reduction))
+    if found.cancelled is None or reduction.samples.source.is_sparse:
+        return preparation, found
+    if (found.cancelled > _MOST_CANCELLED * found.moments.squares).any():
+        del found
+        again = replace(reduction, preparation=preparation)
+        preparation, found = preparation.settled(run.reduce(again))
+    return preparation, found
+
+
 class TallyAccumulator:
     """Prepares raw tiles and adds them up, settling on the features to keep as it goes."""
 
     def __init__(
-        self, wanted: Preparation, is_survey: bool, threads: int = 1, probes: Floats | None = None
+        self, wanted: "Preparation", is_survey: bool, threads: int = 1, probes: Floats | None = None
     ) -> None:
         self._wanted = self._current = wanted
         self._is_survey, self._threads, self._probes = is_survey, threads, probes
@@ -75,16 +128,6 @@ class TallyAccumulator:
             self._closed = tally.merge(self._closed, last, self._wanted.missing.join)
             self._open, self._n_rows, self._n_dropped = None, 0, 0
         return self._closed
-
-
-def plan_survey(name: str, extent: Extent, capacity: Capacity) -> PassPlan:
-    rows = extent.tile_rows(FLOAT64, 8, TILE_BYTES // 2)
-    cost = _centring_cost(extent, FLOAT64, rows, 40 * extent.width, 120 * extent.width)
-    return plan_pass(name, extent.layout(ROWS), cost, capacity)
-
-
-def plan_scatter(name: str, extent: Extent, dtype: DType, capacity: Capacity) -> PassPlan:
-    return plan_pass(name, extent.layout(ROWS), scatter_cost(extent, dtype, capacity), capacity)
 
 
 def scatter_cost(extent: Extent, dtype: DType, capacity: Capacity) -> Cost:

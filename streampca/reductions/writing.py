@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from streampca.data.axes import Axes
 from streampca.data.data import Data
 from streampca.engine.grid import Grid
-from streampca.engine.planning import Cost, PassPlan
+from streampca.engine.planning import Capacity, Cost, PassPlan
 from streampca.errors import InputError
-from streampca.model.scorer import Scored
 from streampca.numerics.tiles import Tile
 from streampca.reductions.extent import Extent
 from streampca.reductions.rows import RowReduction
-from streampca.steps.preparation import Preparation
 from streampca.types import ROWS, Array, DType, Floats, Span
 from streampca.write.writer import Contents, Sink, WriteRows
 
@@ -23,12 +22,10 @@ _CHUNK_BYTES = 4 * 2**20
 _CHUNK_INPUT_BYTES = 64 * 2**20  # so that narrow outputs still give enough tasks
 
 
-def table_for(samples: Data, arrays: Mapping[str, Axes], dtype: DType) -> Contents:
-    """Its chunks depend on the inputs alone, so that any rerun can resume."""
-    contents, layout = (
-        Contents(samples.sample_axes(), arrays, dtype, 1),
-        samples.source.layout(ROWS),
-    )
+def contents_for(samples: Data, arrays: Mapping[str, Axes], dtype: DType) -> Contents:
+    """Of an output with these arrays. Its chunks depend on the inputs alone, so reruns resume."""
+    contents = Contents(samples.sample_axes(), arrays, dtype, 1)
+    layout = samples.source.layout(ROWS)
     most = _CHUNK_BYTES // contents.row_bytes
     rows = max(1, min(most, _CHUNK_INPUT_BYTES // layout.line_bytes))
     step = max(1, min(layout.segments[0]))
@@ -38,83 +35,96 @@ def table_for(samples: Data, arrays: Mapping[str, Axes], dtype: DType) -> Conten
 
 
 @dataclass(frozen=True)
+class Results:
+    """What a tile gives: a row of each array for every sample, and sums over the samples."""
+
+    arrays: Mapping[str, Array]
+    sums: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Written:
-    """Sums over the rows written."""
+    """The sums over the rows written, and any rows that the coordinator has yet to write."""
 
-    explained: float = 0.0
-    total: float = 0.0  # squared distance from the model's mean
-    n_dropped: int = 0
-    unsent: list[tuple[Span, Mapping[str, Array]]] | None = None  # for the coordinator to write
-    STORED = "explained", "total", "n_dropped"
-
-    def __add__(self, other: "Written") -> "Written":
-        unsent = [*(self.unsent or ()), *(other.unsent or ())] or None
-        sums = self.explained + other.explained, self.total + other.total
-        return Written(*sums, self.n_dropped + other.n_dropped, unsent)
+    sums: Mapping[str, Any]
+    unsent: list[tuple[Span, Mapping[str, Array]]]
 
 
 @dataclass(frozen=True)
 class WritingReduction(RowReduction[Written]):
-    """Its samples have no weights, so that every row gets a result."""
+    """Computes and writes a result for each row. Its samples have no weights, so none is skipped.
 
-    compute: Callable[[Tile], Scored]
+    Until it is given `compute` it can only be planned. Without a `sink` it only adds up the sums.
+    """
+
     contents: Contents
-    sink: Sink
+    n_products: int  # of each value, such as one for each component
+    compute: Callable[[Tile], Results] | None = None
+    sink: Sink | None = None
     returns_rows: bool = False  # because workers may not write to the sink
-    preparation: Preparation | None = None  # if `compute` needs only the features that it keeps
-    result_type = Written
+    copies: int = 0  # of a whole raw row in float64, if `compute` needs that
+    kept_bytes: int = 0  # what the writer holds meanwhile
 
-    def run(self, spans: Iterator[Span], plan: PassPlan) -> Written:
-        total, unsent = Written(), list[tuple[Span, Mapping[str, Array]]]()
+    @property
+    def needs_all_features(self) -> bool:
+        return bool(self.copies)
+
+    def cost(self, extent: Extent, capacity: Capacity) -> Cost:
+        contents, dtype = self.contents, self.dtype
+        values = contents.row_bytes // contents.dtype.itemsize
+        widest = max(values, extent.n_features)
+        each = 5e-10 + 2 * self.n_products / extent.product_rate(dtype)
+        model = (16 + dtype.itemsize) * self.n_products * widest + 64 * widest
+        return Cost(
+            tile_lines=min(extent.tile_rows(dtype, 16, size=2**21), max(1, 2**20 // values)),
+            tile_line_bytes=extent.preparing_bytes(dtype) + 32 * values + 8 * self.copies * widest,
+            line_seconds=each * max(extent.entries, values) + contents.row_bytes / 1e9,
+            worker_bytes=3 * contents.chunk_rows * contents.row_bytes + 64 * widest,
+            shared_bytes=model + 2 * extent.regression_bytes,
+            kept_bytes=self.kept_bytes,
+            output=contents.segments,
+            returned_line_bytes=contents.row_bytes if self.returns_rows else 0,
+        )
+
+    def chunk(self, tiles: Iterator[Tile], plan: PassPlan) -> Written:
+        assert self.compute is not None
+        sums: Mapping[str, Any] = {}
+        unsent: list[tuple[Span, Mapping[str, Array]]] = []
 
         def keep(rows: Span, arrays: Mapping[str, Array]) -> None:
-            unsent.append((rows, {name: values.copy() for name, values in arrays.items()}))
+            if self.sink is not None:
+                unsent.append((rows, {name: values.copy() for name, values in arrays.items()}))
 
-        opened = nullcontext(keep) if self.returns_rows else self.sink.open()
-        with opened as write, self.tiles(spans, plan, self.preparation) as tiles:
+        sink = None if self.returns_rows else self.sink
+        with nullcontext(keep) if sink is None else sink.open() as write:
             chunks = _ChunkBuffer(self.contents, write)
             for tile in tiles:
                 rows = Span(int(tile.rows[0]), int(tile.rows[-1]) + 1)
                 try:
-                    scored = self.compute(tile)
-                    chunks.put(rows, scored.arrays)
+                    results = self.compute(tile)
+                    chunks.put(rows, results.arrays)
                 except FloatingPointError:
                     raise InputError(
                         f"{self.samples.describe_row(rows.start)} begins {rows.size:,} rows with a "
                         f"result too large for {self.contents.dtype}. Look for a fill value or a "
                         "wrong scale among them; float64 inputs get float64 results"
                     ) from None
-                total += Written(scored.explained, scored.total, scored.n_dropped)
-        return replace(total, unsent=unsent or None)
+                sums = _added(sums, results.sums)
+        return Written(sums, unsent)
 
     def merge(self, a: Written, b: Written) -> Written:
-        return a + b
+        return Written(_added(a.sums, b.sums), a.unsent + b.unsent)
 
     def collect(self, result: Written) -> Written:
-        if result.unsent:
+        if result.unsent and self.sink is not None:
             with self.sink.open() as write:
                 for rows, arrays in result.unsent:
                     write(rows, arrays)
-        return replace(result, unsent=None)
+        return Written(result.sums, [])
 
 
-def writing_cost(
-    extent: Extent, dtype: DType, contents: Contents, count: int, returns_rows: bool
-) -> Cost:
-    """With `count` components, in either direction."""
-    row_bytes, values = contents.row_bytes, contents.row_bytes // contents.dtype.itemsize
-    widest, each = max(values, extent.n_features), 5e-10 + 2 * count / extent.product_rate(dtype)
-    return Cost(
-        tile_lines=min(extent.tile_rows(dtype, 16, size=2**21), max(1, 2**20 // values)),
-        tile_line_bytes=extent.preparing_bytes(dtype) + 32 * values,
-        line_seconds=each * max(extent.entries, values) + row_bytes / 1e9,
-        worker_bytes=3 * contents.chunk_rows * row_bytes + 64 * widest,
-        shared_bytes=(16 + dtype.itemsize) * count * widest
-        + 64 * widest
-        + 2 * extent.regression_bytes,
-        output=contents.segments,
-        returned_line_bytes=row_bytes * returns_rows,
-    )
+def _added(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: a.get(name, 0) + b.get(name, 0) for name in {**a, **b}}
 
 
 class _ChunkBuffer:

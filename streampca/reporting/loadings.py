@@ -18,7 +18,7 @@ _WIDEST_THUMBNAIL = 100  # pixels
 def section(model: Model) -> str:
     if not model.explained_variance.any():
         return markup.section("Loadings", "No component has any variance.", "")
-    features = model._schema.features
+    features = model.description.features
     long_axes = [axis for axis, length in enumerate(features.shape) if length > 1]
     if len(long_axes) > 1:
         return _images(model, features, long_axes)
@@ -32,10 +32,10 @@ def _leading(model: Model, most: int) -> Iterator[tuple[str, Floats]]:
 
     An unresolved component points in an arbitrary direction, so it is not shown.
     """
-    solution, ratios = model._solution, model.explained_variance_ratio[:most]
-    for index, row in enumerate(solution.spectrum.components[: np.count_nonzero(ratios)]):
+    ratios = model.explained_variance_ratio[:most]
+    for index, row in enumerate(model.spectrum.components[: np.count_nonzero(ratios)]):
         caption = f"PC {index + 1} <span>{ratios[index]:.2%}</span>"
-        yield caption, solution.preparation.widened(row, np.nan)
+        yield caption, model.preparation.widened(row, np.nan)
 
 
 def _images(model: Model, features: Axes, long_axes: list[int]) -> str:
@@ -58,7 +58,7 @@ def _images(model: Model, features: Axes, long_axes: list[int]) -> str:
         shape = f"aspect-ratio:{np.clip(width / height, 0.5, 4):.3f}"
         cells.append(markup.figure(f'<img alt="Loadings" style="{shape}" src="{url}">', caption))
     note = "Red is positive and blue negative, each image on its own scale."
-    if len(model._solution.preparation.columns) < features.size:
+    if len(model.preparation.columns) < features.size:
         note += " Grey features were left out."
     if features.dims:
         down, across = (markup.name(dims[axis]) for axis in plane)
@@ -92,7 +92,7 @@ def _curves(model: Model, features: Axes, axis: int) -> str:
 
 
 def _names(model: Model, features: Axes) -> str:
-    names, columns, cells = features.names, model._solution.preparation.columns, []
+    names, columns, cells = features.names, model.preparation.columns, []
     for caption, loadings in _leading(model, _OTHERS):
         top = columns[np.argsort(-np.abs(loadings[columns]), kind="stable")[:_TOP_NAMES]]
         rows = [

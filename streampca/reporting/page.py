@@ -33,7 +33,7 @@ def render(title: str, model: Model, survey: Survey | None) -> str:
 
 
 def _header(title: str, model: Model) -> str:
-    used, total = len(model._solution.preparation.columns), model.n_features
+    used, total = len(model.preparation.columns), model.n_features
     facts = {
         "samples": f"{round(model.n_samples, 2):,}",
         "features" if used == total else f"of {total:,} features": f"{used:,}",
@@ -43,7 +43,7 @@ def _header(title: str, model: Model) -> str:
     cells = "".join(f"<div><b>{value}</b> {label}</div>" for label, value in facts.items())
     warnings = "".join(
         f'<p class="warning">Warning: {markup.text(text)}</p>'
-        for text in model._provenance["warnings"]
+        for text in model.provenance["warnings"]
     )
     heading = f"<h1>{markup.text(title)}</h1>"
     return f'<header>{heading}<div class="facts">{cells}</div>{warnings}</header>'
@@ -57,7 +57,7 @@ def _variance(model: Model) -> str:
     if reached:
         note += f" The cumulative share reaches {', '.join(reached)}."
     note += " The error bars are the sampling error, λ√(2/n), of independent samples."
-    unit, noise = model._solution.frame.unit, model._solution.spectrum.noise
+    unit, noise = model.space.unit, model.spectrum.noise
     if noise and noise.threshold:
         note += f" The dashed line is the threshold for white noise of level {noise.level:.4g}."
     errors, threshold = exports.variance_error(model) / unit, noise.threshold / unit if noise else 0
@@ -115,7 +115,7 @@ def _ranking(measure: str, worst: list[Outlier]) -> str:
 
 
 def _origin(model: Model) -> str:
-    made, solution = model._provenance, model._solution
+    made = model.provenance
     inputs = [markup.text(label) for label in made["inputs"]] or ["arrays in memory"]
     if (more := made["n_inputs"] - len(made["inputs"])) > 0:
         inputs.append(f"and {more:,} more")
@@ -123,11 +123,11 @@ def _origin(model: Model) -> str:
     rows = {
         "Command": markup.text(made["command"]),
         "Inputs": "<br>".join(inputs),
-        "Array": markup.text(dataset) if (dataset := model._schema.reading.dataset) else "",
-        "Feature shape": " × ".join(f"{length:,}" for length in model._schema.features.shape),
+        "Array": markup.text(dataset) if (dataset := model.description.reading.dataset) else "",
+        "Feature shape": " × ".join(f"{length:,}" for length in model.description.features.shape),
         "Options": " ".join(f"<code>{option}</code>" for option in options),
         "Solver": markup.text(f"{model.solver}: {made['solver_reason']}"),
-        "Products": markup.text(solution.precision),
+        "Products": markup.text(model.precision),
         "Largest residual": "" if model.residuals is None else f"{model.residuals.max():.1e}",
     }
     table = markup.table("origin", [row for row in rows.items() if row[1]])

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from streampca.context import Context
 from streampca.data import times
 from streampca.data.data import Data
 from streampca.data.labels import Label
 from streampca.data.source import Flattened, Source
-from streampca.engine.progress import Progress
+from streampca.engine.run import Progress, Run
 from streampca.jobs.inverse_transform import open_scores
 from streampca.model import Model
 from streampca.read.formats import open_container
@@ -28,7 +27,7 @@ _FAR_SHARE = 5e-4  # of the samples at each end, which may fall outside a plot
 
 
 @dataclass(frozen=True)
-class Scores:
+class ScoreFile:
     """A file or array of scores, open for reading."""
 
     samples: Data
@@ -37,19 +36,19 @@ class Scores:
     colour: tuple[str, Label] | None = None  # the label to colour them by
 
     @classmethod
-    def open(cls, context: Context, scores: Any, model: Model) -> "Scores":
-        samples, diagnostics = open_scores(context, scores, model), {}
+    def open(cls, run: Run, scores: Any, model: Model) -> "ScoreFile":
+        samples, diagnostics = open_scores(run, scores, model), {}
         if isinstance(scores, str | os.PathLike):
-            with open_container(context.locate(scores)) as container:
+            with open_container(run.locate(scores)) as container:
                 for name, folder in itertools.product(("t2", "q"), ("obs/", "")):
                     node = container.node(folder + name)
                     if node and node.shape and node.is_numeric:
                         axes = tuple(range(len(node.shape)))
                         diagnostics[name] = Flattened(container.array(folder + name), axes)
         whole = {name: s for name, s in diagnostics.items() if s.shape[0] == samples.shape[0]}
-        by = context.options["color_by"]
+        by = run.options["color_by"]
         colour = samples.members[0].label_named(by) if by else None
-        return cls(samples, whole, context.caller.progress, colour)
+        return cls(samples, whole, run.caller.progress, colour)
 
     def blocks(self, purpose: str, source: Source, width: int) -> Iterator[tuple[Span, Floats]]:
         """The first `width` columns of the scores or of a diagnostic."""
@@ -90,8 +89,8 @@ class Survey:
     colouring: Colouring | None = None  # of `points`, which are then a sample if there are many
 
 
-def gather(scores: Scores, model: Model) -> Survey:
-    source, projection = scores.samples.source, model._scorer.projection
+def gather(scores: ScoreFile, model: Model) -> Survey:
+    source, projection = scores.samples.source, model.projection
     leading, random = min(_LEADING, model.n_components), np.random.default_rng(0)
     worst = {"t2": _Largest(_OUTLIERS)}
     pilot, count = _Largest(8 * _MOST_POINTS, leading + 1), 0
@@ -146,7 +145,7 @@ def _numbers(rows: Span) -> Array:
     return np.arange(rows.start, rows.stop)[:, None]
 
 
-def _densities(scores: Scores, pilot: Floats) -> list[Density]:
+def _densities(scores: ScoreFile, pilot: Floats) -> list[Density]:
     """The pilot sets the range, so that a few wild samples do not squeeze the rest into one bin."""
     width = pilot.shape[1]
     low, high = np.quantile(pilot, [_FAR_SHARE, 1 - _FAR_SHARE], axis=0)

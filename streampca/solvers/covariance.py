@@ -1,34 +1,35 @@
 """The covariance solver: one pass for the d × d scatter matrix, then its eigenvectors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from streampca.engine.planning import Capacity, Stage, plan_stage, together
-from streampca.engine.session import Session
+from streampca.engine.run import Run
 from streampca.errors import InputError, MemoryLimitError
 from streampca.numerics import eigensolve, krylov, precision, spectrum
-from streampca.numerics.spectrum import Frame, Spectrum
+from streampca.numerics.spectrum import Space, Spectrum
 from streampca.numerics.tally import Tally
 from streampca.reductions.extent import Extent, flops
-from streampca.reductions.pilot import PILOT_ROWS, PilotReduction, plan_pilot
-from streampca.reductions.tallying import TallyReduction, plan_scatter
-from streampca.solvers.arithmetic import Arithmetic
-from streampca.solvers.problem import Goal, Problem, Solution
-from streampca.solvers.solver import Solver, tallied
+from streampca.reductions.tallying import PILOT_ROWS, PilotReduction, TallyReduction, tallied
+from streampca.solvers.problem import Problem, Solution
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT32, Floats, Span, union
 
 _PILOT_PLACES = 3
 
 
-def plan(extent: Extent, goal: Goal, arithmetic: Arithmetic, capacity: Capacity) -> list[Stage]:
-    dtype = arithmetic.dtype
-    count, kept = goal.count(extent.n_rows, extent.width), extent.preparation
+def plan(problem: Problem, capacity: Capacity) -> list[Stage]:
+    kept = problem.preparation
     return together(
-        lambda: plan_scatter(f"{dtype} scatter pass", extent, dtype, capacity),
-        lambda: plan_eigensolve(kept, count, kept.n_regressors, capacity),
+        lambda: _scatter(problem).plan(capacity),
+        lambda: plan_eigensolve(kept, problem.count, kept.n_regressors, capacity),
     )
+
+
+def _scatter(problem: Problem, probes: Floats | None = None) -> TallyReduction:
+    name = f"{problem.dtype} scatter pass"
+    return TallyReduction(name, problem.samples, problem.preparation, problem.dtype, False, probes)
 
 
 def matrix_bytes(width: int) -> int:
@@ -49,100 +50,88 @@ def plan_eigensolve(kept: Preparation, count: int, regressors: int, capacity: Ca
 class _Probes:
     """Random rows, with which the pass measures its own rounding errors."""
 
-    scale: Floats  # for each input feature, a guess at the frame's multiplier
-    STORED = ("scale",)
+    scale: Floats  # for each input feature, a guess at the space's multiplier
 
     @property
     def rows(self) -> Floats:
         return self.scale * krylov.random_rows(precision.PROBES, len(self.scale))
 
-    def error(self, errors: Floats, tally: Tally, frame: Frame, found: Spectrum) -> float:
+    def error(self, errors: Floats, tally: Tally, space: Space, found: Spectrum) -> float:
         """A feature that counts for more than was guessed widens the bound by as much."""
-        multiplier, guess = frame.multiplier, self.scale[tally.columns]
+        multiplier, guess = space.multiplier, self.scale[tally.columns]
         if (guess[multiplier > 0] == 0).any():
             return np.inf
         stretch = np.linalg.norm(found.components * multiplier / np.where(guess, guess, 1), axis=1)
         stretched = found.components * stretch[:, None]
         return precision.probed_error(
-            errors * multiplier / frame.divisor, stretched, found.variances
+            errors * multiplier / space.divisor, stretched, found.variances
         )
 
 
-def solve(session: Session, problem: Problem, arithmetic: Arithmetic) -> Solution:
-    dtype, checkpoint, expected = arithmetic.dtype, session.checkpoint, None
-    key = f"{dtype} scatter pass"
-    job = TallyReduction(key, problem.samples, dtype, problem.preparation, is_survey=False)
-    stage, probes = plan_scatter(key, problem.extent, dtype, session.capacity), None
-    if dtype == FLOAT32:
-        expected = checkpoint.get("pilot variance", float)
-        probes = checkpoint.get("float32 probes", _Probes)
-        if expected is None:
-            expected, probes = _pilot(session, problem)
-            checkpoint.put("pilot variance", expected)
-        if probes:
-            checkpoint.put("float32 probes", probes)
-            job = replace(job, key=f"{key} with probes", probes=probes.rows)
-        arithmetic.vouch(bool(expected or probes))
-    preparation, tally = tallied(session, job, stage)
-    arithmetic.vouch_for_range(tally)
-    frame, found = problem.goal.solve(session, tally)
+def solve(run: Run, problem: Problem) -> Solution:
+    expected, probes = None, None
+    if problem.dtype == FLOAT32:
+        expected, probes = run.once("pilot", lambda: _pilot(run, problem))
+        problem.vouch(bool(expected or probes))
+    preparation, tally = tallied(run, _scatter(problem, probes.rows if probes else None))
+    problem.vouch_for_range(tally)
+    space, found = problem.goal.solve(run, preparation, tally)
     if probes and (errors := tally.moments.errors) is not None:
-        arithmetic.vouch(probes.error(errors, tally, frame, found) <= 1)
+        problem.vouch(probes.error(errors, tally, space, found) <= 1)
     elif expected is not None:
         # Where the pilot missed most of the variance, a few rows dominate, and it proved nothing.
-        like_pilot = expected / 4 < frame.total_variance < 4 * expected
-        arithmetic.vouch(like_pilot and _bears_rounding(tally, frame, found))
-    return Solution.of(preparation, tally, frame, found, dtype.name)
+        like_pilot = expected / 4 < space.total_variance < 4 * expected
+        problem.vouch(like_pilot and _bears_rounding(tally, space, found))
+    return Solution.of(preparation, tally, space, found, problem.dtype.name)
 
 
-def _repays_pilot(extent: Extent, count: int) -> bool:
+def repays_pilot(extent: Extent, count: int) -> bool:
+    """Whether float32 products would save much more time than checking them takes."""
     row_seconds = extent.width**2 / flops(FLOAT32) + 1e-9 * extent.width
     pilot = 3 * _PILOT_PLACES * max(PILOT_ROWS, count) * row_seconds
     return extent.n_rows * row_seconds > 3 * (pilot + 2 * eigensolve.seconds(extent.width, count))
 
 
-def _pilot(session: Session, problem: Problem) -> tuple[float, _Probes | None]:
+def _pilot(run: Run, problem: Problem) -> tuple[float, _Probes | None]:
     """The total variance of a few rows if those vouch for float32 products, and otherwise zero.
 
     Then there are probes, if all the rows may yet prove them accurate.
     """
-    extent, goal = problem.extent, problem.goal
-    rows = max(PILOT_ROWS, goal.count(extent.n_rows, extent.width))
+    extent, goal, preparation = problem.extent, problem.goal, problem.preparation
+    rows = max(PILOT_ROWS, problem.count)
     starts = [extent.n_rows * place // _PILOT_PLACES for place in range(_PILOT_PLACES)]
     spans = union(Span(start, min(start + rows, extent.n_rows)) for start in starts)
-    job = PilotReduction("pilot pass", problem.samples, FLOAT32, problem.preparation)
     try:
-        both = session.sweep(job, plan_pilot(extent, session.capacity), spans)
+        pilot = PilotReduction("pilot pass", problem.samples, preparation, FLOAT32)
+        in_float32, in_float64 = run.reduce(pilot, spans)
     except MemoryLimitError:
         return 0.0, None
-    session.checkpoint.drop(job.key)
     try:
-        frame, exact = goal.solve(session, both.exact)
-        given = exact.components, both.rough.moments, goal.frame(both.rough), goal.options["center"]
-        rough = session.compute(len(exact.components), spectrum.variances_within, *given)
+        space, exact = goal.solve(run, preparation, in_float64)
+        given = in_float32.moments, goal.space(preparation, in_float32), goal.options["center"]
+        rough = run.compute(
+            len(exact.components), spectrum.variances_within, exact.components, *given
+        )
     except InputError:  # about these few rows; the whole pass has the last word
         return 0.0, None
-    moments, columns = both.exact.moments, both.exact.columns
+    moments, columns = in_float64.moments, in_float64.columns
     if not precision.squares_in_range(moments.squares / moments.count):
         return 0.0, None
     is_negligible = precision.is_negligible(rough - exact.variances, exact.variances)
-    if is_negligible and _bears_rounding(both.exact, frame, exact):
-        return frame.total_variance, None
+    if is_negligible and _bears_rounding(in_float64, space, exact):
+        return space.total_variance, None
 
     probes = _Probes(np.zeros(extent.n_features))
-    probes.scale[columns] = frame.multiplier
-    errors = probes.rows[:, columns] @ both.rough.moments.scatter
+    probes.scale[columns] = space.multiplier
+    errors = probes.rows[:, columns] @ in_float32.moments.scatter
     errors -= probes.rows[:, columns] @ moments.scatter
     # Errors that show in the variances may be a bias. The rest average out over more rows.
-    hope = probes.error(errors, both.exact, frame, exact) * (moments.count / extent.n_rows) ** 0.5
+    hope = probes.error(errors, in_float64, space, exact) * (moments.count / extent.n_rows) ** 0.5
     return 0.0, probes if hope <= 1 and precision.agree(rough, exact.variances) else None
 
 
-def _bears_rounding(tally: Tally, frame: Frame, found: Spectrum) -> bool:
-    feature_variances = tally.moments.squares * frame.multiplier**2 / frame.divisor
+def _bears_rounding(tally: Tally, space: Space, found: Spectrum) -> bool:
+    feature_variances = tally.moments.squares * space.multiplier**2 / space.divisor
     return precision.leaves_room(found.variances) and precision.cancels_little(
         found.variances, found.components, feature_variances
     )
-
-
-SOLVER = Solver(plan, solve, suits_float32=_repays_pilot)

@@ -1,107 +1,93 @@
-"""A whole fit: the passes that the steps need first, then the solver that was chosen."""
+"""A whole fit: the passes that the steps need, the solver, and any test of the noise."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from streampca.engine.planning import Capacity, PassPlan, Stage, together
-from streampca.engine.session import Session
-from streampca.numerics.census import Census
-from streampca.numerics.gapped_regression import NormalEquations, Pairs
-from streampca.numerics.spectrum import Frame
-from streampca.numerics.tally import Tally
-from streampca.options import FitOptions
-from streampca.reductions.census import CensusReduction, plan_census
-from streampca.reductions.extent import Extent
-from streampca.reductions.gapped import GappedReduction, plan_gapped
-from streampca.reductions.tallying import TallyReduction, plan_survey
-from streampca.solvers.arithmetic import Arithmetic, Imprecise
-from streampca.solvers.choice import SOLVERS, Choice
-from streampca.solvers.problem import Problem, Solution
-from streampca.solvers.solver import tallied
-from streampca.steps.step import Look
-from streampca.types import FLOAT64
+from streampca.engine.planning import Stage, together
+from streampca.engine.run import Run
+from streampca.numerics import noise
+from streampca.reductions.products import CountingNoiseReduction, stand_in
+from streampca.solvers.choice import SOLVERS, choose
+from streampca.solvers.problem import Imprecise, Problem, Solution, no_floor
+from streampca.steps.preparation import Preparation
+from streampca.types import FLOAT32, FLOAT64, Floats
 
 log = logging.getLogger("streampca")
 
 
-def plan_looks(problem: Problem, capacity: Capacity) -> list[Stage]:
-    return together(
-        *(partial(_plan_look, problem, at, capacity) for at in problem.preparation.looks)
-    )
+class Fit:
+    """The work that solves a problem. It can be planned, and then run."""
 
+    def __init__(self, run: Run, problem: Problem) -> None:
+        self._run, self._problem = run, problem
+        self._expected = replace(problem, preparation=problem.preparation.expected())
 
-def plan_solver(problem: Problem, choice: Choice, capacity: Capacity) -> list[Stage]:
-    arithmetic = Arithmetic(np.dtype(choice.precision))
-    return SOLVERS[choice.solver].plan(problem.extent, problem.goal, arithmetic, capacity)
+    @property
+    def count(self) -> int:
+        """The components to plan for. How many a fraction or the noise leaves is checked later."""
+        return 1 if self._problem.goal.is_open else self._expected.count
 
+    def plan(self) -> list[Stage]:
+        """Chooses the solver, and refuses what cannot fit."""
+        problem, capacity = self._problem, self._run.capacity
+        passes = [reduction for _, reduction in problem.preparation.needs(problem.samples)]
+        planners: list[Callable[[], Any]] = [partial(each.plan, capacity) for each in passes]
+        planners.append(self._plan_solver)
+        if problem.goal.tests_counting_noise:
+            one = stand_in(1, self._expected.extent.width)
+            test = self._noise_pass(self._expected.preparation, one)
+            planners.append(partial(test.plan, capacity))
+        return together(*planners)
 
-def fit(
-    session: Session, problem: Problem, choice: Choice, options: FitOptions
-) -> tuple[Solution, list[str]]:
-    """The solution, and any doubts about it."""
-    checkpoint, solve = session.checkpoint, SOLVERS[choice.solver].solve
-    if (solution := checkpoint.get("solution", Solution)) is None:
-        looks = problem.preparation.looks
-        for look in looks.values():
-            problem = _learned(session, problem, look)
-        arithmetic = Arithmetic(np.dtype(choice.precision), options["precision"] == "float32")
-        while solution is None:
-            try:
-                solution = replace(
-                    solve(session, problem, arithmetic), passed_over=problem.passed_over
-                )
-            except Imprecise:
-                log.debug("float32 products are not accurate enough here; using float64")
-                arithmetic = replace(arithmetic, dtype=FLOAT64, doubt="")
-                checkpoint.drop("float32")
-                checkpoint.put("choice", replace(choice, precision="float64"))
-        checkpoint.drop("float", *(look.key for look in looks.values()))
-        checkpoint.put("solution", solution)
-        return solution, checkpoint.put("doubts", arithmetic.doubt).splitlines()
-    return solution, (checkpoint.get("doubts", str) or "").splitlines()
+    def solve(self) -> Solution:
+        return self._run.once("solution", self._solve)
 
+    def _plan_solver(self) -> list[Stage]:
+        run = self._run
+        # A resumed job keeps its choice, whatever the machine now offers.
+        self.choice = run.once("choice", lambda: choose(self._expected, run.options, run.capacity))
+        problem = replace(self._expected, dtype=np.dtype(self.choice.precision))
+        stages: list[Stage] = SOLVERS[self.choice.solver].plan(problem, run.capacity)
+        return stages
 
-def _plan_look(problem: Problem, position: int, capacity: Capacity) -> PassPlan:
-    look = problem.preparation.looks[position]
-    extent = Extent.of(problem.samples, problem.preparation.expected(position or 1))
-    if look.at is Census:
-        return plan_census(extent, capacity)
-    if isinstance(look.at, Pairs):
-        extent = Extent.of(problem.samples, problem.preparation.expected(position + 1))
-        return plan_gapped(look.key, extent, look.at, capacity)
-    return plan_survey(look.key, extent, capacity)
+    def _solve(self) -> Solution:
+        run, problem = self._run, self._problem
+        problem = replace(problem, preparation=problem.preparation.learned(run, problem.samples))
+        solution = None
+        if self.choice.precision == "float32":
+            solution = run.once("float32", lambda: self._in_float32(problem))
+        solution = solution or SOLVERS[self.choice.solver].solve(run, problem)
+        return self._above_counting_noise(solution)
 
+    def _in_float32(self, problem: Problem) -> Solution | None:
+        """None if float32 products cannot keep the accuracy promise on these data."""
+        doubts = list[str]() if self._run.options["precision"] == "float32" else None
+        try:
+            rough = replace(problem, dtype=FLOAT32, doubts=doubts)
+            solution: Solution = SOLVERS[self.choice.solver].solve(self._run, rough)
+        except Imprecise:
+            log.debug("float32 products are not accurate enough here; using float64")
+            return None
+        return replace(solution, doubts=tuple(doubts or ()))
 
-def _learned(session: Session, problem: Problem, look: Look) -> Problem:
-    """With the step that needs this look ready to be applied, or gone if it has done all."""
-    samples, goal, preparation = problem.samples, problem.goal, problem.preparation
-    needed = [(at, each) for at, each in preparation.looks.items() if each.key == look.key]
-    if not needed:  # an earlier look has shown that
-        return problem
-    ((position, look),) = needed
-    stage = _plan_look(problem, position, session.capacity)
-    steps, columns = [*preparation.steps], preparation.columns
-    taken = [at for at in range(position) if steps[at].option() != look.without]
-    before = replace(preparation, steps=(*(steps[at] for at in taken), *filter(None, [look.then])))
-    found: Census | Tally | Frame | NormalEquations | None
-    if look.at is Census:
-        found = session.sweep(CensusReduction(look.key, samples, FLOAT64), stage)
-    elif isinstance(look.at, Pairs):
-        found = session.sweep(GappedReduction(look.key, samples, FLOAT64, before, look.at), stage)
-    else:
-        before, tally = tallied(session, TallyReduction(look.key, samples, FLOAT64, before), stage)
-        for at, step in zip(taken, before.steps, strict=False):
-            steps[at] = step
-        frame, columns = goal.frame(tally), tally.columns
-        found = frame if look.at is Frame else tally
-    learned, kept = steps[position].learn(found, columns, preparation.n_features)
-    steps[position : position + 1] = [learned] if learned else []
-    if learned is None:
-        steps[0] = preparation.missing.narrowed(columns)
-        problem = replace(problem, passed_over=np.setdiff1d(columns, kept))
-    elif learned.deviations is not None:
-        problem = replace(problem, goal=replace(goal, scale=learned.deviations))
-    return replace(problem, preparation=replace(preparation, columns=kept, steps=tuple(steps)))
+    def _noise_pass(self, preparation: Preparation, components: Floats) -> CountingNoiseReduction:
+        samples = self._problem.samples
+        return CountingNoiseReduction("noise pass", samples, preparation, FLOAT64, components)
+
+    def _above_counting_noise(self, solution: Solution) -> Solution:
+        """For -k auto with --poisson: without the components that are only a few stray counts."""
+        found, space = solution.spectrum, solution.space
+        if not (self._problem.goal.tests_counting_noise and found.noise and found.noise.level):
+            return solution
+        sums = self._run.reduce(self._noise_pass(solution.preparation, found.components))
+        count, is_excused = noise.above_counting_noise(sums, space.total_variance * space.divisor)
+        if not (found.noise.is_white or is_excused):
+            raise no_floor(count, is_scaled=True)
+        threshold = float(found.variances[count:].max(initial=found.noise.threshold))
+        kept = replace(found, noise=replace(found.noise, count=count, threshold=threshold))
+        return replace(solution, spectrum=kept.finished(count))

@@ -7,17 +7,20 @@ import numpy as np
 
 from streampca.data.axes import Axes
 from streampca.data.data import Data
-from streampca.engine.session import Session
+from streampca.engine.run import Run
 from streampca.errors import InputError
-from streampca.numerics import spectrum
+from streampca.numerics import precision, spectrum
 from streampca.numerics.noise import Noise
-from streampca.numerics.spectrum import Frame, Spectrum
+from streampca.numerics.spectrum import Space, Spectrum
 from streampca.numerics.tally import Tally
 from streampca.options import Modelling
 from streampca.reductions.extent import Extent
+from streampca.reductions.tallying import TallyReduction, tallied
 from streampca.steps.features import one_each
 from streampca.steps.preparation import Preparation
-from streampca.types import FLOAT64, Floats, Indices
+from streampca.types import FLOAT32, FLOAT64, DType, Floats
+
+FLOAT32_DOUBT = "float32 products may not give these variances to 1e-5; leave --precision on auto"
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,6 @@ class Goal:
     options: Modelling
     features: Axes
     weights: Floats | None  # of every input feature
-    scale: Floats | None = None  # of every input feature, where a step has fixed it
 
     @classmethod
     def of(cls, options: Modelling, features: Axes, weights: Any) -> "Goal":
@@ -59,17 +61,17 @@ class Goal:
         """Whether the components above white noise are only candidates, for a further pass."""
         return self.options["n_components"] == "auto" and bool(self.options.get("poisson"))
 
-    def noise(self, variances: Floats, frame: Frame, tally: Tally) -> Noise | None:
+    def noise(self, variances: Floats, space: Space, tally: Tally) -> Noise | None:
         """The noise threshold, when k is chosen by it; otherwise None."""
         if self.options["n_components"] != "auto":
             return None
         distinct = min(tally.n_rows, tally.moments.count)
         n_rows = distinct - max(tally.n_terms, self.options["center"])
-        is_varied = (tally.moments.squares > 0) | (tally.moments.mean.value != frame.origin.value)
-        shape = max(1, n_rows), max(1, int(np.sum(is_varied & (frame.multiplier > 0))))
+        is_varied = (tally.moments.squares > 0) | (tally.moments.mean.value != space.origin.value)
+        shape = max(1, n_rows), max(1, int(np.sum(is_varied & (space.multiplier > 0))))
         # A sample's weight repeats its noise, and does not make that larger.
-        divisor = frame.divisor * distinct / tally.moments.count
-        return Noise.of(variances, frame.total_variance, divisor, shape)
+        divisor = space.divisor * distinct / tally.moments.count
+        return Noise.of(variances, space.total_variance, divisor, shape)
 
     def count(self, n_rows: int, width: int) -> int:
         """How many eigenpairs to compute: all, unless their number was given."""
@@ -96,15 +98,12 @@ class Goal:
                 f"features have at most {min(n_rows, width):,} components"
             )
 
-    def frame(self, tally: Tally) -> Frame:
+    def space(self, preparation: Preparation, tally: Tally) -> Space:
+        """The origin and the scales of the features, from their moments."""
         options, columns = self.options, tally.columns
-        if tally.n_dropped and not tally.n_rows:
-            raise InputError("every sample has a gap, so none is left; try --missing mean")
-        if tally.n_rows and not columns.size:
-            raise InputError("every feature has a gap, so none is left; try --missing mean")
-        spectrum.check_range(tally.moments)
+        tally.check()
         self.check(tally.n_rows, tally.moments.count, len(columns))
-        scale = None if self.scale is None else self.scale[columns]
+        scale = None if preparation.scale is None else preparation.scale[columns]
         if scale is None and options["standardize"]:
             scale = spectrum.standard_deviations(tally.moments, options["ddof"])
         weights = None if self.weights is None else self.weights[columns]
@@ -114,12 +113,13 @@ class Goal:
                 f"the weight of feature {self.features.describe(int(columns[at]))} is "
                 f"{weights[at]}; weights must be finite and not negative"
             )
-        return Frame.of(tally.moments, options["center"], options["ddof"], scale, weights)
+        return Space.of(tally.moments, options["center"], options["ddof"], scale, weights)
 
-    def keep(self, found: Spectrum, frame: Frame, tally: Tally) -> Spectrum:
-        if (noise := self.noise(found.variances, frame, tally)) is None:
+    def keep(self, found: Spectrum, space: Space, tally: Tally) -> Spectrum:
+        """As many of the components found as were asked for."""
+        if (noise := self.noise(found.variances, space, tally)) is None:
             wanted = self.fraction or self.count(tally.n_rows, len(tally.columns))
-            return found.finished(spectrum.count_for(wanted, found.variances, frame.total_variance))
+            return found.finished(spectrum.count_for(wanted, found.variances, space.total_variance))
         if not (noise.is_white or self.tests_counting_noise):
             raise no_floor(noise.count, self.options["standardize"])
         if not noise.count:
@@ -129,12 +129,12 @@ class Goal:
             )
         return replace(found, noise=noise).finished(noise.count)
 
-    def solve(self, session: Session, tally: Tally) -> tuple[Frame, Spectrum]:
-        """From the whole scatter matrix."""
-        frame, width = self.frame(tally), len(tally.columns)
-        given = tally.moments, frame, self.options["center"], self.count(tally.n_rows, width)
-        found = session.compute(width, spectrum.solve_moments, *given)
-        return frame, self.keep(found, frame, tally)
+    def solve(self, run: Run, preparation: Preparation, tally: Tally) -> tuple[Space, Spectrum]:
+        """The principal components of a whole scatter matrix."""
+        space, width = self.space(preparation, tally), len(tally.columns)
+        given = tally.moments, space, self.options["center"], self.count(tally.n_rows, width)
+        found = run.compute(width, spectrum.solve_moments, *given)
+        return space, self.keep(found, space, tally)
 
 
 def no_floor(count: int, is_scaled: bool) -> InputError:
@@ -146,43 +146,74 @@ def no_floor(count: int, is_scaled: bool) -> InputError:
     )
 
 
+class Imprecise(Exception):
+    """float32 products cannot be trusted on these data."""
+
+
 @dataclass(frozen=True)
 class Problem:
-    """What a solver is given."""
+    """What a solver is given: prepared data, a goal, and the precision of its products."""
 
     samples: Data
     preparation: Preparation
     goal: Goal
-    passed_over: Indices | None = None  # features that a step left out by choice
+    dtype: DType = FLOAT64
+    doubts: list[str] | None = None  # if float32 is insisted on, failed checks are noted here
 
     @property
     def extent(self) -> Extent:
-        return Extent.of(self.samples, self.preparation.expected())
+        return Extent.of(self.samples, self.preparation)
+
+    @property
+    def count(self) -> int:
+        """How many eigenpairs to compute."""
+        return self.goal.count(self.samples.shape[0], len(self.preparation.columns))
+
+    @property
+    def survey(self) -> TallyReduction:
+        """The pass for each feature's mean and variance."""
+        return TallyReduction("survey pass", self.samples, self.preparation, FLOAT64)
+
+    def surveyed(self, run: Run) -> "tuple[Problem, Tally, Space]":
+        """With the features that the survey keeps and any regression fitted; and what it found."""
+        preparation, tally = tallied(run, self.survey)
+        self.vouch_for_range(tally)
+        return replace(self, preparation=preparation), tally, self.goal.space(preparation, tally)
+
+    def vouch(self, is_accurate: bool) -> None:
+        """Give up float32 products if a check of their accuracy has failed."""
+        if self.dtype == FLOAT32 and not is_accurate:
+            if self.doubts is None:
+                raise Imprecise
+            self.doubts[:] = [FLOAT32_DOUBT]
+
+    def vouch_for_range(self, tally: Tally) -> None:
+        variances = tally.moments.squares / max(1, tally.moments.count)
+        largest = variances.max(initial=0, keepdims=True)
+        if self.dtype == FLOAT32 and not (largest.all() and precision.squares_in_range(largest)):
+            raise Imprecise  # even if it was insisted on, as the products may be infinite or zero
+        self.vouch(precision.squares_in_range(variances))
 
 
 @dataclass(frozen=True)
 class Solution:
-    """A fitted model, as plain numbers."""
+    """The numbers that a solver finds."""
 
     preparation: Preparation
-    frame: Frame
+    space: Space
     spectrum: Spectrum
     n_samples: int | float
     n_dropped: int
     precision: str
     cancelled: float = 0.0  # the variance that was taken off the moments, and so blurs the rest
-    passed_over: Indices | None = None
-    STORED = (
-        *("preparation", "frame", "spectrum", "n_samples", "n_dropped", "precision"),
-        *("cancelled", "passed_over"),
-    )
+    doubts: tuple[str, ...] = ()
 
     @classmethod
     def of(
-        cls, preparation: Preparation, tally: Tally, frame: Frame, found: Spectrum, precision: str
+        cls, preparation: Preparation, tally: Tally, space: Space, found: Spectrum, precision: str
     ) -> "Solution":
         cancelled, counts = 0.0, (tally.moments.count, tally.n_dropped)
         if tally.cancelled is not None:
-            factors = frame.multiplier**2 * (tally.moments.squares > 0) / frame.divisor
+            factors = space.multiplier**2 * (tally.moments.squares > 0) / space.divisor
             cancelled = float(tally.cancelled @ factors)
-        return cls(preparation, frame, found, *counts, precision, cancelled)
+        return cls(preparation, space, found, *counts, precision, cancelled)

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from streampca.context import start
+from streampca import records
+from streampca.engine.run import start
 from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.numerics.moments import Moments, add_outer
-from streampca.options import Path
+from streampca.options import Path, Writing
 from streampca.statistics import counting, merging, record
 from streampca.statistics.record import Record
 from streampca.types import Floats
@@ -22,8 +23,7 @@ class Statistics:
     input features, with zeros for any that were left out.
     """
 
-    def __init__(self) -> None:
-        self._record: Record | None = None
+    _record: Record | None = None
 
     @classmethod
     def _of(cls, held: Record | None) -> "Statistics":
@@ -94,21 +94,21 @@ class Statistics:
         overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        with start("save", {"overwrite": overwrite, "storage_options": storage_options}) as context:
-            record.write(self._filled, context.claim(path))
+        options = {"overwrite": overwrite, "storage_options": storage_options}
+        with start("save", Writing, options) as run:
+            record.write(self._filled, run.claim(path))
 
     @classmethod
     def load(cls, path: Path, *, storage_options: Mapping[str, Any] | None = None) -> "Statistics":
         return cls._of(record.read(Location.of(path, storage_options)))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> bytes | None:
         if self._record is None:
-            return {"tree": None}
-        tree = record.to_tree(self._record)
-        return {"tree": tree | {"digests": dict(tree["digests"])}}
+            return None
+        return records.to_bytes("statistics", record.to_tree(self._record))
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._record = state["tree"] and record.from_tree(state["tree"])
+    def __setstate__(self, state: bytes) -> None:
+        self._record = record.from_tree(records.from_bytes("statistics", state))
 
     def __repr__(self) -> str:
         features = "" if self._record is None else f" of {self._record.kept.n_features:,} features"

@@ -7,12 +7,12 @@ from functools import cache
 
 import numpy as np
 
+from streampca.data.row_digests import BLOCK_ROWS
 from streampca.errors import InputError
 from streampca.numerics.digests import ROUNDED, VALUES
 from streampca.options import Path
 from streampca.statistics.comparison import Comparison, State
 from streampca.statistics.ledger import Entry, Ledger
-from streampca.data.row_digests import BLOCK_ROWS
 from streampca.types import Mask, Span, union, without
 
 _MOST_NOTICES = 3

@@ -11,12 +11,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from streampca.data.repeats import HELD, equal_groups, has_repeats
+from streampca.files.scratch import Scratch
 from streampca.numerics import digests
 from streampca.numerics.digests import LABEL, VALUES, WINDOW, Digests
 from streampca.options import Path
 from streampca.statistics.ledger import Ledger
-from streampca.files.spool import Spool
-from streampca.data.repeats import HELD, equal_groups, has_repeats
 from streampca.types import Floats, Indices, Mask, Span
 
 _IN_ORDER = 3  # so many equal rows or names in a row are no accident
@@ -253,7 +253,7 @@ class Comparison:
 
     def _telling(self, keyed: Keyed, agree: Agree) -> tuple[Pairs, int]:
         """Pairs of rows with a key that no file has twice; and how often a file has one twice."""
-        spool, kept, n_recurring = Spool(self._scratch), [], 0
+        spool, kept, n_recurring = Scratch(self._scratch), [], 0
         for groups, rows in self._groups(map(_without_runs, keyed)):
             recurs = (np.diff(groups) == 0) & (np.diff(self.owners[self.file_at(rows)]) == 0)
             n_recurring += int(np.count_nonzero(recurs))

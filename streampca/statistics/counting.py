@@ -1,35 +1,33 @@
 """Pass one on its own: from samples to a record of their statistics."""
 
-import hashlib
 import itertools
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from streampca.context import Context, start
-from streampca.errors import InputError, OptionError
-from streampca.numerics import spectrum
-from streampca.numerics.tally import Tally
-from streampca.reductions import Reduction
-from streampca.reductions.digesting import DigestReduction, PickedTallyReduction, with_digests
-from streampca.reductions.extent import Extent
-from streampca.reductions.rows import without_absent
-from streampca.reductions.tallying import TallyReduction, scatter_cost
+from streampca.data.data import Data
+from streampca.data.description import compare, refuse_repeated
+from streampca.data.picked import Picked
+from streampca.data.row_digests import BLOCK_ROWS, RowDigests
 from streampca.engine.planning import (
     Capacity,
-    PassPlan,
     Stage,
-    plan_pass,
     plan_stage,
     scan_notices,
     together,
 )
-from streampca.steps.features import asked_for
-from streampca.steps.preparation import Preparation
+from streampca.engine.run import Run, start
+from streampca.errors import InputError, OptionError
+from streampca.numerics import spectrum
+from streampca.numerics.tally import Tally
+from streampca.options import AccumulateOptions
+from streampca.reductions.digesting import DigestReduction, PickedTallyReduction
+from streampca.reductions.extent import Extent
+from streampca.reductions.rows import without_absent
 from streampca.statistics import legacy, merging
 from streampca.statistics.changes import Changes, copy_notices
 from streampca.statistics.comparison import working_bytes
@@ -43,32 +41,27 @@ from streampca.statistics.ledger import (
     stamp_of,
 )
 from streampca.statistics.record import Record
-from streampca.files.spool import Spool
-from streampca.data.description import compare, refuse_repeated
-from streampca.data.picked import Picked
-from streampca.data.row_digests import BLOCK_ROWS, RowDigests
-from streampca.data.data import Data
-from streampca.types import ROWS, Array, Mask, Span, union, without
-
-T = TypeVar("T")
+from streampca.steps.features import asked_for
+from streampca.steps.preparation import Preparation
+from streampca.types import Mask, Span, union, without
 
 _ROUND_ROWS, _TIGHT_ROUND_ROWS = 2**22, 2**19  # whose digests are in memory at a time
 
 
 def blank_record(
-    context: Context, samples: Data, preparation: Preparation | None = None
+    run: Run, samples: Data, preparation: Preparation | None = None
 ) -> tuple[Record, Data]:
     """Of no rows yet, by default prepared as the options say; and the samples to add to it."""
-    asked, notices_on_steps = asked_for(context.options, samples)
+    asked, notices_on_steps = asked_for(run.options, samples)
     preparation = preparation or asked
-    if looks := list(preparation.looks.values()):
+    run.warn(notices_on_steps)
+    preparation, samples = preparation.bound(samples)
+    if needs := preparation.needs(samples):
         raise OptionError(
-            f"{looks[-1].culprit} depends on all the rows at once, so its statistics could not be "
+            f"{needs[0][0].flag} depends on all the rows at once, so its statistics could not be "
             "merged; use fit for it"
         )
-    context.warn(notices_on_steps)
-    preparation, samples = preparation.bound(samples)
-    is_rough = context.options["precision"] == "float32"
+    is_rough = run.options["precision"] == "float32"
     is_rough = is_rough and Extent.of(samples, preparation).allows_float32
     precision = "float32" if is_rough else "float64"
     empty = Tally.empty(diagonal=False)
@@ -78,8 +71,10 @@ def blank_record(
 
 def matched(samples: Data, name: str, old: Record, join: str) -> Data:
     """With the features of earlier statistics, which can neither gain nor lose one."""
-    own, features = samples.features, old.schema.features
-    found = compare(samples.described, old.schema, (samples.label, name), samples.reading.accept)
+    own, features = samples.features, old.description.features
+    found = compare(
+        samples.described, old.description, (samples.label, name), samples.reading.accept
+    )
     if not (own.difference(features) or (own.cut and features.cut)):
         return samples
     refuse_repeated(found, features, samples.label)
@@ -101,16 +96,15 @@ class Count:
 
     def __init__(
         self,
-        context: Context,
+        run: Run,
         samples: Data,
         blank: Record,
         rows: Span,
         counted: Ledger | None = None,
     ) -> None:
         """With the ledger of an update, only the rows that it lacks are added."""
-        self._context, self._samples, self._blank = context, samples, blank
+        self._run, self._samples, self._blank = run, samples, blank
         self._is_update, self._old = counted is not None, counted or blank.ledger
-        self._spool = Spool(context.options["scratch"])
         self._read = self._touched(rows)
         self._known, presumed = self._presumed_counted()
         starts = samples.source.starts
@@ -118,25 +112,27 @@ class Count:
         self._todo = without(read, union(presumed))
         self._to_digest = without(presumed, union(self._known))
 
-        capacity, self._dtype = context.session.capacity, np.dtype(blank.precision)
-        self._preparation = without_absent(samples, blank.preparation, self._todo, capacity.memory)
-        extent = Extent.of(samples, self._preparation)
+        preparation = without_absent(run, samples, blank.preparation, self._todo)
+        capacity, width = run.capacity, len(preparation.columns)
         sizes = [own.size for i, own in self._read.items() if samples.members[i].location]
-        round_rows = _TIGHT_ROUND_ROWS if capacity.is_tight else _ROUND_ROWS
-        cost = scatter_cost(extent, self._dtype, capacity)
-        if sizes:
-            cost = with_digests(cost, samples, min(round_rows, sum(sizes)))
+        round_rows = min(sum(sizes), _TIGHT_ROUND_ROWS if capacity.is_tight else _ROUND_ROWS)
+        self._pass = DigestReduction(
+            "scatter pass",
+            samples,
+            preparation,
+            np.dtype(blank.precision),
+            self._old.order,
+            round_rows,
+            tallies=True,
+        )
         is_compared = self._is_update or len(sizes) > 1
         ledger_bytes = working_bytes(sum(sizes), self._old.n_rows) if is_compared else 0
         self.stages = together(
-            partial(plan_pass, "scatter pass", extent.layout(ROWS), cost, capacity),
-            partial(plan_merge, extent.width, self._preparation, ledger_bytes, capacity),
+            partial(self._pass.plan, capacity),
+            partial(plan_merge, width, preparation, ledger_bytes, capacity),
         )
-        plan = self.stages[0]
-        assert isinstance(plan, PassPlan)
-        self._plan = replace(plan, round_lines=min(plan.round_lines, round_rows)) if sizes else plan
-        self.output_bytes = 8 * (extent.width**2 + sum(sizes) + self._old.n_rows)
-        context.warn(scan_notices(self.stages))
+        self.output_bytes = 8 * (width**2 + sum(sizes) + self._old.n_rows)
+        run.warn(scan_notices(self.stages))
 
     def _touched(self, rows: Span) -> dict[int, Span]:
         """By input, its share of the rows; but for files that the ledger has as they are."""
@@ -172,7 +168,7 @@ class Count:
 
     def run(self, part: Part | None = None) -> tuple[Record, int]:
         """The record of the rows that are added, with the whole ledger; and how many they are."""
-        samples, repeats = self._samples, self._context.options["repeats"]
+        samples, repeats = self._samples, self._run.options["repeats"]
         tally, digests = self._digested()
         files = []
         for index, own in self._read.items():
@@ -188,7 +184,7 @@ class Count:
                 tally, n_added = self._tallied(rows), rows.size
         elif files:
             ledger = ledger.with_files(files)
-        self._context.warn(copy_notices(ledger, {path for path, _ in self._is_read}))
+        self._run.warn(copy_notices(ledger, {path for path, _ in self._is_read}))
         if not tally.is_blank:
             spectrum.check_range(tally.moments)
         return replace(self._blank, tally=tally, ledger=ledger), n_added
@@ -196,8 +192,8 @@ class Count:
     def _judged(
         self, old: Ledger, files: list[Located], digests: RowDigests
     ) -> tuple[Ledger, Picked | None]:
-        """The ledger with these files, and the rows to add, unless they are those that seemed new."""
-        repeats, scratch = self._context.options["repeats"], self._context.options["scratch"]
+        """The ledger with these files; and the rows to add, if not those that seemed new."""
+        repeats, scratch = self._run.options["repeats"], self._run.options["scratch"]
         old, doubt = legacy.with_recognised(old, self._samples, self._read, digests)
         both = old.with_files([*old.located(), *files])
         changes = Changes(both, len(old.files), self._has_left, scratch)
@@ -205,7 +201,7 @@ class Count:
             changes.refuse(only_doubts=self._is_update)
         if repeats != "count":
             legacy.check_new_rows(both, changes.comparison, doubt)
-        self._context.warn(changes.notices(repeats))
+        self._run.warn(changes.notices(repeats))
         ledger = changes.ledger({path for path, _ in self._is_read})
         spans = [rows for _, _, rows in files]
         added = partial(changes.added, repeats, [rows.start for rows in spans])
@@ -220,48 +216,42 @@ class Count:
         )
         return ledger, Picked.at(self._samples.shape[0], pieces)
 
-    def _sweep(self, job: Reduction[T], name: str, todo: list[Span]) -> T:
-        return self._context.session.sweep(job, replace(self._plan, name=name), todo)
-
     def _digested(self) -> tuple[Tally, RowDigests]:
         """The tally of the rows that seem new, and the digests of all that are to be compared."""
-        samples, order, tally = self._samples, self._old.order, self._blank.tally
+        tally = self._blank.tally
         found = [
             RowDigests.end_to_end([(self._old.digests, before)], rows.start)
             for rows, before in self._known.items()
         ]
-        if todo := self._todo:
-            key = _key("scatter pass", np.array(todo), order)
-            tallying = TallyReduction(key, samples, self._dtype, self._preparation, is_survey=False)
-            job = DigestReduction(key, samples, self._dtype, order, self._spool, tallying)
-            result = self._sweep(job, "scatter pass", todo)
-            tally = result.tally
-            found.append(result.rows)
-        if todo := self._to_digest:
-            key = _key("digest pass", np.array(todo), order)
-            job = DigestReduction(key, samples, self._dtype, order, self._spool)
-            found.append(self._sweep(job, "digest pass", todo).rows)
+        if self._todo:
+            tally, digests = self._run.reduce(self._pass, self._todo)
+            found.append(digests)
+        if self._to_digest:
+            digesting = replace(self._pass, name="digest pass", tallies=False)
+            found.append(self._run.reduce(digesting, self._to_digest)[1])
         return tally, RowDigests.overlaid(found)
 
     def _tallied(self, rows: Picked) -> Tally:
         """Of these rows. Only blocks that have some are read."""
-        todo = []
-        for block in self._plan.blocks.blocks_of([Span(0, rows.length)]):
+        run, samples, todo = self._run, self._samples, []
+        for block in self._pass.plan(run.capacity).blocks.blocks_of([Span(0, rows.length)]):
             if (own := rows.within(block)).size:
                 first, last = own.positions(Span(0, own.size))[[0, -1]].tolist()
                 todo.append(Span(first, last + 1).shifted(block.start))
         if not todo:
             return self._blank.tally
-        memory = self._context.session.capacity.memory
-        preparation = without_absent(self._samples, self._blank.preparation, todo, memory)
-        arguments = _key("recount", rows.bits), self._samples, self._dtype, preparation
-        job = PickedTallyReduction(*arguments, is_survey=False, bits=rows.bits)
-        return self._sweep(job, "scatter pass", union(todo))
+        preparation = without_absent(run, samples, self._blank.preparation, todo)
+        # The name differs by the rows, so that a checkpoint's other choice is not taken for it.
+        name = f"scatter pass over {rows.size:,} rows"
+        recount = PickedTallyReduction(
+            name, samples, preparation, self._pass.dtype, is_survey=False, bits=rows.bits
+        )
+        return run.reduce(recount, union(todo))
 
     def _has_left(self, entry: Entry) -> bool:
         if entry.place in self._is_read:
             return self._is_read[entry.place]
-        with suppress(InputError), (location := self._context.locate(entry.path)).reading():
+        with suppress(InputError), (location := self._run.locate(entry.path)).reading():
             return not location.exists()
         return True
 
@@ -278,12 +268,6 @@ def _covers_just(spans: list[Span], rows: Span, mask: Mask) -> bool:
     return np.count_nonzero(mask) == n_within and not any(mask[gap.slice].any() for gap in outside)
 
 
-def _key(name: str, *arrays: Array | None) -> str:
-    """A checkpoint's key for a pass, which differs once another run has changed what is to do."""
-    digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays if array is not None))
-    return f"{name} {digest.hexdigest()[:16]}"
-
-
 def plan_merge(
     width: int, preparation: Preparation, ledger_bytes: int, capacity: Capacity
 ) -> Stage:
@@ -293,15 +277,15 @@ def plan_merge(
 
 def extended(old: Record | None, data: Any, options: Mapping[str, Any]) -> Record:
     """`old` and more samples, which are read and prepared as its own were."""
-    with start("accumulate", options) as context:
-        samples = context.distinct(context.open(data, old.reading if old else None))
+    with start("accumulate", AccumulateOptions, options) as run:
+        samples = run.distinct(run.open(data, old.reading if old else None))
         if old:
-            join = "inner" if old.schema.features.cut else "exact"
+            join = "inner" if old.description.features.cut else "exact"
             samples = matched(samples, "the earlier samples", old, join)
-        blank, samples = blank_record(context, samples, old.preparation if old else None)
+        blank, samples = blank_record(run, samples, old.preparation if old else None)
         if old and old.ledger.entries:
             blank = replace(blank, ledger=Ledger(order=old.ledger.order))
-        new, _ = Count(context, samples, blank, Span(0, samples.shape[0])).run()
+        new, _ = Count(run, samples, blank, Span(0, samples.shape[0])).run()
     if old is None:
         return new
     parts = [("the earlier samples", old), ("the new input", new)]

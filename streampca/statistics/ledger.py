@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from streampca.data.axes import Axes
-from streampca.data.identity import fingerprint
-from streampca.data.row_digests import RowDigests
 from streampca.data.data import Data
+from streampca.data.identity import fingerprint
 from streampca.data.member import Member
+from streampca.data.row_digests import RowDigests
 from streampca.types import ROWS, Indices, Span
 
 if TYPE_CHECKING:

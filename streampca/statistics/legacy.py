@@ -15,15 +15,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streampca.data.data import Data
+from streampca.data.identity import dense_rows, fingerprint
+from streampca.data.member import Member
+from streampca.data.row_digests import BLOCK_ROWS, RowDigests
 from streampca.errors import InputError
 from streampca.numerics import digests
 from streampca.numerics.digests import Digests
 from streampca.statistics.comparison import Comparison, State
 from streampca.statistics.ledger import Entry, Ledger, Part
-from streampca.data.identity import dense_rows, fingerprint
-from streampca.data.row_digests import BLOCK_ROWS, RowDigests
-from streampca.data.data import Data
-from streampca.data.member import Member
 from streampca.types import Mask, Span
 
 _KIND_BITS = np.uint64(7)  # of a mark

@@ -8,6 +8,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from streampca.data import matching
+from streampca.data.axes import Axes
+from streampca.data.description import compare
+from streampca.data.row_digests import RowDigests
 from streampca.errors import InputError
 from streampca.numerics import tally as tallies
 from streampca.numerics.tally import Tally
@@ -16,10 +20,6 @@ from streampca.statistics import legacy, record
 from streampca.statistics.comparison import Comparison, State
 from streampca.statistics.ledger import Entry, Ledger, Part, unless_ascending
 from streampca.statistics.record import Record
-from streampca.data import matching
-from streampca.data.axes import Axes
-from streampca.data.description import compare
-from streampca.data.row_digests import RowDigests
 from streampca.types import Indices, Span
 
 _REMEDY = "leave one out or, if they are different samples, merge with --repeats count"
@@ -44,7 +44,7 @@ def merged(
     filled = [(name, held) for name, held in parts if not held.tally.is_blank]
     for name, held in parts:
         check_alike(owner, model, name, held, accepted)
-        model = replace(model, schema=model.schema.joined(held.schema))
+        model = replace(model, description=model.description.joined(held.description))
     for part in filled:
         _check_gaps(*filled[0], *part)
     ledger = ledger or _joined_ledger(parts, repeats, scratch)
@@ -58,7 +58,7 @@ def merged(
     return Record(
         total,
         model.preparation,
-        model.schema,
+        model.description,
         ledger,
         min(held.precision for held in every),
         tuple(dict.fromkeys(notice for held in every for notice in held.notices)),
@@ -67,16 +67,16 @@ def merged(
 
 def aligned(parts: Sequence[Named]) -> list[Named]:
     """Those with the same features in another order get that of the first."""
-    schema = _best_labelled(parts)[1].schema
+    schema = _best_labelled(parts)[1].description
     return [(name, _in_order_of(schema.features, held)) for name, held in parts]
 
 
 def _best_labelled(parts: Sequence[Named]) -> Named:
-    return max(parts, key=lambda part: len(part[1].schema.features.coords))
+    return max(parts, key=lambda part: len(part[1].description.features.coords))
 
 
 def _in_order_of(features: Axes, held: Record) -> Record:
-    own = held.schema.features
+    own = held.description.features
     found = matching.lookup(features, own) if own.difference(features) else None
     if found is None or own.size != features.size or (found < 0).any():
         return held
@@ -87,7 +87,7 @@ def _in_order_of(features: Axes, held: Record) -> Record:
         ledger=replace(held.ledger, order=unless_ascending(digested)),
         tally=replace(held.tally, columns=np.sort(columns)),
         preparation=replace(held.preparation, columns=wanted),
-        schema=replace(held.schema, features=features),
+        description=replace(held.description, features=features),
         order=np.argsort(columns),
     )
 
@@ -95,8 +95,8 @@ def _in_order_of(features: Axes, held: Record) -> Record:
 def check_alike(
     first_name: str, first: Record, name: str, other: Record, accepted: Collection[str]
 ) -> None:
-    compare(other.schema, first.schema, (name, first_name), accepted)
-    problem = other.schema.features.difference(first.schema.features)
+    compare(other.description, first.description, (name, first_name), accepted)
+    problem = other.description.features.difference(first.description.features)
     if problem := problem or other.preparation.difference(first.preparation):
         raise InputError(f"{name} cannot be joined with {first_name}: it has {problem}")
 
@@ -104,8 +104,9 @@ def check_alike(
 def _check_gaps(first_name: str, first: Record, name: str, other: Record) -> None:
     differing = np.setxor1d(first.tally.columns, other.tally.columns)
     if first.preparation.missing.refuses and differing.size:
+        feature = first.description.features.describe(int(differing[0]))
         raise InputError(
-            f"feature {first.schema.features.describe(int(differing[0]))} is missing in one of "
+            f"feature {feature} is missing in one of "
             f"{first_name} and {name} but not in the other; accumulate both with --missing "
             "drop-features or drop-samples"
         )

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from streampca import records
+from streampca.data.description import Description
+from streampca.data.reading import Reading
+from streampca.data.row_digests import RowDigests
 from streampca.errors import InputError
+from streampca.files.location import Location
+from streampca.files.output import Output
+from streampca.files.scratch import Scratch
+from streampca.migrations import migrated
 from streampca.numerics.centring import Mean
 from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
-from streampca.options import Reading
-from streampca.steps.preparation import Preparation
 from streampca.statistics.ledger import Entry, Ledger, Part
 from streampca.statistics.legacy import Undigested, migrated_ledger
-from streampca import records
-from streampca.files.location import Location
-from streampca.files.output import Output
-from streampca.files.spool import Spool
-from streampca.data.description import Description
-from streampca.data.row_digests import RowDigests
-from streampca.migrations import migrated
+from streampca.steps.preparation import Preparation
 from streampca.types import Array, Indices
 
 _MOMENTS = "mean_shift", "mean_residual", "scatter", "regressor_scatter", "regressor_products"
@@ -36,7 +36,7 @@ class Record:
 
     tally: Tally
     preparation: Preparation  # as asked for; gaps may have left the tally fewer features
-    schema: Description
+    description: Description
     ledger: Ledger
     precision: str
     notices: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class Record:
     @property
     def reading(self) -> Reading:
         """How more rows are to be read."""
-        return self.schema.fallback(self.preparation.label_names)
+        return self.description.fallback(self.preparation.label_names)
 
     @property
     def kept(self) -> Preparation:
@@ -75,10 +75,10 @@ def write(held: Record, output: Output, expected: str | None = None) -> None:
     records.publish_record(output, "statistics", to_tree(held), expected)
 
 
-def read(location: Location, with_scatter: bool = True, spool: Spool | None = None) -> Record:
+def read(location: Location, with_scatter: bool = True, scratch: Scratch | None = None) -> Record:
     """Without the scatter matrix, a record is good for checking, planning and merging.
 
-    The digests go to the spool, a block at a time.
+    The digests go to the scratch, a block at a time.
     """
     skipped = () if with_scatter else _MOMENTS
     with records.open_record(location, "statistics") as root:
@@ -87,7 +87,7 @@ def read(location: Location, with_scatter: bool = True, spool: Spool | None = No
         held = from_tree(tree)
         if tree["format_version"] >= 3:
             digests = RowDigests.of(
-                _checked(root["digests"], tree["digests_sum"]), spool or Spool()
+                _checked(root["digests"], tree["digests_sum"]), scratch or Scratch()
             )
             held = replace(held, ledger=replace(held.ledger, digests=digests))
     return held if with_scatter else replace(held, unread=location)
@@ -146,7 +146,7 @@ def to_tree(held: Record) -> dict[str, Any]:
         "precision": held.precision,
         "warnings": json.dumps(held.notices),
         "preparation": held.preparation.to_tree(),
-        "input": records.description_to_tree(held.schema),
+        "input": records.description_to_tree(held.description),
     }
 
 

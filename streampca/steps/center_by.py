@@ -8,13 +8,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streampca.data import naming
 from streampca.data.covariates import Covariate
 from streampca.data.data import Data
+from streampca.engine.reduction import Reduction
+from streampca.engine.run import Run
 from streampca.errors import InputError
 from streampca.numerics.centring import Mean
 from streampca.numerics.design import Design
@@ -23,8 +25,13 @@ from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
-from streampca.steps.step import Look, Step
-from streampca.types import Floats, Indices, Mask
+from streampca.reductions.gaps import GappedReduction
+from streampca.steps.missing import FillMean
+from streampca.steps.step import Step
+from streampca.types import FLOAT64, Floats, Indices, Mask
+
+if TYPE_CHECKING:
+    from streampca.steps.preparation import Preparation
 
 MOST_GROUPS = 5000
 _CALENDAR = re.compile(r"(.+) in the (\w+) calendar")
@@ -50,7 +57,7 @@ class Regression(Step):
     fills_gaps: bool = False  # with what it predicts, under --missing mean
     centres: Floats | None = None  # for each regressor: a typical value of a number, or else zero
 
-    keeps_sparsity = keeps_units = is_reversible = differs_by_row = True
+    keeps_sparsity = keeps_units = is_reversible = True
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> Step | None:
@@ -82,11 +89,8 @@ class Regression(Step):
     def label_names(self) -> tuple[str, ...]:
         return *self.setting[0], *self.setting[1]
 
-    @property
-    def n_regressors(self) -> int:
-        return len(self.names)
-
     def check(self, samples: Data) -> None:
+        """Stop if a label is unknown, without reading any."""
         for name in {*self.setting[0], *self.setting[1]} - {*naming.SAMPLE_COUNTS}:
             Covariate(samples, name)
         if counts := {*self.setting[0]} & {*naming.SAMPLE_COUNTS}:
@@ -153,19 +157,30 @@ class Regression(Step):
             np.copyto(tile.stored, tile.fitted(design, coefficients), where=gaps)
         tile.subtract(design, coefficients)
 
-    def look(self, steps: tuple[Step, ...]) -> Look | None:
-        """Where there are gaps, each feature has its own rows, and so its own equations."""
-        if not (self.fills_gaps and getattr(steps[0], "has_gaps", False)):
-            return None
-        then = replace(self, origin=self.centres)
-        return Look(self._pairs, "regression pass", "--missing mean", then=then)
+    @property
+    def flag(self) -> str:
+        return "--regress-out" if self.setting[1] else "--center-by"
 
-    def learn(
-        self, found: NormalEquations, columns: Indices, n_features: int
-    ) -> tuple[Step, Indices]:
-        coefficients, rounding = found.solved(self._pairs), _ROUNDING_IN_VALUES * found.squares
-        fit = replace(self, origin=self.centres, coefficients=coefficients, rounding=rounding)
-        return replace(fit, columns=columns), columns
+    def needs(self, samples: Data, earlier: "Preparation") -> list[Reduction[Any]]:
+        """Where there are gaps, each feature has its own rows, and so its own equations."""
+        rule = earlier.missing
+        if not (self.fills_gaps and isinstance(rule, FillMean) and rule.has_gaps):
+            return []
+        designed = earlier.then(replace(self, origin=self.centres))
+        return [GappedReduction("regression pass", samples, designed, FLOAT64, self._pairs)]
+
+    def learn(self, run: Run, samples: Data, earlier: "Preparation") -> "Preparation":
+        if not (passes := self.needs(samples, earlier)):
+            return earlier.then(self)
+        equations: NormalEquations = run.reduce(passes[0])
+        fit = replace(
+            self,
+            origin=self.centres,
+            coefficients=equations.solved(self._pairs),
+            columns=earlier.columns,
+            rounding=_ROUNDING_IN_VALUES * equations.squares,
+        )
+        return earlier.then(fit)
 
     @property
     def _pairs(self) -> Pairs:
@@ -173,7 +188,7 @@ class Regression(Step):
         sizes = [sum(name.startswith(f"{label}=") for name in self.names) for label in groups]
         return Pairs((1, *[1] * len(numbers), *sizes))
 
-    def restore(self, rows: Floats, tile: Tile) -> Floats | None:
+    def undo(self, rows: Floats, tile: Tile) -> Floats | None:
         assert self.coefficients is not None
         if not tile.per_row:  # scores without their labels
             return None
@@ -181,6 +196,7 @@ class Regression(Step):
         return rows
 
     def settle(self, tally: Tally) -> tuple[Step, Tally]:
+        """The fitted step and the moments of the residuals, from those of a pass."""
         moments, step = tally.moments, self
         if (crossed := moments.crossed) is None:  # the rows were residuals already
             if self.rounding is not None:

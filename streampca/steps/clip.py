@@ -1,15 +1,20 @@
 """--clip"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from streampca.numerics.spectrum import Frame
+from streampca.data.data import Data
+from streampca.engine.run import Run
+from streampca.errors import InputError
+from streampca.numerics.spectrum import standard_deviations
 from streampca.numerics.tiles import Tile
-from streampca.steps.step import Look, Step
-from streampca.types import Floats, Indices
+from streampca.reductions.tallying import TallyReduction, tallied
+from streampca.steps.step import Step
+from streampca.types import FLOAT64, Floats
+
+if TYPE_CHECKING:
+    from streampca.steps.preparation import Preparation
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,8 @@ class Clip(Step):
 
     lower: Floats | None = None
     upper: Floats | None = None
-    scale: Floats | None = None
+    is_centred: bool = True
+    ddof: int = 1
 
     keeps_units = True
     keeps_sparsity = True  # a zero is clipped only in a column that is mostly filled
@@ -30,27 +36,31 @@ class Clip(Step):
     def from_tree(cls, tree: Mapping[str, Any]) -> Step | None:
         if "lower" in tree:
             return cls(None, tree["lower"], tree["upper"])
-        return super().from_tree(tree)
+        if not tree.get("clip"):
+            return None
+        return cls(tree["clip"], is_centred=tree["center"], ddof=tree["ddof"])
 
     def to_tree(self) -> dict[str, Any]:
         return {"lower": self.lower, "upper": self.upper}
 
-    def look(self, steps: tuple[Step, ...]) -> Look:
-        return Look(Frame, "scale pass", "--clip")
+    def needs(self, samples: Data, earlier: "Preparation") -> list[TallyReduction]:
+        return [TallyReduction("scale pass", samples, earlier, FLOAT64)]
 
-    def learn(self, found: Frame, columns: Indices, n_features: int) -> tuple[Step, Indices]:
-        centre, scale = np.zeros(n_features), np.ones(n_features)
-        centre[columns], scale[columns] = found.origin.value, found.scale
+    def learn(self, run: Run, samples: Data, earlier: "Preparation") -> "Preparation":
+        earlier, tally = tallied(run, self.needs(samples, earlier)[0])
+        tally.check()
+        moments = tally.moments
+        if moments.count <= self.ddof:
+            raise InputError(f"there are too few samples for --clip: {moments.count:,} usable")
+        centre = earlier.widened(moments.mean.value, 0.0) if self.is_centred else 0.0
+        scale = earlier.widened(standard_deviations(moments, self.ddof), 1.0)
         reach = self.setting * scale
-        return Clip(self.setting, centre - reach, centre + reach, scale), columns
-
-    @property
-    def deviations(self) -> Floats | None:
-        return self.scale
+        clip = Clip(self.setting, centre - reach, centre + reach)
+        return replace(earlier.then(clip), scale=scale)
 
     def apply(self, tile: Tile) -> None:
         assert self.lower is not None and self.upper is not None
         tile.clip(self.lower[tile.columns], self.upper[tile.columns])
 
-    def undo(self, rows: Floats, columns: Indices) -> Floats:
+    def undo(self, rows: Floats, tile: Tile) -> Floats:
         return rows  # what was clipped is lost, but the rest is as it was

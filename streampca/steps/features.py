@@ -1,6 +1,5 @@
 """--features, and the preparation that the options give before any data are read."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from streampca.data.data import Data
 from streampca.doubts import doubt
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.options import NAME_LISTS, Preparing, file_of
-from streampca.read.side_arrays import has_array, named, read_feature_array, read_names
+from streampca.options import Preparing
+from streampca.read.side_arrays import is_list_file, named, read_feature_array, read_names
 from streampca.steps.preparation import Preparation
 from streampca.types import Array, Indices
 
@@ -51,13 +50,6 @@ def _doubt_mixed_types(samples: Data, columns: Indices | slice) -> None:
         )
         remedy = f"keep the genes with --select 'var/feature_types={_GENES}'"
         doubt("feature-types", samples.reading.accept, problem, remedy)
-
-
-def is_list_file(given: Any, samples: Data) -> bool:
-    if not isinstance(given, str) or file_of(given):
-        return False
-    is_file = given.lower().endswith(NAME_LISTS) or os.path.isfile(given)
-    return is_file and not has_array(given, samples.members[0].home)
 
 
 def _is_list_of_names(given: Any) -> bool:

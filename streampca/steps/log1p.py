@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from streampca.data.data import Data
 from streampca.numerics.tiles import Tile
-from streampca.steps.step import Step, doubt_logarithms
+from streampca.steps.step import Step
 from streampca.types import Floats
 
 
 class Log1p(Step):
     """Takes log(1 + x)."""
 
-    keeps_sparsity = is_reversible = True
+    keeps_sparsity = is_reversible = is_for_counts = True
 
     def apply(self, tile: Tile) -> None:
         if tile.stored.min(initial=0) <= -1:
@@ -19,9 +18,6 @@ class Log1p(Step):
             tile.refuse(tile.stored <= -1, problem)
         tile.map(np.log1p)
 
-    def restore(self, rows: Floats, tile: Tile) -> Floats:
+    def undo(self, rows: Floats, tile: Tile) -> Floats:
         with np.errstate(over="raise"):
             return np.expm1(rows, out=rows)
-
-    def check(self, samples: Data) -> None:
-        doubt_logarithms("--log1p", samples)

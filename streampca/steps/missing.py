@@ -6,14 +6,20 @@ rows allow, and the rule says how two such sets are joined, which is exact under
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from streampca.numerics.census import Census
+from streampca.data.data import Data
+from streampca.engine.reduction import Reduction
+from streampca.engine.run import Run
 from streampca.numerics.tiles import BadValue, Tile
-from streampca.steps.step import Look, Step
-from streampca.types import Floats, Indices, Mask
+from streampca.reductions.gaps import CensusReduction
+from streampca.steps.step import Step
+from streampca.types import FLOAT64, Floats, Indices, Mask
+
+if TYPE_CHECKING:
+    from streampca.steps.preparation import Preparation
 
 _GAP = "is missing (NaN, infinite or a fill value)"
 
@@ -42,6 +48,10 @@ class Missing(Step):
         }
         return rules[setting]
 
+    @property
+    def flag(self) -> str:
+        return f"--missing {self.setting}"
+
     def screen(self, tile: Tile, kept: Indices) -> None:
         if (gaps := tile.gaps()) is not None:
             self.close(tile, gaps, kept)
@@ -55,7 +65,7 @@ class Missing(Step):
     def _answer(self, tile: Tile, kept_gaps: Tile) -> None:
         kept_gaps.refuse(kept_gaps.stored, self.problem)
 
-    def undo(self, rows: Floats, columns: Indices) -> Floats:
+    def undo(self, rows: Floats, tile: Tile) -> Floats:
         return rows
 
     def narrowed(self, columns: Indices) -> "Missing":
@@ -108,6 +118,7 @@ class DropFeatures(Missing):
     """Leaves out each feature that has a gap."""
 
     uncounted: Indices | None = None  # all of those, where a step must not see them in its rows
+    hidden_from: str = ""  # the flags of such steps
 
     drops = trusts_first_row = True
     why_left_out = "have gaps"
@@ -122,14 +133,19 @@ class DropFeatures(Missing):
     def to_tree(self) -> dict[str, Any]:
         return {**super().to_tree(), "uncounted": self.uncounted}
 
-    def look(self, steps: tuple[Step, ...]) -> Look | None:
-        flags = [f"--{step.option().replace('_', '-')}" for step in steps if step.needs_whole_rows]
-        culprit = f"--missing drop-features with {' and '.join(flags)}"
-        return Look(Census, "census pass", culprit) if flags else None
+    @property
+    def flag(self) -> str:
+        return f"{super().flag} with {self.hidden_from}"
 
-    def learn(self, found: Census, columns: Indices, n_features: int) -> tuple[Step, Indices]:
-        whole = columns[found.gaps[columns] == 0]
-        return replace(self, uncounted=np.flatnonzero(found.gaps)), whole
+    def needs(self, samples: Data, earlier: "Preparation") -> list[Reduction[Any]]:
+        return [_census(samples, earlier)] if self.hidden_from else []
+
+    def learn(self, run: Run, samples: Data, earlier: "Preparation") -> "Preparation":
+        if not self.hidden_from:
+            return earlier.then(self)
+        gaps, columns = run.reduce(_census(samples, earlier)).gaps, earlier.columns
+        whole = replace(earlier, columns=columns[gaps[columns] == 0])
+        return whole.then(replace(self, uncounted=np.flatnonzero(gaps)))
 
     def screen(self, tile: Tile, kept: Indices) -> None:
         super().screen(tile, kept)
@@ -182,19 +198,21 @@ class FillMean(Missing):
     """Puts each feature's mean in its gaps."""
 
     fill: Floats | None = None  # for each input feature
-    has_gaps: bool = True  # until a look has shown otherwise
+    has_gaps: bool = True  # until the census has shown otherwise
 
     keeps_values = False
 
     def to_tree(self) -> dict[str, Any]:
         return {**super().to_tree(), "fill": self.fill}
 
-    def look(self, steps: tuple[Step, ...]) -> Look:
-        return Look(Census, "census pass", "--missing mean")
+    def needs(self, samples: Data, earlier: "Preparation") -> list[Reduction[Any]]:
+        return [_census(samples, earlier)]
 
-    def learn(self, found: Census, columns: Indices, n_features: int) -> tuple[Step, Indices]:
-        columns = columns[found.weight[columns] > 0]
-        return replace(self, fill=found.means, has_gaps=bool(found.gaps[columns].any())), columns
+    def learn(self, run: Run, samples: Data, earlier: "Preparation") -> "Preparation":
+        census = run.reduce(_census(samples, earlier))
+        columns = earlier.columns[census.weight[earlier.columns] > 0]
+        rule = replace(self, fill=census.means, has_gaps=bool(census.gaps[columns].any()))
+        return replace(earlier, columns=columns).then(rule)
 
     def close(self, tile: Tile, gaps: Tile, kept: Indices) -> None:
         assert self.fill is not None
@@ -211,5 +229,9 @@ class AtMean(Step):
         if (gaps := tile.gap_places()) is not None:
             np.copyto(tile.stored, tile.by_column(self.setting[tile.columns]), where=gaps)
 
-    def undo(self, rows: Floats, columns: Indices) -> Floats:
+    def undo(self, rows: Floats, tile: Tile) -> Floats:
         return rows
+
+
+def _census(samples: Data, earlier: "Preparation") -> CensusReduction:
+    return CensusReduction("census pass", samples, earlier, FLOAT64)

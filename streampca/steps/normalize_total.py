@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from streampca.data.data import Data
 from streampca.numerics.tiles import Tile
-from streampca.steps.step import Step, doubt_logarithms
+from streampca.steps.step import Step
 from streampca.types import Floats, Indices
 
 _NEGATIVE = (
@@ -16,8 +15,7 @@ _NEGATIVE = (
 class NormalizeTotal(Step):
     """Scales each row to one sum over all its features, kept or not. An empty row stays empty."""
 
-    keeps_sparsity = needs_whole_rows = counts_all_features = is_reversible = True
-    is_in_scores = False
+    keeps_sparsity = needs_whole_rows = counts_all_features = is_reversible = is_for_counts = True
 
     def screen(self, tile: Tile, kept: Indices) -> None:
         if "factors" not in tile.per_row:
@@ -30,9 +28,6 @@ class NormalizeTotal(Step):
     def apply(self, tile: Tile) -> None:
         tile.scale_rows(tile.per_row["factors"])
 
-    def restore(self, rows: Floats, tile: Tile) -> Floats:
+    def undo(self, rows: Floats, tile: Tile) -> Floats:
         factors = tile.per_row.get("factors")
         return rows if factors is None else np.divide(rows, factors[:, None], out=rows)
-
-    def check(self, samples: Data) -> None:
-        doubt_logarithms("--normalize-total", samples)

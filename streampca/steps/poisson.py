@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streampca.data.data import Data
-from streampca.numerics.tally import Tally
+from streampca.engine.run import Run
 from streampca.numerics.tiles import Tile
-from streampca.steps.step import Look, Step, doubt_logarithms
-from streampca.types import Floats, Indices
+from streampca.reductions.tallying import TallyReduction, tallied
+from streampca.steps.step import Step
+from streampca.types import FLOAT64, Floats, Indices
+
+if TYPE_CHECKING:
+    from streampca.steps.preparation import Preparation
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Poisson(Step):
 
     roots: Floats | None = None  # of each input feature's total
 
-    keeps_sparsity = needs_whole_rows = is_reversible = True
+    keeps_sparsity = needs_whole_rows = is_reversible = is_for_counts = True
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> Step | None:
@@ -31,16 +35,14 @@ class Poisson(Step):
     def to_tree(self) -> dict[str, Any]:
         return {"poisson": True, "poisson_roots": self.roots}
 
-    def look(self, steps: tuple[Step, ...]) -> Look:
-        return Look(Tally, "totals pass", "--poisson")
+    def needs(self, samples: Data, earlier: "Preparation") -> list[TallyReduction]:
+        return [TallyReduction("totals pass", samples, earlier, FLOAT64)]
 
-    def learn(self, found: Tally, columns: Indices, n_features: int) -> tuple[Step, Indices]:
-        roots = np.zeros(n_features)
-        roots[columns] = np.sqrt(np.maximum(found.moments.mean.value, 0) * found.moments.count)
-        return Poisson(True, roots), columns
-
-    def check(self, samples: Data) -> None:
-        doubt_logarithms("--poisson", samples)
+    def learn(self, run: Run, samples: Data, earlier: "Preparation") -> "Preparation":
+        earlier, tally = tallied(run, self.needs(samples, earlier)[0])
+        tally.check()
+        totals = np.maximum(tally.moments.mean.value, 0) * tally.moments.count
+        return earlier.then(Poisson(True, earlier.widened(np.sqrt(totals), 0.0)))
 
     def screen(self, tile: Tile, kept: Indices) -> None:
         if "totals" not in tile.per_row:
@@ -53,10 +55,10 @@ class Poisson(Step):
         tile.scale_rows(_inverse(np.sqrt(tile.per_row["totals"])))
         tile.scale_columns(_inverse(self.roots[tile.columns]))
 
-    def undo(self, rows: Floats, columns: Indices) -> Floats:
+    def undo(self, rows: Floats, tile: Tile) -> Floats:
         """The first component lies along the roots, and so its score holds the sample's total."""
         assert self.roots is not None
-        roots = self.roots[columns]
+        roots = self.roots[tile.columns]
         counts: Floats = rows * (rows @ roots)[:, None] * roots
         return counts
 

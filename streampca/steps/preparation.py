@@ -13,14 +13,17 @@ from typing import Any, cast
 import numpy as np
 
 from streampca.data.data import Data
+from streampca.engine.reduction import Reduction
+from streampca.engine.run import Run
 from streampca.errors import InputError
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
 from streampca.options import Preparing, declared
 from streampca.steps.center_by import Regression
 from streampca.steps.clip import Clip
-from streampca.steps.missing import AtMean, DropSamples, FillMean, Missing
-from streampca.steps.step import Look, Step
+from streampca.steps.missing import AtMean, DropFeatures, DropSamples, FillMean, Missing
+from streampca.steps.step import Step, doubt_logarithms
+from streampca.steps.variable_features import VariableFeatures
 from streampca.types import FLOAT64, Floats, Indices
 
 
@@ -30,12 +33,24 @@ class Preparation:
 
     n_features: int
     columns: Indices  # the features that are kept, ascending
-    steps: tuple[Step, ...]
+    steps: tuple[Step, ...]  # the rule for gaps comes first
+    # What a fit has learned beside the steps, which is not stored:
+    scale: Floats | None = None  # of each input feature, if a step has fixed its deviation
+    passed_over: Indices | None = None  # features that a step left out by choice
 
     @classmethod
     def of(cls, options: Mapping[str, Any], n_features: int, columns: Indices) -> "Preparation":
-        steps = (kind.from_tree(options) for kind in _kinds_of_step())
-        return cls(n_features, columns, tuple(step for step in steps if step))
+        """From the options of a job, or from what `to_tree` stored."""
+        rule, *steps = filter(None, (kind.from_tree(options) for kind in _kinds_of_step()))
+        if isinstance(rule, DropFeatures):
+            flags = (step.flag for step in steps if step.needs_whole_rows)
+            rule = replace(rule, hidden_from=" and ".join(flags))
+        return cls(n_features, columns, (rule, *steps))
+
+    @classmethod
+    def none(cls, n_features: int) -> "Preparation":
+        """For a pass over raw values."""
+        return cls.of({"missing": "error"}, n_features, np.arange(n_features))
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "Preparation":
@@ -53,10 +68,6 @@ class Preparation:
         for step in self.steps:
             tree |= {key: value for key, value in step.to_tree().items() if value is not None}
         return tree
-
-    @property
-    def label_names(self) -> tuple[str, ...]:
-        return tuple(name for step in self.steps for name in step.label_names)
 
     @property
     def digest(self) -> str:
@@ -81,10 +92,17 @@ class Preparation:
         return cast(Missing, self.steps[0])
 
     @property
-    def looks(self) -> dict[int, Look]:
-        """The passes that must come first, by the position of the step that needs each."""
-        looks = enumerate(step.look(self.steps) for step in self.steps)
-        return {position: look for position, look in looks if look}
+    def regression(self) -> Regression | None:
+        return next((step for step in self.steps if isinstance(step, Regression)), None)
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        """The labels that the steps read, which in a table are therefore no features."""
+        return self.regression.label_names if self.regression else ()
+
+    @property
+    def n_regressors(self) -> int:
+        return len(self.regression.names) if self.regression else 0
 
     @property
     def only_refuses_gaps(self) -> bool:
@@ -108,18 +126,37 @@ class Preparation:
         return any(step.counts_all_features for step in self.steps)
 
     @property
-    def differs_by_row(self) -> bool:
-        return any(step.needs_whole_rows or step.differs_by_row for step in self.steps)
+    def keeps_units(self) -> bool:
+        return all(step.keeps_units for step in self.steps)
 
     @property
-    def n_regressors(self) -> int:
-        return sum(step.n_regressors for step in self.steps)
+    def scales_samples(self) -> bool:
+        """Whether each sample is divided by a total of its own, which its scores do not hold."""
+        return any(step.counts_all_features and not step.keeps_units for step in self.steps)
+
+    def then(self, step: Step) -> "Preparation":
+        return replace(self, steps=(*self.steps, step))
 
     def expected(self, position: int | None = None) -> "Preparation":
-        """For plans: as it may be once the steps before this position, or all, have had a look."""
+        """For plans: the steps before this position, with as many features as they will keep."""
         steps = self.steps[:position]
-        most = min((step.most_features for step in steps if step.most_features), default=None)
+        most = next((step.setting for step in steps if isinstance(step, VariableFeatures)), None)
         return replace(self, columns=self.columns[:most], steps=steps)
+
+    def needs(self, samples: Data) -> list[tuple[Step, Reduction[Any]]]:
+        """The passes that `learned` is expected to make, each with the step that needs it."""
+        return [
+            (step, reduction)
+            for position, step in enumerate(self.steps)
+            for reduction in step.needs(samples, self.expected(position))
+        ]
+
+    def learned(self, run: Run, samples: Data) -> "Preparation":
+        """With every step ready to be applied."""
+        preparation = replace(self, steps=())
+        for step in self.steps:
+            preparation = step.learn(run, samples, preparation)
+        return preparation
 
     def bound(self, samples: Data) -> "tuple[Preparation, Data]":
         steps = [*self.steps]
@@ -129,14 +166,18 @@ class Preparation:
 
     def settled(self, tally: Tally) -> "tuple[Preparation, Tally]":
         """After a pass: with the features that it kept, and the moments of what PCA is to see."""
-        steps = [*self.steps]
-        for position, step in enumerate(steps):
-            steps[position], tally = step.settle(tally)
-        return replace(self, columns=tally.columns, steps=tuple(steps)), tally
+        steps = self.steps
+        if regression := self.regression:
+            fitted, tally = regression.settle(tally)
+            steps = tuple(fitted if step is regression else step for step in steps)
+        return replace(self, columns=tally.columns, steps=steps), tally
 
     def check(self, samples: Data) -> None:
+        """Stop if a step cannot, or probably should not, be taken on these samples."""
         for step in self.steps:
-            step.check(samples)
+            doubt_logarithms(step, samples)
+        if self.regression:
+            self.regression.check(samples)
 
     def with_rule(self, rule: str, mean: Floats) -> "Preparation":
         """A model's, with another rule for gaps. `mean` is that of each feature once prepared."""
@@ -184,7 +225,7 @@ class Preparation:
     def undo(self, rows: Floats, tile: Tile) -> Floats:
         """Back through the steps, with what `tile` knows of the rows. Features left out are NaN."""
         for step in reversed(self.steps):
-            if (earlier := step.restore(rows, tile)) is None:
+            if (earlier := step.undo(rows, tile)) is None:
                 break
             rows = earlier
         return self.widened(rows, np.nan)

@@ -2,17 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streampca.data.data import Data
 from streampca.doubts import advice
+from streampca.engine.run import Run
 from streampca.errors import InputError
-from streampca.numerics.tally import Tally
+from streampca.numerics.moments import Moments
 from streampca.numerics.tiles import Tile
-from streampca.steps.step import Look, Step
-from streampca.types import Floats, Indices
+from streampca.reductions.tallying import TallyReduction, tallied
+from streampca.steps.log1p import Log1p
+from streampca.steps.step import Step
+from streampca.types import FLOAT64, Floats, Indices
+
+if TYPE_CHECKING:
+    from streampca.steps.preparation import Preparation
 
 _BINS = 20
 _TIE = 1e-9
@@ -35,33 +41,38 @@ class VariableFeatures(Step):
     def to_tree(self) -> dict[str, Any]:
         return {}
 
-    @property
-    def most_features(self) -> int:
-        return int(self.setting)
-
-    def look(self, steps: tuple[Step, ...]) -> Look:
-        counts = _Counts(self.log_base) if self.log_base else None
-        return Look(Tally, "variance pass", "--variable-features", without="log1p", then=counts)
-
     def bind(self, samples: Data) -> tuple[Step, Data]:
         base = samples.described.quantity.log_base
         if not base or "logged" in samples.reading.accept:
             return self, samples
         return replace(self, by_dispersion=True, log_base=base), samples
 
-    def learn(self, found: Tally, columns: Indices, n_features: int) -> tuple[None, Indices]:
-        moments = found.moments
+    def needs(self, samples: Data, earlier: "Preparation") -> list[TallyReduction]:
+        counts = replace(earlier, steps=tuple(s for s in earlier.steps if not isinstance(s, Log1p)))
+        if self.log_base:
+            counts = counts.then(_Expm1(self.log_base))
+        return [TallyReduction("variance pass", samples, counts, FLOAT64)]
+
+    def learn(self, run: Run, samples: Data, earlier: "Preparation") -> "Preparation":
+        _, tally = tallied(run, self.needs(samples, earlier)[0])
+        tally.check()
+        kept = tally.columns[self._most_variable(tally.moments)]
+        steps = earlier.missing.narrowed(tally.columns), *earlier.steps[1:]
+        passed_over = np.setdiff1d(tally.columns, kept)
+        return replace(earlier, columns=kept, steps=steps, passed_over=passed_over)
+
+    def _most_variable(self, moments: Moments) -> Indices:
         variances = moments.squares / max(1, moments.count - 1)
         if not self.by_dispersion:
-            return None, np.sort(columns[np.argsort(-variances, kind="stable")[: self.setting]])
+            return np.sort(np.argsort(-variances, kind="stable")[: self.setting])
         dispersions = _normalised_dispersions(moments.mean.value, variances)
         if not (ranked := -np.sort(-dispersions[~np.isnan(dispersions)])).size:
             raise InputError("no feature varies about a positive mean, so none is variable")
         # As in scanpy, all that tie with the last one stay.
-        return None, columns[dispersions >= ranked[: self.setting][-1] - _TIE]
+        return np.flatnonzero(dispersions >= ranked[: self.setting][-1] - _TIE)
 
 
-class _Counts(Step):
+class _Expm1(Step):
     """Takes logarithms to the base `setting` back to counts, whose dispersion is what ranks."""
 
     keeps_sparsity = True

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from streampca.files.location import Location
 from streampca.files.output import Output
+from streampca.files.scratch import Scratch
 from streampca.read.formats import root_attributes
 from streampca.write.writer import FileWriter
 
 
-class Entry(NamedTuple):
+class _Format(NamedTuple):
     """A writer as module:class, since some are slow to import, and the results it can hold."""
 
     writer: str
@@ -18,14 +19,14 @@ class Entry(NamedTuple):
 
 
 WRITERS = {
-    ".zarr": Entry("zarr:ZarrWriter"),
-    ".h5": Entry("hdf5:Hdf5Writer"),
-    ".hdf5": Entry("hdf5:Hdf5Writer"),
-    ".nc": Entry("hdf5:NetcdfWriter"),
-    ".h5ad": Entry("anndata:AnnDataWriter", ("scores",)),
-    ".parquet": Entry("sequential:ParquetWriter", ("scores", "reconstruction")),
-    ".csv": Entry("sequential:CsvWriter", ("scores", "reconstruction")),
-    ".npy": Entry("sequential:NpyWriter", ("scores",)),
+    ".zarr": _Format("zarr:ZarrWriter"),
+    ".h5": _Format("hdf5:Hdf5Writer"),
+    ".hdf5": _Format("hdf5:Hdf5Writer"),
+    ".nc": _Format("hdf5:NetcdfWriter"),
+    ".h5ad": _Format("anndata:AnnDataWriter", ("scores",)),
+    ".parquet": _Format("sequential:ParquetWriter"),
+    ".csv": _Format("sequential:CsvWriter"),
+    ".npy": _Format("sequential:NpyWriter", ("scores",)),
 }
 
 
@@ -45,6 +46,7 @@ def claim(
     inputs: Iterable[Location] = (),
     job: str | None = None,
     waiting: Callable[[], None] | None = None,
+    scratch: Scratch | None = None,
 ) -> Output:
     """An output that knows whether it is a folder, and that lets `job` replace its own result."""
 
@@ -52,4 +54,4 @@ def claim(
         return overwrite or (job is not None and root_attributes(target).get("job") == job)
 
     is_store = target.suffix in WRITERS and writer_for(target).is_store
-    return Output(target, may_replace, inputs, job, waiting, is_store)
+    return Output(target, may_replace, inputs, job, waiting, is_store, scratch)

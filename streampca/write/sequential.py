@@ -8,7 +8,6 @@ import json
 import os
 import pickle
 import re
-import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -108,7 +107,7 @@ class _Tabular(_Sequential):
         super().__init__(samples, staging, target)
         self._pa = require("pyarrow", f"writing {target.suffix}")
         self._compute = require("pyarrow.compute", f"writing {target.suffix}")
-        axes = samples.sample_axes()
+        self._scratch, axes = samples.scratch, samples.sample_axes()
         found = {**samples.labels, **samples.columns}
         self._columns = {name: axes.flattened(label) for name, label in found.items()}
 
@@ -121,7 +120,7 @@ class _Tabular(_Sequential):
     def _batches(self, contents: Contents, rows: Followed) -> Iterator[Any]:
         """Labels are set aside one after another, as a reader for each could take any memory."""
         step, places = self._step(contents), dict[str, int]()
-        with tempfile.TemporaryFile(dir=os.path.dirname(self._final)) as aside:
+        with self._scratch.work_file() as aside:
             for name, label in self._columns.items():
                 places[name] = aside.tell()
                 for span in Span(0, contents.samples.size).split(step):

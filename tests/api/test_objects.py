@@ -11,7 +11,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca.files import spool
+from streampca.files import scratch
 from tests.support import planted, read_h5, svd, write_h5
 
 
@@ -108,14 +108,14 @@ STREAMS = {
 @pytest.mark.parametrize("stream", STREAMS)
 @pytest.mark.parametrize("solver", ["covariance", "gram", "krylov"])
 def test_an_iterator_is_read_once_whatever_the_passes(monkeypatch, tmp_path, stream, solver):
-    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 10_000)
+    monkeypatch.setattr(scratch, "_IN_MEMORY_BYTES", 10_000)
     data, output = planted(200, 20), tmp_path / "scores.h5"
     streampca.fit_transform(STREAMS[stream](data), output, n_components=3, solver=solver)
     assert_allclose(read_h5(output), svd(data, 3).scores, atol=1e-5)
 
 
 def test_an_iterator_reaches_the_estimator_and_other_processes(monkeypatch):
-    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(scratch, "_IN_MEMORY_BYTES", 0)
     data, stream = planted(200, 20), STREAMS["batches"]
     pca = streampca.PCA(3).fit(stream(data))
     assert_allclose(pca.transform(stream(data)), svd(data, 3).scores, atol=1e-10)
@@ -124,7 +124,7 @@ def test_an_iterator_reaches_the_estimator_and_other_processes(monkeypatch):
 
 
 def test_an_iterator_with_nowhere_to_go_is_a_clear_error(monkeypatch, tmp_path):
-    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(scratch, "_IN_MEMORY_BYTES", 0)
     (tmp_path / "file").touch()
     with pytest.raises(streampca.StreamPCAError, match="another folder with --scratch"):
         streampca.fit(STREAMS["batches"](planted(200, 20)), scratch=tmp_path / "file")

@@ -2,21 +2,24 @@ import pytest
 
 from streampca.engine.executors import Threads
 from streampca.engine.planning import Capacity, Cost, plan_pass
-from streampca.engine.progress import silent
-from streampca.engine.session import Session
+from streampca.engine.reduction import Reduction
+from streampca.engine.sweep import rounds
 from streampca.types import Layout, Segment, Span, union
 
 EVERYTHING = [Span(0, 21_000)]
 LAYOUT = Layout((Segment(21_000, 1),), line_bytes=1, read_bytes=0, line_seconds=0)
 
 
-class Listing(Pass):
-    key, result_type = "listing", list
+class Listing(Reduction):
+    name = "listing"
 
     def __init__(self):
         self.begun = []
 
-    def run(self, steps, plan):
+    def plan(self, capacity):
+        return plan_pass(self.name, LAYOUT, Cost(10, 0, line_seconds=5e-4), capacity)
+
+    def task(self, steps, plan):
         self.begun.append(union(steps))
         return self.begun[-1]
 
@@ -32,9 +35,9 @@ class OneThread(Threads):
 @pytest.mark.parametrize("workers", [1, 2, 3, 8])
 def test_results_merge_in_order_and_short_tasks_start_last(workers):
     job = Listing()
-    plan = plan_pass(job.key, LAYOUT, Cost(10, 0, line_seconds=5e-4), Capacity(workers, 10**9))
+    plan = job.plan(Capacity(workers, 10**9))
     waves, _ = plan.next_round(EVERYTHING)
-    spans = Session({"n_jobs": 1}, OneThread(), silent, whole_process=False).sweep(job, plan)
+    *_, (spans, _) = rounds(job, plan, OneThread(), lambda lines: None, None, EVERYTHING)
     assert spans == [span for wave in waves for task in wave for span in task]
     started = [index for task in job.begun for index, wave in enumerate(waves) if task in wave]
     # The first two waves are equally deep in the graph, so either may lead.

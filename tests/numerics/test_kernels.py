@@ -11,7 +11,7 @@ import streampca
 from streampca.errors import StreamPCAError
 from streampca.numerics import blas, eigensolve, moments, scatter, spectrum
 from streampca.numerics.moments import MomentsAccumulator
-from streampca.numerics.spectrum import Frame
+from streampca.numerics.spectrum import Space
 from streampca.numerics.tiles import BadValue, tile_of
 from streampca.reductions.tallying import TallyAccumulator
 from streampca.steps.preparation import Preparation
@@ -180,7 +180,7 @@ def test_a_tile_with_large_offsets(weighted):
 def test_variances_within_nearby_components_show_an_error(center, variances):
     data = planted(500, 5, variances=np.array(variances), offset=0.1)
     exact, rough = moments_of([data]), moments_of([data + 1e-6 * np.sign(data[:, ::-1])])
-    frames = [Frame.of(each, center, ddof=1) for each in (exact, rough)]
+    frames = [Space.of(each, center, ddof=1) for each in (exact, rough)]
     found = spectrum.solve_moments(exact, frames[0], center, 3)
     errors = spectrum.solve_moments(rough, frames[1], center, 3).variances - found.variances
     within = spectrum.variances_within(found.components, rough, frames[1], center)

@@ -9,7 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import streampca
-from streampca.files import decoded
+from streampca.files import scratch
 from streampca.loops import compiled, plain
 from streampca.numerics import eigensolve
 from streampca.read import lookalikes
@@ -66,8 +66,8 @@ def check(monkeypatch):
     eager = choice.SOLVERS["covariance"]._replace(suits_float32=lambda *_: True)
     monkeypatch.setitem(choice.SOLVERS, "covariance", eager)
     monkeypatch.setattr("streampca.read.formats.hdf5_array._OWN_DECODING_FROM", 0)
-    monkeypatch.setattr(decoded, "_LEAST_BYTES", 1)
-    monkeypatch.setattr(decoded, "_is_in_memory", lambda folder: False)
+    monkeypatch.setattr(scratch, "_LEAST_CACHED", 1)
+    monkeypatch.setattr(scratch, "_is_in_memory", lambda folder: False)
 
     def compare(given, values, **options):
         fast = streampca.fit(given, n_components=K, **options)
@@ -116,7 +116,7 @@ def test_probes_with_no_pilot_before_them(check, monkeypatch, results_of, kind):
     data, errors = hard_input(kind, 6000, 60).astype("f4"), results_of(covariance._Probes, "error")
     monkeypatch.setattr(covariance, "_pilot", lambda *_: (0.0, covariance._Probes(np.ones(60))))
     model = check(data, data, solver="covariance")
-    assert (model._solution.precision == "float32") == (errors[0] <= 1)
+    assert (model.precision == "float32") == (errors[0] <= 1)
 
 
 @pytest.mark.parametrize("solver", SHAPES)
@@ -127,14 +127,14 @@ def test_a_packed_field_with_land_that_is_decoded_once(check, results_of, tmp_pa
     path = write_h5(tmp_path / "a.h5", stored, chunks=(50, 30), compression="gzip")
     with h5py.File(path, "a") as file:
         file["X"].attrs.update(scale_factor=0.01, add_offset=273.15, _FillValue=np.int16(-32768))
-    hits = results_of(decoded.DecodedChunks, "read")
+    hits = results_of(scratch.Scratch, "recall")
     check(path, packed[:, is_sea] * 0.01 + 273.15, solver=solver)
     assert any(hits) or solver == "covariance"
 
 
 def test_chosen_sparse_features_that_are_kept(check, results_of, kind):
     data, chosen = thinned(hard_input(kind, 900, 150)), np.arange(150) < 60
-    hits = results_of(decoded.DecodedChunks, "read")
+    hits = results_of(scratch.Scratch, "recall")
     check(scipy.sparse.csr_array(data), data[:, chosen], features=chosen, solver="krylov")
     assert any(hits)
 

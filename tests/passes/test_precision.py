@@ -30,7 +30,7 @@ def fit_and_check(data, k, **options):
     if options.get("standardize"):
         data = data / data.std(axis=0, ddof=1, dtype=np.float64)
     assert_allclose(model.explained_variance, svd(data, k).variances, rtol=1e-5)
-    return model._solution.precision
+    return model.precision
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_packed_values_are_rounded_only_once_centred(tmp_path, solver, scale, ex
         file["X"].attrs.update(scale_factor=scale, add_offset=1e8 * scale)
     model = streampca.fit(tmp_path / "packed.h5", n_components=5, solver=solver)
     reference = svd(packed * scale + 1e8 * scale, 5)
-    assert model._solution.precision == expected
+    assert model.precision == expected
     assert_allclose(model.explained_variance, reference.variances, rtol=1e-6)
     if expected == "float32":
         scores = model.transform(tmp_path / "packed.h5")
@@ -91,7 +91,7 @@ def test_packed_values_are_rounded_only_once_centred(tmp_path, solver, scale, ex
 def test_steps_work_in_float64(solver):
     data = (1e5 + 30 * planted(900, 300)).astype(np.float32)
     model = streampca.fit(data, n_components=5, solver=solver, log1p=True)
-    assert model._solution.precision == "float32"
+    assert model.precision == "float32"
     expected = svd(np.log1p(data.astype(np.float64)), 5).variances
     assert_allclose(model.explained_variance, expected, rtol=1e-6)
 
@@ -167,7 +167,7 @@ def fit_among_zeros(pair, dtype, **options):
 def test_small_integers_multiply_exactly(quantise):
     pair = quantise(correlated_pair(98_304, 0.75, seed=26))
     model, error = fit_among_zeros(pair, np.uint8, precision="float32")
-    assert model._solution.precision == "float32"
+    assert model.precision == "float32"
     assert error < 1e-12
 
 
@@ -204,7 +204,7 @@ def test_float64_on_request():
 def test_the_number_of_workers_changes_only_float64_rounding(tmp_path):
     data = planted(100_000, D, dtype=np.float32)
     one, three = (streampca.fit(data, n_components=4, n_jobs=n) for n in (1, 3))
-    assert one._solution.precision == three._solution.precision == "float32"
+    assert one.precision == three.precision == "float32"
     assert_allclose(one.explained_variance, three.explained_variance, rtol=1e-13)
     for n in (1, 3):
         streampca.transform(data, tmp_path / f"{n}.h5", model=one, n_jobs=n)

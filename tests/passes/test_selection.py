@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca.data.compressed import Compressed
-from streampca.files import decoded as scratch
+from streampca.files import scratch
 from streampca.reductions import extent, writing
 from tests.support import read_h5, svd
 
@@ -32,13 +32,13 @@ def scores_of(tmp_path, monkeypatch):
     read, lines = [], Compressed._lines
     monkeypatch.setattr(extent, "_SPARSE_TILE_ENTRIES", 1500)
     monkeypatch.setattr(writing, "_CHUNK_BYTES", 1000)
-    monkeypatch.setattr(scratch, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(scratch, "_LEAST_CACHED", 1)
     monkeypatch.setattr(scratch, "_is_in_memory", lambda folder: False)
     monkeypatch.setattr(Compressed, "_lines", lambda *a: (read.append(len(a[2]) - 1), lines(*a))[1])
 
     def run(data, room, **options):
         read.clear()
-        monkeypatch.setattr(scratch, "_SHARE", room)
+        monkeypatch.setattr(scratch, "_CACHE_SHARE", room)
         given = scipy.sparse.csr_array(data), tmp_path / "scores.h5"
         streampca.fit_transform(*given, n_components=3, overwrite=True, n_jobs=1, **options)
         return read_h5(given[1]), sum(read)

@@ -20,8 +20,8 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca import InputError, Statistics
-from streampca.statistics import comparison
 from streampca.data import repeats
+from streampca.statistics import comparison
 
 pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
 

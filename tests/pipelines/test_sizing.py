@@ -6,18 +6,17 @@ import numpy as np
 
 import streampca
 from streampca.engine.planning import Capacity, format_size
-from streampca.reductions.extent import Extent
-from streampca.reductions.tallying import plan_scatter
+from streampca.reductions.tallying import TallyReduction
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, ceil_div
 
 
 def table_rows():
     samples = streampca.open_source(np.broadcast_to(np.float32(0), (10**9, 2000)))
-    extent = Extent.of(samples, Preparation.of({"missing": "error"}, 2000, np.arange(2000)))
+    scatter = TallyReduction("", samples, Preparation.none(2000), FLOAT64, is_survey=False)
     for workers in (1, 100, 1000):
         capacity = Capacity(workers, memory=4 * 10**9, worker_memory=10**9)
-        plan = plan_scatter("scatter pass", extent, FLOAT64, capacity)
+        plan = scatter.plan(capacity)
         seconds = plan.seconds / plan.workers
         cells = [
             f"{plan.workers:,}",

@@ -26,7 +26,14 @@ _FILE_EVENTS = "os.mkdir", "os.rename", "os.remove", "os.rmdir"
 # Forking from a process that has done the imports saves seconds on every run.
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(
-    ["pytest", "streampca.cli", "streampca.api", "streampca.write.zarr", "s3fs"]
+    [
+        "pytest",
+        "streampca.cli",
+        "streampca.jobs.accumulate",
+        "streampca.jobs.transform",
+        "streampca.write.zarr",
+        "s3fs",
+    ]
 )
 
 

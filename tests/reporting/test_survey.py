@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca.context import start
+from streampca.engine.run import start
+from streampca.options import ReportOptions
 from streampca.reporting import survey
 from tests.reporting import cases
 from tests.support import planted, svd, write_h5
@@ -14,8 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
 
 
 def surveyed(scores, model):
-    with start("report", {}) as job:
-        return survey.gather(survey.Scores.open(job, scores, model), model)
+    with start("report", ReportOptions, {}) as job:
+        return survey.gather(survey.ScoreFile.open(job, scores, model), model)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from streampca.files import spool
+from streampca.files import scratch
 from streampca.read.formats import table
 from tests.storage.servers import serving
 
@@ -8,7 +8,7 @@ from tests.storage.servers import serving
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(table, "BATCH_BYTES", 1000)
-    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(scratch, "_IN_MEMORY_BYTES", 0)
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca import InputError
-from streampca.engine.session import Session
+from streampca.engine.run import Run
 from streampca.reductions.rows import RowReduction
 from tests.support import planted, svd, write_h5
 
@@ -50,7 +50,7 @@ def replace(path, data):
 @pytest.fixture
 def after_a_pass(monkeypatch):
     """Calls what is put into this list, one after each pass."""
-    actions, sweep = [], Session.sweep
+    actions, sweep = [], Run._sweep
 
     def sweep_and_act(*arguments):
         result = sweep(*arguments)
@@ -58,7 +58,7 @@ def after_a_pass(monkeypatch):
             actions.pop(0)()
         return result
 
-    monkeypatch.setattr(Session, "sweep", sweep_and_act)
+    monkeypatch.setattr(Run, "_sweep", sweep_and_act)
     return actions
 
 

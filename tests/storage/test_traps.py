@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca import InputError
-from streampca.files import decoded as scratch
+from streampca.files import scratch
 from streampca.read.formats import hdf5_array
 from streampca.types import Span
 from tests.support import planted, read_h5, run, svd, walsh, write_h5
@@ -344,7 +344,7 @@ def test_chunks_are_decoded_once_where_scratch_has_room(monkeypatch, room):
     data, decoded, inflate = planted(64, 4096), [], hdf5_array.Hdf5Array._inflate
     for number, rows in enumerate(np.split(data, 2)):
         write_h5(f"{number}.h5", rows, chunks=(5, 4096), compression="gzip")
-    monkeypatch.setattr(scratch, "_SHARE", room)
+    monkeypatch.setattr(scratch, "_CACHE_SHARE", room)
     monkeypatch.setattr(scratch, "_is_in_memory", lambda folder: False)
     monkeypatch.setattr(
         hdf5_array.Hdf5Array, "_inflate", lambda *a: (decoded.append(a[2]), inflate(*a))

@@ -13,8 +13,8 @@ from streampca.data import boxes
 from streampca.data.arrays import LiveArray, StoredArray
 from streampca.data.boxes import Shape
 from streampca.data.holes import Holes
+from streampca.data.reading import Reading
 from streampca.data.source import Flattened, ReadBlock, Source
-from streampca.options import Reading
 from streampca.read.conventions import packing
 from streampca.read.formats.container import Node
 from streampca.types import FLOAT32, ROWS, Array, Indices, Layout, Mask, Matrix, Span

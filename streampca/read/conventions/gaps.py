@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from streampca.data.reading import Reading
 from streampca.data.source import Screened, Source
 from streampca.doubts import advice, doubt
 from streampca.errors import InputError
-from streampca.options import Reading
 from streampca.read.conventions import packing
 from streampca.read.formats.container import Node
 from streampca.types import Array, Mask

@@ -16,10 +16,10 @@ from streampca.data.axes import Axes
 from streampca.data.boxes import Box
 from streampca.data.labels import PIECE, Label, Shown, constant
 from streampca.data.member import Member
+from streampca.data.reading import Reading
 from streampca.data.source import Flattened
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.options import Reading
 from streampca.read.conventions import packing
 from streampca.read.conventions.marks import kind_of
 from streampca.read.conventions.table_columns import check_totals, feature_columns

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import numpy as np
 
 from streampca.data import naming
+from streampca.data.reading import Reading
 from streampca.doubts import doubt
 from streampca.errors import InputError, OptionError
-from streampca.options import Reading
 from streampca.read.formats import identifiers
 from streampca.read.formats.table import Table, pa
 from streampca.types import Array, Span

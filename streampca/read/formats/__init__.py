@@ -7,10 +7,11 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeAlias
 
+from streampca.data.reading import Reading
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.files.spool import Spool
-from streampca.options import Reading
+from streampca.files.scratch import Scratch
+from streampca.files.version import Version
 from streampca.read.formats.container import Container
 from streampca.read.formats.text import GZIP
 
@@ -56,19 +57,23 @@ _ADVICE = {
 
 @contextmanager
 def open_container(
-    location: Location, spool: Spool | None = None, reading: Reading | None = None
+    location: Location, scratch: Scratch | None = None, reading: Reading | None = None
 ) -> Iterator[Container]:
-    """A format that can be read only from its start is kept in the spool."""
+    """A format that can be read only from its start is kept in scratch."""
     with location.reading():
         reading = reading or Reading()
         name = _format_of(location, is_text=bool(reading.csv))
         kind = pkgutil.resolve_name(f"{__name__}.{name}")
+        is_read_once = name in (_CSV, _MATRIX_MARKET, _NPZ, _ARROW_STREAM)
+        version = Version.of(location) if is_read_once else None
         if name in (_CSV, _MATRIX_MARKET):
-            container = kind(location, spool, reading)
+            container = kind(location, scratch, reading)
         else:
-            container = kind(location, spool) if name in (_NPZ, _ARROW_STREAM) else kind(location)
+            container = kind(location, scratch) if is_read_once else kind(location)
         with closing(container):
             yield container
+        if version:
+            version.check()
 
 
 def reopener(container: Container) -> Opener:

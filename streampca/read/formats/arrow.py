@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca.errors import InputError, StreamPCAError
 from streampca.files.location import Location
-from streampca.files.spool import Spool
+from streampca.files.scratch import Scratch
 from streampca.read.formats.table import BATCH_BYTES, Table, pa, sizes_of
 from streampca.types import Span
 
@@ -51,18 +51,18 @@ class ArrowFile(Table):
 
 
 class Batches(Table):
-    """Record batches that were given once. With a spool they are kept in that, not in memory."""
+    """Record batches that were given once. With scratch they are kept in that, not in memory."""
 
     format = "Python"
 
-    def __init__(self, batches: Iterable[Any], schema: Any, spool: Spool | None) -> None:
+    def __init__(self, batches: Iterable[Any], schema: Any, scratch: Scratch | None) -> None:
         self._kept, lengths = list[Any](), []
         self._sizes: dict[str, float] = {}  # of each column, where its values are longest
         for whole in batches:
             longest = max(1, len(whole) * 4 * BATCH_BYTES // (whole.nbytes or 1))
             for rows in Span(0, len(whole)).split(longest):
                 batch = whole.slice(rows.start, rows.size)
-                self._kept.append(spool.keep(encoded(batch)) if spool else batch)
+                self._kept.append(scratch.keep(encoded(batch)) if scratch else batch)
                 lengths.append(rows.size)
                 for name, size in sizes_of(batch).items():
                     self._sizes[name] = max(size, self._sizes.get(name, 0))
@@ -78,9 +78,9 @@ class Batches(Table):
         yield batch.select([*columns])
 
 
-def table_of(item: Any, spool: Spool, is_held: bool) -> Batches:
+def table_of(item: Any, scratch: Scratch, is_held: bool) -> Batches:
     """A table that is in memory stays there. A query's result, or a reader's, may not fit."""
-    kept = None if is_held and not spool.is_for_all else spool
+    kept = None if is_held and not scratch.is_for_all else scratch
     try:
         reader = _streamed(item)
         if not isinstance(reader, pa.RecordBatchReader):
@@ -126,11 +126,11 @@ class ArrowStream(Batches):
 
     format = "Arrow"
 
-    def __init__(self, location: Location, spool: Spool | None = None) -> None:
+    def __init__(self, location: Location, scratch: Scratch | None = None) -> None:
         self.location = location
         with location.open() as source:
             reader = pa.ipc.open_stream(source)
-            super().__init__(reader, reader.schema, spool or Spool())
+            super().__init__(reader, reader.schema, scratch or Scratch())
 
 
 def decoded(kept: Any) -> Any:
@@ -138,7 +138,7 @@ def decoded(kept: Any) -> Any:
 
 
 def encoded(batch: Any) -> Any:
-    """A record batch as an array of bytes, for a spool."""
+    """A record batch as an array of bytes, for scratch."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)

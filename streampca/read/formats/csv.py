@@ -10,10 +10,10 @@ from typing import IO, Any, Self
 
 import numpy as np
 
+from streampca.data.reading import Reading
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.files.spool import Spool
-from streampca.options import Reading
+from streampca.files.scratch import Scratch
 from streampca.read.formats.arrow import decoded, encoded
 from streampca.read.formats.csv_cells import Columns, among, matches, with_points
 from streampca.read.formats.csv_dialect import NUMBER, cells_of_any_length, find_dialect, read_rows
@@ -34,13 +34,13 @@ class CsvTable(Table):
     format, paused_bytes = "CSV", 0  # any block can be read at once
     location: Location
 
-    def __init__(self, location: Location, spool: Spool | None, reading: Reading) -> None:
+    def __init__(self, location: Location, scratch: Scratch | None, reading: Reading) -> None:
         self.location, self._given = location, CsvSettings.of(reading.csv)
         self._is_old = reading.is_by_position
         self._numbers, self._texts, self._text_bytes = list[Any](), list[Any](), list[int]()
         try:
             with cells_of_any_length():
-                self._parse(spool or Spool())
+                self._parse(scratch or Scratch())
         except UnicodeError:
             encoding = self._given.encoding.removesuffix("-sig").upper()
             raise InputError(
@@ -61,14 +61,14 @@ class CsvTable(Table):
         self.unnamed_index = tuple(names[: self._dialect.n_index])
         self._places = {names[at]: at for at in used}
 
-    def _parse(self, spool: Spool) -> None:
+    def _parse(self, scratch: Scratch) -> None:
         with open_text(self.location, self._given.encoding) as file:
             self._dialect = find_dialect(file, self._given, str(self), asks=not self._is_old)
         self._columns = Columns(self._dialect)
         with open_text(self.location, self._given.encoding) as file:
             for cells in self._blocks(file):
-                self._numbers.append(spool.keep(self._columns.add(cells)))
-                self._texts.append(spool.keep(encoded(pa.record_batch({"cells": cells}))))
+                self._numbers.append(scratch.keep(self._columns.add(cells)))
+                self._texts.append(scratch.keep(encoded(pa.record_batch({"cells": cells}))))
                 self._text_bytes.append(cells.nbytes)
         pa.default_memory_pool().release_unused()
 

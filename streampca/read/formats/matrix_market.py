@@ -10,11 +10,11 @@ from typing import IO, Any
 import numpy as np
 
 from streampca.data.arrays import StoredArray
+from streampca.data.reading import Reading
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.files.spool import Spool, Spooled
-from streampca.options import Reading
-from streampca.read.formats.objects import Item, ObjectContainer, spooled_array
+from streampca.files.scratch import Scratch, ScratchArray
+from streampca.read.formats.objects import Item, ObjectContainer, array_in_scratch
 from streampca.read.formats.text import open_text
 from streampca.types import Array, DType
 
@@ -32,7 +32,7 @@ class MatrixMarket(ObjectContainer):
     format, is_recipe = "Matrix Market", True
     location: Location
 
-    def __init__(self, location: Location, spool: Spool | None, reading: Reading) -> None:
+    def __init__(self, location: Location, scratch: Scratch | None, reading: Reading) -> None:
         self.location = self._file = location
         if location.is_directory():
             self._file = location / next(filter(TENX_MATRIX.fullmatch, location.names()))
@@ -53,7 +53,7 @@ class MatrixMarket(ObjectContainer):
                     f"{len(genes[0]):,} genes and {len(barcodes[0]):,} cells"
                 )
             entries = _Entries(field, shape, major)
-            stored = entries.stored(file, count, spool or Spool())
+            stored = entries.stored(file, count, scratch or Scratch())
         parts = {"indices": replace(stored, field="index"), "data": replace(stored, field="value")}
         matrix: dict[str, Any] = {**parts, "indptr": entries.offsets()}
         if is_tenx:
@@ -78,7 +78,7 @@ class MatrixMarket(ObjectContainer):
         )
 
     def array(self, name: str) -> StoredArray:
-        return spooled_array(super().array(name).values, self._file)  # type: ignore[attr-defined]
+        return array_in_scratch(super().array(name).values, self._file)  # type: ignore[attr-defined]
 
     def _list(self, *names: str) -> list[Array]:
         """The columns of the first of these files that lies beside the matrix."""
@@ -102,11 +102,11 @@ class _Entries:
     def offsets(self) -> Array:
         return np.append(0, np.cumsum(self._counts))
 
-    def stored(self, file: IO[str], count: int, spool: Spool) -> Spooled:
-        runs = spool.joined(self._sorted_runs(file), (count,), self._dtype)
+    def stored(self, file: IO[str], count: int, scratch: Scratch) -> ScratchArray:
+        runs = scratch.joined(self._sorted_runs(file), (count,), self._dtype)
         if all(a[2] <= b[1] for a, b in itertools.pairwise(self._runs)):
             return runs
-        return spool.joined(self._merged(runs), (count,), self._dtype)
+        return scratch.joined(self._merged(runs), (count,), self._dtype)
 
     def _sorted_runs(self, file: IO[str]) -> Iterator[bytes]:
         has_values = self._field != "pattern"
@@ -126,7 +126,7 @@ class _Entries:
             self._runs.append((len(run), run["line"][0], run["line"][-1]))
             yield run.tobytes()
 
-    def _merged(self, runs: Spooled) -> Iterator[bytes]:
+    def _merged(self, runs: ScratchArray) -> Iterator[bytes]:
         offsets, lengths = self.offsets(), [length for length, _, _ in self._runs]
         ends = np.cumsum(lengths)
         starts = ends - lengths

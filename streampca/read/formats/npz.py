@@ -11,10 +11,10 @@ import numpy as np
 from streampca.data.arrays import PIECE_BYTES, StoredArray
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.files.spool import Spool
+from streampca.files.scratch import Scratch
 from streampca.read.formats.container import Container, Node, plain_text
 from streampca.read.formats.npy import read_header
-from streampca.read.formats.objects import spooled_array
+from streampca.read.formats.objects import array_in_scratch
 from streampca.read.formats.raw_array import raw_array
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and of the extra field
@@ -26,8 +26,8 @@ class NpzContainer(Container):
     format, is_recipe = "NumPy", True
     location: Location
 
-    def __init__(self, location: Location, spool: Spool | None = None) -> None:
-        self.location, self._spool = location, spool or Spool()
+    def __init__(self, location: Location, scratch: Scratch | None = None) -> None:
+        self.location, self._scratch = location, scratch or Scratch()
         with location.open() as file, zipfile.ZipFile(file) as archive:
             self._members = {
                 each.filename.removesuffix(".npy"): each for each in archive.infolist()
@@ -65,8 +65,8 @@ class NpzContainer(Container):
             header = member.tell()
             if entry.compress_type != zipfile.ZIP_STORED:
                 pieces = iter(lambda: member.read(PIECE_BYTES), b"")
-                kept = self._spool.joined(pieces, shape, dtype, is_fortran)
-                return spooled_array(kept, self.location)
+                kept = self._scratch.joined(pieces, shape, dtype, is_fortran)
+                return array_in_scratch(kept, self.location)
         with self.location.open() as file:
             file.seek(entry.header_offset)
             header += _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size)))

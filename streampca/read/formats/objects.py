@@ -17,7 +17,7 @@ import scipy.sparse
 from streampca.data.arrays import LiveArray, StoredArray, sliced
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.files.spool import Spool
+from streampca.files.scratch import Scratch
 from streampca.read.formats.container import (
     Container,
     ImpliedFill,
@@ -46,10 +46,10 @@ class ObjectContainer(Container):
 
     format = "Python"
 
-    def __init__(self, item: Any, spool: Spool | None = None) -> None:
-        """With a spool, it holds on to none of the object's numbers."""
+    def __init__(self, item: Any, scratch: Scratch | None = None) -> None:
+        """With scratch, it holds on to none of the object's numbers."""
         root = _laid_out(item)
-        self._parts = {"": _spooled(root, spool) if spool and spool.is_for_all else root}
+        self._parts = {"": _in_scratch(root, scratch) if scratch and scratch.is_for_all else root}
 
     def node(self, name: str) -> Node | None:
         if (part := self._part(name)) is None:
@@ -80,7 +80,7 @@ class ObjectContainer(Container):
         return self._parts.get(name)
 
 
-def spooled_array(values: Any, file: Location) -> StoredArray:
+def array_in_scratch(values: Any, file: Location) -> StoredArray:
     """Values in scratch, which stand for those of a file."""
     return replace(LiveArray.of(values), files=(file,), stamp=file.stamp())
 
@@ -91,11 +91,13 @@ def _member(group: Item, name: str) -> Item | None:
     return found
 
 
-def _spooled(part: Item, spool: Spool) -> Item:
-    members = {name: _spooled(own, spool) for name in part.members if (own := _member(part, name))}
+def _in_scratch(part: Item, scratch: Scratch) -> Item:
+    members = {
+        name: _in_scratch(own, scratch) for name in part.members if (own := _member(part, name))
+    }
     has_numbers = part.values is not None and part.values.dtype.kind in "biuf"
     return replace(
-        part, values=spool.keep(part.values) if has_numbers else part.values, members=members
+        part, values=scratch.keep(part.values) if has_numbers else part.values, members=members
     )
 
 

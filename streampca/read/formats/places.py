@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
+from streampca.data.reading import Reading
 from streampca.files.location import Location
-from streampca.files.spool import Spool
-from streampca.options import Reading
+from streampca.files.scratch import Scratch
 from streampca.read.formats import Opener, identifiers, open_container, reopener
 from streampca.read.formats.container import Container
 from streampca.read.formats.csv_settings import CsvSettings
@@ -26,16 +26,16 @@ class Place(NamedTuple):
     path: str = ""
 
 
-def place_of(item: Any, spool: Spool | None = None, reading: Reading | None = None) -> Place:
+def place_of(item: Any, scratch: Scratch | None = None, reading: Reading | None = None) -> Place:
     """An open object is read from its file, if any process could open that and find the same."""
     reading = reading or Reading()
     CsvSettings.of(reading.csv)  # a bad setting is an error, whatever the input
     if isinstance(item, Location):
-        return Place(partial(open_container, item, spool, reading))
+        return Place(partial(open_container, item, scratch, reading))
     if is_table(item) and not _is_a_matrix(item, reading):
         from streampca.read.formats.arrow import table_of  # it needs pyarrow
 
-        return _held(table_of(item, spool or Spool(), is_held=not is_lazy_table(item)))
+        return _held(table_of(item, scratch or Scratch(), is_held=not is_lazy_table(item)))
     library = type(item).__module__.partition(".")[0]
     if library == "h5netcdf":
         item = item._h5ds if hasattr(item, "dtype") else item._h5group
@@ -45,7 +45,7 @@ def place_of(item: Any, spool: Spool | None = None, reading: Reading | None = No
         return _zarr(item, isinstance(item.store, zarr.storage.LocalStore))
     if library == "netCDF4" and hasattr(item, "group" if hasattr(item, "shape") else "path"):
         return _netcdf4(item)
-    return _held(ObjectContainer(item, spool))
+    return _held(ObjectContainer(item, scratch))
 
 
 def is_table(item: Any) -> bool:

@@ -1,0 +1,47 @@
+"""A job before it runs, and how that is shown."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from streampca.engine.planning import PassPlan, Stage
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Plan(Generic[T]):
+    """Nothing is written until `execute` is called. A job that computes nothing has no stages."""
+
+    execute: Callable[[], tuple[T, dict[str, Any]]]  # what Python gets, and facts for --json
+    stages: Sequence[Stage] = ()
+    output_bytes: int = 0
+    choices: Mapping[str, str] = field(default_factory=dict)
+
+    def described(self) -> dict[str, Any]:
+        passes = [stage for stage in self.stages if isinstance(stage, PassPlan)]
+        names = [stage.name for stage in self.stages]
+        distinct = dict(zip(names, self.stages, strict=True)).values()
+        return {
+            **self.choices,
+            "passes": len(passes),
+            "decodes": sum(stage.blocks.decodes for stage in passes),
+            "workers": max((stage.workers for stage in passes), default=1),
+            "peak_memory_bytes": max(stage.peak_bytes for stage in self.stages),
+            "output_bytes": self.output_bytes,
+            "stages": [_describe_stage(stage, names.count(stage.name)) for stage in distinct],
+        }
+
+
+def _describe_stage(stage: Stage, repeats: int) -> dict[str, Any]:
+    described = {"name": stage.name, "repeats": repeats, "peak_memory_bytes": stage.peak_bytes}
+    if isinstance(stage, PassPlan):
+        described |= {
+            "blocks": len(stage.blocks),
+            "block_size": stage.blocks.longest,
+            "tile_size": stage.tile_lines,
+            "decodes": stage.blocks.decodes,
+            "workers": stage.workers,
+            "worker_memory_bytes": stage.worker_peak_bytes,
+        }
+    return described
