@@ -91,7 +91,7 @@ def _summary(
 
 _MODEL_IN, _MODEL_OUT = "The model to apply.", "The model file (.h5)."
 _SAVE_MODEL, _STATISTICS = "Also save the model here (.h5).", "The statistics file (.h5)."
-_SCORES = "The scores (.zarr, .h5, .nc, .h5ad, .parquet, .csv or .npy)."
+_SCORES = "The scores (.zarr, .h5, .nc, .h5ad, .parquet, .csv, .npy or .tif)."
 _RECONSTRUCTION = "The reconstruction (.zarr, .h5, .nc, .parquet or .csv)."
 
 

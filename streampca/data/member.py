@@ -39,6 +39,7 @@ class Member:
     dataset: str = ""
     projection: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     gap_advice: str = ""  # about a fill value that its owner may not know of
+    gap_rule: str = ""  # in place of the default of --missing
     kind: str = ""  # if it is an output of ours
     find_labels: Callable[[], Mapping[str, Label]] | None = None  # of the samples
     find_table: Callable[[str], Mapping[str, Label]] | None = None  # for a dimension: obs or var

@@ -1,5 +1,6 @@
 """Folders that stand for the files in them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -8,14 +9,18 @@ from streampca.files.location import Location, natural_order
 from streampca.read.formats import PARQUET
 from streampca.read.formats.matrix_market import TENX_MATRIX
 
+_IMAGE = re.compile(r"(?i)[^.].*\.(tiff?|mrcs?)")
+
 
 def files_in(location: Location) -> list[Location]:
-    """A folder stands for its Parquet files, at any depth, or for several 10x matrices."""
+    """A folder stands for its Parquet files, at any depth, its images, or several 10x matrices."""
     with location.reading():
         if location.suffix == ".zarr" or not location.is_directory() or location.is_zarr_store():
             return [location]
         if matrices := sorted(filter(TENX_MATRIX.fullmatch, location.names()), key=natural_order):
             return [location / name for name in matrices] if matrices[1:] else [location]
+        if images := _images_among(location.names()):
+            return [location / name for name in images]
         for folder in _enclosing(location):
             with suppress(PermissionError):
                 _refuse_versioned(folder, folder.names())
@@ -24,6 +29,13 @@ def files_in(location: Location) -> list[Location]:
             return [location]
         found = [file for file in files if file.suffix == ".parquet" or _is_parquet(file)]
         return sorted(found, key=lambda file: natural_order(file.url)) or [location]
+
+
+def _images_among(names: list[str]) -> list[str]:
+    """None beside Parquet files, where they are more likely plots than data."""
+    if any(name.endswith(".parquet") for name in names):
+        return []
+    return sorted(filter(_IMAGE.fullmatch, names), key=natural_order)
 
 
 def _enclosing(folder: Location) -> Iterator[Location]:

@@ -133,6 +133,7 @@ def _member(
         dataset=node.name,
         projection=data.projection(),
         gap_advice=". Also, ".join(filter(None, [absent_note, *gap_notes])),
+        gap_rule=data.gap_rule,
         kind=marks.kind_of(container),
     )
     if whole.dims:

@@ -31,6 +31,8 @@ def asked_for(options: Preparing, samples: Data) -> tuple[Preparation, list[str]
             given, features, samples.members[0].home, samples.storage_options
         )
         columns = _selected(values, features)
+    if options["missing"] == "error" and (rule := samples.members[0].gap_rule):
+        options = {**options, "missing": rule}
     preparation = Preparation.of(options, features.size, columns)
     preparation.check(samples)
     _doubt_mixed_types(samples, slice(None) if preparation.counts_all_features else columns)

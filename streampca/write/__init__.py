@@ -26,6 +26,8 @@ WRITERS = {
     ".h5ad": _Format("anndata:AnnDataWriter", ("scores",)),
     ".parquet": _Format("sequential:ParquetWriter"),
     ".csv": _Format("sequential:CsvWriter"),
+    ".tif": _Format("tiff:TiffWriter", ("scores", "reconstruction")),
+    ".tiff": _Format("tiff:TiffWriter", ("scores", "reconstruction")),
     ".npy": _Format("sequential:NpyWriter", ("scores",)),
 }
 

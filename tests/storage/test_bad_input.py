@@ -72,7 +72,7 @@ FILES = {
     "empty": (Path.touch, "is empty"),
     "csv": (
         lambda path: path.write_text("a,b\n1,2\n"),
-        "is not HDF5, NetCDF, Zarr, Parquet, Arrow or .npy",
+        "is not HDF5, NetCDF, Zarr, Parquet, Arrow, TIFF or .npy",
     ),
     "gzipped": (lambda path: path.write_bytes(gzip.compress(b"x")), "unpack it"),
     "old matlab": (lambda path: scipy.io.savemat(path, {"X": DATA}, appendmat=False), "-v7.3"),

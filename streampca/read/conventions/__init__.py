@@ -9,6 +9,7 @@ from streampca.read.conventions import cf
 from streampca.read.conventions.anndata import AnnData
 from streampca.read.conventions.convention import Convention, SparseForm
 from streampca.read.conventions.hyperspy import HyperSpy
+from streampca.read.conventions.images import Frames, Raster
 from streampca.read.conventions.loom import Loom
 from streampca.read.conventions.matlab import Matlab
 from streampca.read.conventions.stored_labels import stored_label
@@ -18,6 +19,8 @@ from streampca.read.formats.container import Container, Node, joined_path
 
 CONVENTIONS: tuple[type[Convention], ...] = (
     VcfZarr,
+    Frames,
+    Raster,
     cf.Cf,
     HyperSpy,
     Matlab,

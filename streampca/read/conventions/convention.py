@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from streampca.data.boxes import Shape
 from streampca.data.description import Quantity, variable_of
@@ -33,6 +33,7 @@ class Convention:
 
     container: Container
     node: Node
+    gap_rule: ClassVar[str] = ""  # for --missing, where the field has one
 
     @staticmethod
     def main_array(container: Container, group: str) -> Node | None:

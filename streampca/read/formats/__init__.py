@@ -1,5 +1,6 @@
 """Opening a file as the format that its content shows it to be."""
 
+import os
 import pkgutil
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -33,16 +34,20 @@ FORMATS = {
     b"ARROW1\0": "arrow:ArrowFile",
     b"\xff\xff\xff\xff": _ARROW_STREAM,
     b"%%MatrixMarket": _MATRIX_MARKET,
+    **dict.fromkeys([b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"], "tiff:open_tiff"),
 }
 """By a file's first bytes, its container as module:class, since some are slow to import."""
 
 BY_NAME = {
     **dict.fromkeys([".csv", ".tsv", ".csv.gz", ".tsv.gz"], _CSV),
     ".mtx.gz": _MATRIX_MARKET,
+    **dict.fromkeys([".mrc", ".mrcs", ".st", ".ali"], "mrc:open_mrc"),
     ".npz": _NPZ,
     ".safetensors": "safetensors:SafetensorsContainer",
 }
 """Those that no first bytes tell."""
+
+ENVI_SUFFIXES = "", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".envi"
 
 _MAY_BE_TEXT = re.compile(r"(?i).*\.(txt|tab|psv|dat|data)(\.gz)?")
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
@@ -95,6 +100,17 @@ def root_attributes(location: Location) -> Mapping[str, Any]:
     return {}
 
 
+def envi_header(values: Location) -> Location | None:
+    """The header beside a file of ENVI values, if it has one."""
+    if "?" in values.url and values.is_http:  # a signed link serves one file
+        return None
+    for stem in dict.fromkeys([values.name, os.path.splitext(values.name)[0]]):
+        if (header := values.sibling(f"{stem}.hdr")).exists():
+            with header.open() as file:
+                return header if file.read(4) == b"ENVI" else None
+    return None
+
+
 def _format_of(location: Location, is_text: bool) -> str:
     """With `is_text`, a file of no other format is a text table, whatever its name."""
     is_folder = location.is_directory()
@@ -112,6 +128,10 @@ def _format_of(location: Location, is_text: bool) -> str:
             raise InputError(f"{location} is empty")
         if location.suffix in _SPREADSHEETS:
             raise InputError(f"{location} is a spreadsheet; save the sheet as a .csv file")
+        is_header = location.suffix == ".hdr" and head.startswith(b"ENVI")
+        may_be_raw = location.suffix in ENVI_SUFFIXES and not head.startswith((PARQUET, _HDF5))
+        if is_header or (may_be_raw and envi_header(location)):  # its values begin with anything
+            return "raster:open_envi"
         named = [name for end, name in BY_NAME.items() if location.name.lower().endswith(end)]
         if head.startswith(_ZIP) and location.suffix == ".npz":
             return _NPZ
@@ -131,5 +151,7 @@ def _format_of(location: Location, is_text: bool) -> str:
             signature, offset = file.read(len(_HDF5)), 2 * offset
     if may_be_text and (is_text or _MAY_BE_TEXT.fullmatch(location.name)):
         return _CSV
-    problem = "is not HDF5, NetCDF, Zarr, Parquet, Arrow or .npy, nor named .csv, .tsv or .txt"
+    problem = (
+        "is not HDF5, NetCDF, Zarr, Parquet, Arrow, TIFF or .npy, nor named .csv, .txt or .mrc"
+    )
     raise InputError(f"{location} {advice or f'{problem}; convert or rename it'}")
