@@ -15,7 +15,7 @@ NAME_LISTS = ".txt", ".csv", ".tsv"  # `features` with such an ending is a file 
 SIDE_ARRAYS = "sample_weights", "features", "feature_weights"
 _NOT_WITH_POISSON = (
     *("normalize_total", "log1p", "variable_features", "center_by", "regress_out"),
-    *("standardize", "clip", "feature_weights"),
+    *("standardize", "clip", "feature_weights", "balance"),
 )
 _GAP_RULES = "error", "drop-features", "drop-samples", "mean"
 
@@ -83,12 +83,22 @@ class Choosing(Accepting, Parsing, total=False):
     """Which matrix of an input is meant."""
 
     dataset: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            parsers.text_or_texts,
+            "NAME",
+            "The array to read; in a table, its column or columns a,b,c. Repeat it for variables "
+            "side by side.",
+            short="-d",
+            repeats=True,
+        ),
+    ]
+    stack: Annotated[
         str | None,
         Option(
-            parsers.text,
-            "NAME",
-            "The array to read; in a table, its column or columns a,b,c.",
-            short="-d",
+            parsers.one_of("samples", "features"),
+            "samples|features",
+            "How several inputs join: one below another, or side by side. Default: samples.",
         ),
     ]
     sample_axes: Annotated[
@@ -110,6 +120,15 @@ class Choosing(Accepting, Parsing, total=False):
     ]
     join: Annotated[
         str, choice("exact", "inner", "outer", help="For inputs whose features differ.")
+    ]
+    match_on: Annotated[
+        str | None,
+        Option(
+            parsers.text, "LABEL", "Match features by this. Default: unique ids, or else names."
+        ),
+    ]
+    sample_sheet: Annotated[
+        Any, array("A table of more labels; its first column names a label, or is input.", "FILE")
     ]
 
 
@@ -178,6 +197,7 @@ class Modelling(TypedDict, total=False):
     feature_weights: Annotated[
         Any, array("Multiply features by the roots of these weights.", "coslat|DATASET")
     ]
+    balance: Annotated[bool, flag("Give each variable a total variance of 1, after weights.")]
     whiten: Annotated[bool, flag("Scale scores to unit variance.")]
     center: Annotated[bool, flag("Do not subtract the mean.", default=True)]
     ddof: Annotated[

@@ -39,6 +39,16 @@ def texts(value: Any) -> tuple[str, ...] | None:
     return tuple(item.strip() for item in items) or None
 
 
+def text_or_texts(value: Any) -> str | tuple[str, ...] | None:
+    """A tuple only for several, which must differ."""
+    if not isinstance(value, list | tuple):
+        return text(value)
+    items = tuple(map(text, value))
+    if len({*items}) < len(items):
+        raise ValueError("a name, or a list of different names")
+    return items if len(items) > 1 else next(iter(items), None)
+
+
 def names(value: Any) -> tuple[str, ...] | None:
     return texts(value.split(",") if isinstance(value, str) else value)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from streampca.data.arrays import as_bytes
 from streampca.data.axes import Axes, Cut
-from streampca.data.description import Description, Quantity
+from streampca.data.description import Description, Quantity, Variable
 from streampca.data.labels import Label
 from streampca.data.reading import Reading
 from streampca.errors import InputError
@@ -167,7 +167,11 @@ def axes_to_tree(axes: Axes) -> Tree:
     }
     cut = axes.cut and {"whole": axes_to_tree(axes.cut.whole), "positions": axes.cut.positions}
     sizes = {"shape": json.dumps(axes.shape), "dims": json.dumps(axes.dims)}
-    return {**sizes, "coords": coords, "cut": cut}
+    variables = {
+        str(number): {"name": name, **axes_to_tree(own)}
+        for number, (name, own) in enumerate(axes.variables.items())
+    }
+    return {**sizes, "coords": coords, "cut": cut, "variables": variables or None}
 
 
 def axes_from_tree(tree: Tree) -> Axes:
@@ -178,7 +182,9 @@ def axes_from_tree(tree: Tree) -> Axes:
     dims = json.loads(tree["dims"])
     cut = (cut := tree.get("cut")) and Cut(axes_from_tree(cut["whole"]), cut["positions"])
     shape = tuple(json.loads(tree["shape"]))
-    return Axes(shape, None if dims is None else tuple(dims), coords, cut)
+    stored = tree.get("variables") or {}
+    variables = {stored[at]["name"]: axes_from_tree(stored[at]) for at in sorted(stored, key=int)}
+    return Axes(shape, None if dims is None else tuple(dims), coords, cut, variables)
 
 
 def description_to_tree(description: Description) -> Tree:
@@ -201,6 +207,10 @@ def description_to_tree(description: Description) -> Tree:
         "dtype": description.dtype.name,
         "sample_positions": json.dumps(description.sample_positions),
         "projection": json.dumps(description.projection),
+        "variables": json.dumps(description.variables) if description.variables else None,
+        "datasets": json.dumps(reading.datasets) if reading.datasets else None,
+        "stack": reading.stack,
+        "match_on": reading.match_on,
     }
 
 
@@ -217,7 +227,14 @@ def description_from_tree(tree: Tree) -> Description:
         csv=loaded("csv") or {},
         accept=loaded("accept") or (),
         is_by_position=bool(tree.get("by_position")),
+        datasets=loaded("datasets") or (),
+        stack=tree.get("stack"),
+        match_on=tree.get("match_on"),
     )
+    variables = {
+        name: Variable(Quantity(*quantity), positions and tuple(positions), projection)
+        for name, (quantity, positions, projection) in (loaded("variables") or {}).items()
+    }
     return Description(
         features=axes_from_tree(tree["features"]),
         quantity=Quantity(
@@ -230,4 +247,5 @@ def description_from_tree(tree: Tree) -> Description:
         dtype=np.dtype(tree["dtype"]),
         sample_positions=loaded("sample_positions"),
         projection=loaded("projection") or {},
+        variables=variables,
     )

@@ -1,7 +1,10 @@
 """Small synthetic files, each written by its own field's library."""
 
+import gzip
+
 import h5py
 import numpy as np
+import scipy.io
 import scipy.sparse
 
 from tests.support import planted
@@ -48,6 +51,7 @@ def write_donors(directory):
     (directory / "donors").mkdir()
     for number in range(3):
         donor(number).write_h5ad(directory / f"donors/{number}.h5ad")
+    write_ranger_runs(directory)
 
 
 def write_decades(directory):
@@ -61,6 +65,70 @@ def write_decades(directory):
         ]
         packing = {"dtype": "i2", "scale_factor": 0.001, "add_offset": 15.0, "_FillValue": -32768}
         field.to_netcdf(directory / f"sst/{year}.nc", encoding={"sst": packing})
+    write_tropics(directory)
+
+
+def tropics(months=60, seed=0):
+    """Outgoing radiation on a fine grid, and the winds at two heights on a coarse one."""
+    import xarray
+
+    random = np.random.default_rng(seed)
+    time = xarray.date_range("2000-01-01", periods=months, freq="MS")
+    modes = random.standard_normal((months, 4)) * [4, 3, 2, 1]
+
+    def field(lat, lon, size, units):
+        maps = np.random.default_rng(size).standard_normal((4, len(lat) * len(lon)))
+        values = size * (modes @ maps + random.standard_normal((months, maps.shape[1])) + 9)
+        coords = {"time": time, "lat": lat, "lon": lon}
+        return xarray.DataArray(
+            values.reshape(months, len(lat), -1), coords, [*coords], attrs={"units": units}
+        )
+
+    fine = np.linspace(-40, 40, 9), np.arange(0.0, 360, 30)
+    coarse = np.linspace(60, -60, 5), np.arange(0.0, 360, 60)
+    return {
+        "olr": field(*fine, 20, "W m-2"),
+        "u850": field(*coarse, 1, "m s-1"),
+        "u200": field(*coarse, 3, "m s-1"),
+    }
+
+
+def write_tropics(directory):
+    for name, field in tropics().items():
+        field.to_dataset(name=name).to_netcdf(directory / f"{name}.nc")
+
+
+def ranger_run(seed, n=80, genes=60):
+    """Cells with mitochondrial genes, and a symbol that two genes have. Barcodes are reused."""
+    data = cells(n, genes, seed)
+    symbols = [
+        f"MT-{j}" if j % 10 == 1 else f"RPS{j}" if j % 10 == 2 else f"G{j}" for j in range(genes)
+    ]
+    symbols[20] = symbols[30] = "TBCE"
+    data.var["gene_ids"] = [f"ENSG{j:05}" for j in range(genes)]
+    data.var.index, data.obs_names = symbols, [f"{seed * 70 + i:04}AC-1" for i in range(n)]
+    return data
+
+
+def write_ranger_folder(folder, data):
+    """As Cell Ranger 3 and later leave it."""
+    folder.mkdir(parents=True)
+    with gzip.open(folder / "matrix.mtx.gz", "wb") as file:
+        scipy.io.mmwrite(file, scipy.sparse.coo_array(data.X.T).astype(int))
+    genes = zip(data.var["gene_ids"], data.var_names, strict=True)
+    lists = {
+        "barcodes": data.obs_names,
+        "features": [f"{a}\t{b}\tGene Expression" for a, b in genes],
+    }
+    for name, lines in lists.items():
+        with gzip.open(folder / f"{name}.tsv.gz", "wt") as file:
+            file.writelines(f"{line}\n" for line in lines)
+
+
+def write_ranger_runs(directory):
+    for number in range(3):
+        write_ranger_folder(directory / f"runs/s{number + 1}/outs/matrix", ranger_run(number))
+    (directory / "samples.csv").write_text("input,donor,age\ns1,A,31\ns2,B,58\ns3,A,31\n")
 
 
 def write_wiki(directory):

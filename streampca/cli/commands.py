@@ -28,7 +28,8 @@ def _option(name: str, option: Option) -> click.Option:
         names = [_flag(name).removesuffix("s"), name]  # --storage-option gives one of them
         return click.Option(names, multiple=True, metavar=metavar, help=help, callback=_settings)
     if option.repeats:
-        return click.Option([_flag(name)], multiple=True, metavar=metavar, help=help)
+        names = [option.short, _flag(name)] if option.short else [_flag(name)]
+        return click.Option(names, multiple=True, metavar=metavar, help=help)
     if isinstance(option.default, bool):
         flag = _flag(f"no_{name}" if option.default else name)
         return click.Option([flag, name], flag_value=not option.default, default=None, help=help)

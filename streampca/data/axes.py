@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,8 +11,10 @@ import numpy as np
 
 from streampca.data import boxes, times
 from streampca.data.boxes import Box, Shape
-from streampca.data.labels import Label, first_difference
-from streampca.types import Array, Indices
+from streampca.data.labels import Label, constant, first_difference, joined
+from streampca.types import Array, Indices, Span
+
+VARIABLE = "variable"  # the label that says which of several variables a feature belongs to
 
 _LATITUDE_NAMES = "lat", "latitude", "nav_lat", "xlat"
 _NORTH = re.compile(r"deg(ree)?s?[_ ]?n(orth)?")
@@ -31,12 +33,27 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Axes:
-    """The axes that are flattened into the samples, or into the features."""
+    """The axes that are flattened into the samples, or into the features.
+
+    Several variables side by side make one axis without labels; each keeps its own in `variables`.
+    """
 
     shape: Shape
     dims: tuple[str, ...] | None = None
     coords: Mapping[str, Label] = field(default_factory=dict)  # held in memory
     cut: Cut | None = None
+    variables: Mapping[str, "Axes"] = field(default_factory=dict)
+
+    @classmethod
+    def side_by_side(cls, variables: Mapping[str, "Axes"]) -> "Axes":
+        return cls((sum(own.size for own in variables.values()),), _FLAT, variables=variables)
+
+    def by_variable(self) -> Iterator[tuple[str, "Axes", Span]]:
+        """Each variable's name, axes and positions. Plain axes are one variable without a name."""
+        start = 0
+        for name, own in (self.variables or {"": self}).items():
+            yield name, own, Span(start, start + own.size)
+            start += own.size
 
     @property
     def size(self) -> int:
@@ -78,6 +95,13 @@ class Axes:
 
     def keeping(self, positions: Indices) -> "Axes":
         """With only these ascending positions, as one axis unless they are a rectangle."""
+        if self.variables:
+            left = {
+                name: own.keeping(inside) if inside.size < own.size else own
+                for name, own, span in self.by_variable()
+                if (inside := within(positions, span)).size
+            }
+            return Axes.side_by_side(left)
         sides, kept = [*map(np.unique, np.unravel_index(positions, self.shape))], self
         if math.prod(map(len, sides)) == len(positions):
             for axis, side in enumerate(sides):
@@ -90,6 +114,43 @@ class Axes:
             kept = Axes((self.size,), self.dims and _FLAT, flat).along(0, positions)
         whole, earlier = self.cut or (self, np.arange(self.size))
         return replace(kept, cut=Cut(whole, earlier[positions]))
+
+    def is_same_grid(self, other: "Axes") -> bool:
+        """Whether they have the same shape, names and labels."""
+        forms = [(axes.shape, axes.dims, axes.coords.keys()) for axes in (self, other)]
+        return self is other or (forms[0] == forms[1] and not self.difference(other))
+
+    def apart_from(self, others: Sequence["Axes"], suffix: str) -> "Axes":
+        """With the suffix on each axis or label whose name means something else in `others`."""
+        dims = self.dims_or("feature")
+
+        def clashes(name: str, own_dims: tuple[str, ...] = ()) -> bool:
+            own = self.coords.get(name)
+            for other in others:
+                lengths = dict(zip(other.dims_or("feature"), other.shape, strict=True))
+                if (
+                    name in lengths
+                    and name in dims
+                    and lengths[name] != self.shape[dims.index(name)]
+                ):
+                    return True
+                theirs = other.coords.get(name)
+                if not (own and theirs):
+                    if name in lengths and (own or theirs):
+                        return True
+                elif theirs.dims != (own_dims or own.dims) or first_difference(
+                    own.values, theirs.values
+                ):
+                    return True
+            return False
+
+        new = {dim: dim + suffix if clashes(dim) else dim for dim in dims}
+        coords = {}
+        for name, label in self.coords.items():
+            along = tuple(new[dim] for dim in label.dims)
+            renamed = new.get(name) or (name + suffix if clashes(name, along) else name)
+            coords[renamed] = replace(label, dims=along)
+        return replace(self, dims=tuple(new.values()), coords=coords)
 
     def has_shape_of(self, other: "Axes") -> bool:
         """Whether axes of one size agree, but for lengths of 1. A flat shape fits any."""
@@ -110,13 +171,30 @@ class Axes:
         read = partial(_spread, label, self)
         return Label(("position",), (self.size,), label.dtype, read, label.attrs)
 
+    def flat_labels(self) -> Mapping[str, Label]:
+        """Its labels. For variables: `variable`, and any that all have, along the one axis."""
+        if not self.variables:
+            return self.coords
+        each = []
+        for name, own in self.variables.items():
+            labels = {key: own.flattened(label) for key, label in own.coords.items()}
+            if index := own.index_in(own.coords):
+                labels[_FLAT[0]] = labels.pop(index.dims[0])
+            labels = {VARIABLE: constant("", np.array(name, object), own.size), **labels}
+            each.append({key: replace(label, dims=_FLAT) for key, label in labels.items()})
+        return joined(each, _FLAT[0])
+
     def index_in(self, labels: Mapping[str, Label]) -> Label | None:
         """The names of the positions, where there is one axis and it is labelled with text."""
         index = labels.get(self.dims[0]) if self.dims and len(self.dims) == 1 else None
         return index if index and index.is_text else None
 
     def latitudes(self) -> Array | None:
-        """Each position's latitude in degrees."""
+        """Each position's latitude in degrees, or None if some have none."""
+        if self.variables:
+            each = [own.latitudes() for own in self.variables.values()]
+            known = [values.ravel() for values in each if values is not None]
+            return np.concatenate(known) if len(known) == len(each) else None
         ranked = [(latitude_rank(name, c.attrs), name) for name, c in self.coords.items()]
         rank, name = max(ranked, key=lambda pair: pair[0], default=(0, ""))
         if not rank or (coord := self.coords[name]).values.dtype == object:
@@ -126,6 +204,9 @@ class Axes:
 
     def describe(self, position: int) -> str:
         """A position as its number, with its name or its place on the grid."""
+        for name, own, span in self.by_variable():
+            if name and position < span.stop:
+                return f"{own.describe(position - span.start)} of {name}"
         if self.names is not None:
             return f"{position} ({self.names[position]})"
         if len(self.shape) < 2:
@@ -142,6 +223,8 @@ class Axes:
 
     def difference(self, other: "Axes") -> str | None:
         """The first way in which these differ from `other`. Labels that one lacks cannot."""
+        if self.variables or other.variables:
+            return self._difference_in_variables(other)
         if self.size != other.size:
             return f"{self.size:,} features, not {other.size:,}"
         if not self.has_shape_of(other):
@@ -164,8 +247,26 @@ class Axes:
                 return f"{name}{found}"
         return None
 
+    def _difference_in_variables(self, other: "Axes") -> str | None:
+        if [*self.variables] == [*other.variables]:
+            found = (
+                (name, own.difference(other.variables[name]))
+                for name, own in self.variables.items()
+            )
+            return next((f"{text} in {name}" for name, text in found if text), None)
+        plain = other if self.variables else self
+        if self.size == other.size and not (plain.variables or plain.coords or plain.shape[1:]):
+            return None  # a bare matrix
+        own, theirs = (", ".join(axes.variables) or "one variable" for axes in (self, other))
+        return f"{own}, not {theirs}"
+
     def _index(self, axis: int) -> Label | None:
         return self.coords.get(self.dims[axis]) if self.dims else None
+
+
+def within(positions: Indices, span: Span) -> Indices:
+    """Those of some positions that lie in a span, counted from its start."""
+    return positions[(positions >= span.start) & (positions < span.stop)] - span.start
 
 
 def _spread(label: Label, axes: Axes, box: Box) -> Array:

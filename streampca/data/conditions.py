@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -54,9 +54,11 @@ class Condition:
     def picks(self, parts: Sequence[Label]) -> list[Picked]:
         """Where it holds in each input's label. A value that occurs in none is an error."""
         values = self._regrouped(parts) if all(part.is_text for part in parts) else self.values
+        patterns = {value.strip() for value in values if naming.is_pattern(value)}
+        patterns -= _occurring(patterns, parts)
         seen, asked, picks = set[str](), set[str](), []
         for part in parts:
-            tests, bits = self.tests(part, values), Picked.blank(part.shape[0])
+            tests, bits = self._tests(part, values, patterns), Picked.blank(part.shape[0])
             asked |= {test.text for test in tests if test.must_occur}
             label = dates.on_the_clock(part) if part.is_time else part
             for rows, own, gaps in label.in_pieces():
@@ -65,13 +67,15 @@ class Condition:
                 Picked.mark(bits, rows.start + np.flatnonzero(np.any(passed, 0) ^ self.is_negated))
             picks.append(Picked(part.shape[0], bits))
         if never := sorted(asked - seen):
-            raise InputError(f"{self.name} is never {never[0]!r}; {_advice(parts, never[0])}")
+            verb = "never matches" if never[0] in patterns else "is never"
+            advice = _advice(parts, never[0].rstrip("*"))
+            raise InputError(f"{self.name} {verb} {never[0]!r}; {advice}")
         if not any(picked.size for picked in picks):
             raise InputError(f"--select {self.text} leaves nothing; {_advice(parts)}")
         return picks
 
     def western_edge(self, label: Label) -> float | None:
-        """Where it begins, if it is one range of this label and that is a longitude."""
+        """Where the range begins, if the condition is one range and the label a longitude."""
         if self.is_negated or len(self.values) != 1 or label.is_text:
             return None
         first, _, last = self.values[0].replace("−", "-").partition(":")
@@ -81,15 +85,20 @@ class Condition:
         )
 
     def holds(self, numbers: Array) -> Mask:
-        """For a label that is counted."""
-        label = Label(("",), numbers.shape, numbers.dtype, lambda box: numbers)
-        passed = [test.passes(numbers) for test in self.tests(label, self.values)]
+        """Where it holds in the values of a label that is counted."""
+        tests = self._tests(Label.of(("",), numbers), self.values, ())
+        passed = [test.passes(numbers) for test in tests]
         return np.asarray(np.any(passed, axis=0) ^ self.is_negated)
 
-    def tests(self, label: Label, values: Sequence[str]) -> list[_Test]:
+    def _tests(self, label: Label, values: Sequence[str], patterns: Collection[str]) -> list[_Test]:
         if not values:
             return [_Test("true", _is_true, False)]
-        return [self._test(label, value.strip()) for value in values]
+        return [
+            _Test(text, partial(naming.matches, text), True)
+            if label.is_text and text in patterns
+            else self._test(label, text)
+            for text in map(str.strip, values)
+        ]
 
     def _test(self, label: Label, text: str) -> _Test:
         if label.is_text and not (label.is_decimal and ":" in text):
@@ -114,17 +123,22 @@ class Condition:
             for start in range(count)
             for stop in range(start + 2, min(count, start + _MOST_COMMAS + 1) + 1)
         }
-        known = set[str]()
-        for part in parts if joins else ():
-            for _, values, _ in part.in_pieces():
-                known |= joins.intersection(values.tolist())
-        grouped = []
+        known, grouped = _occurring(joins, parts), []
         while pieces:
             sizes = range(min(len(pieces), _MOST_COMMAS + 1), 1, -1)
             size = next((n for n in sizes if ",".join(pieces[:n]).strip() in known), 1)
             grouped.append(",".join(pieces[:size]))
             pieces = pieces[size:]
         return tuple(grouped)
+
+
+def _occurring(texts: set[str], parts: Sequence[Label]) -> set[str]:
+    """Those of these texts that some label has, character for character."""
+    found = set[str]()
+    for part in parts if texts else ():
+        for _, values, _ in part.in_pieces():
+            found |= texts.intersection(values.tolist())
+    return found
 
 
 def _is_true(values: Array) -> Mask:

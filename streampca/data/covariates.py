@@ -13,56 +13,36 @@ from streampca.errors import InputError
 from streampca.types import FLOAT64, Array, Layout, Matrix, Segment, Span
 
 
-class Covariate:
-    """One label, as each input has it."""
-
-    def __init__(
-        self, samples: Data, name: str, keeps_name: bool = False, calendar: str | None = None
-    ) -> None:
-        """A model's label `keeps_name`, and its times are measured in the model's `calendar`."""
-        found = [member.label_named(name) for member in samples.members]
-        self._samples, self.name = samples, name if keeps_name else found[0][0]
-        self._parts = [part for _, part in found]
-        if calendar:
-            self._parts = [dates.in_calendar(part, calendar) for part in self._parts]
-
-    def values(self) -> Iterator[tuple[int, Array]]:
-        """Pieces, each with its first row. A gap is an error."""
-        for start, part in zip(self._samples.source.starts, self._parts, strict=False):
-            for rows, values, gaps in _comparable(part).in_pieces():
-                if gaps.any():
-                    row = self._samples.describe_row(start + rows.start + int(np.argmax(gaps)))
-                    raise InputError(
-                        f"{row} has no value of {self.name}; give it one, or leave such samples "
-                        "out with --select"
-                    )
-                yield start + rows.start, values
-
-    @property
-    def is_text(self) -> bool:
-        """Or categories, even if those are numbers."""
-        return any(
-            (part.is_text and not part.is_decimal) or part.categories is not None
-            for part in self._parts
-        )
-
-    def middle(self) -> float:
-        """Of the range of its numbers."""
-        ends = [end for _, values in self.values() for end in _ends(values.astype(float))]
-        return float(min(ends, default=0) + max(ends, default=0)) / 2
-
-    @property
-    def calendars(self) -> set[str]:
-        """With "" for an input in which it is no time."""
-        return {dates.calendar_kind(part) if part.is_time else "" for part in self._parts}
-
-    def source(self, codes: Mapping[str, int] | None = None) -> Source:
-        """Of its numbers, with times in seconds; or of the code for each value."""
-        return Stack([_Column(_comparable(part), codes) for part in self._parts])
+def named(samples: Data, name: str, calendar: str | None = None) -> tuple[str, list[Label]]:
+    """The full name of a label, and the label in each input. Times are put in `calendar`."""
+    found = [member.label_named(name) for member in samples.members]
+    parts = [dates.in_calendar(part, calendar) if calendar else part for _, part in found]
+    return found[0][0], parts
 
 
-def _ends(values: Array) -> list[float]:
-    return [values.min(), values.max()] if values.size else []
+def in_pieces(samples: Data, name: str, parts: list[Label]) -> Iterator[Array]:
+    """The values of each input's label, with times in seconds. A gap is an error."""
+    for start, part in zip(samples.source.starts, parts, strict=False):
+        for rows, values, gaps in _comparable(part).in_pieces():
+            if gaps.any():
+                row = samples.describe_row(start + rows.start + int(np.argmax(gaps)))
+                raise InputError(
+                    f"{row} has no value of {name}; give it one, or leave such samples out with "
+                    "--select"
+                )
+            yield values
+
+
+def middle(samples: Data, name: str, parts: list[Label]) -> float:
+    """The middle of the range of a label's numbers."""
+    pieces = (values.astype(float) for values in in_pieces(samples, name, parts) if values.size)
+    ends = [end for values in pieces for end in (values.min(), values.max())]
+    return float(min(ends, default=0) + max(ends, default=0)) / 2
+
+
+def source(parts: list[Label], codes: Mapping[str, int] | None = None) -> Source:
+    """A column of a label's numbers, with times in seconds; or of the code for each value."""
+    return Stack([_Column(_comparable(part), codes) for part in parts])
 
 
 def _comparable(label: Label) -> Label:
@@ -70,7 +50,7 @@ def _comparable(label: Label) -> Label:
 
 
 class _Column(Source):
-    """One input's share."""
+    """The label of one input."""
 
     dtype = FLOAT64
 

@@ -32,6 +32,9 @@ class Data:
     covariates: Mapping[str, Source] | None = None  # columns that tiles get in `per_row`
     scratch: Scratch = field(default_factory=Scratch)
     notices: tuple[str, ...] = ()
+    with_every_name: "Data | None" = (
+        None  # the same rows, before --select feature=... left some out
+    )
 
     def __repr__(self) -> str:
         rows, columns = self.shape
@@ -147,7 +150,10 @@ class Data:
             member.with_rows(picked, own if is_grid else None, start)
             for (member, picked, start), own in zip(kept, sides, strict=True)
         ]
-        return replace(self, members=members, weights=self.weights and taken(self.weights, rows))
+        weights, wider = self.weights and taken(self.weights, rows), self.with_every_name
+        return replace(
+            self, members=members, weights=weights, with_every_name=wider and wider.take(rows)
+        )
 
     def gap_advice(self, row: int) -> str:
         advice = self.members[self.source.member_at(row)].gap_advice

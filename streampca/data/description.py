@@ -13,7 +13,7 @@ from streampca.data.axes import Axes
 from streampca.data.reading import Reading
 from streampca.doubts import doubt
 from streampca.errors import InputError
-from streampca.types import FLOAT64, DType, Indices
+from streampca.types import FLOAT64, DType, Indices, Span
 
 # What formats and libraries call any array.
 _ANONYMOUS = {
@@ -28,6 +28,17 @@ class Quantity(NamedTuple):
     variable: str = ""
     units: str = ""
     log_base: float | None = None  # of log(1 + x); 0 for values that are no logarithms
+
+
+class Variable(NamedTuple):
+    """What differs between variables that lie side by side, but for their features."""
+
+    quantity: Quantity
+    sample_positions: tuple[int, ...] | None
+    projection: Mapping[str, Mapping[str, Any]]
+
+
+_UNKNOWN = Variable(Quantity(), None, {})
 
 
 def variable_of(dataset: str) -> str:
@@ -51,10 +62,66 @@ class Description:
     dtype: DType = FLOAT64  # of scores and reconstructions
     sample_positions: tuple[int, ...] | None = None  # of the sample axes among all
     projection: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # CF grid mappings
+    variables: Mapping[str, Variable] = field(default_factory=dict)  # as `features` names them
+
+    def by_variable(self) -> dict[str, "Description"]:
+        """A description of each variable. Plain data are one variable, without a name."""
+        each = {
+            name: replace(
+                self, features=axes, variables={}, **self.variables.get(name, _UNKNOWN)._asdict()
+            )
+            for name, axes in self.features.variables.items()
+        }
+        return each or {"": self}
+
+    def arrays(self, stem: str) -> dict[str, tuple["Description", Span]]:
+        """For an output with a value for each feature: its arrays by name, and their features.
+
+        Each variable has one, `stem`_NAME. Where two would give one name to different axes, labels
+        or projections, the later gets _NAME there too.
+        """
+        found, grids = {}, list[tuple[Axes, Axes]]()  # each as it is, and as it is named here
+        projections = dict[str, Mapping[str, Any]]()
+        spans = (span for _, _, span in self.features.by_variable())
+        for (name, own), span in zip(self.by_variable().items(), spans, strict=True):
+            if name:
+                twins = (renamed for axes, renamed in grids if axes.is_same_grid(own.features))
+                earlier = [renamed for _, renamed in grids]
+                renamed = next(twins, None) or own.features.apart_from(earlier, f"_{name}")
+                grids.append((own.features, renamed))
+                projection = {
+                    key if projections.setdefault(key, attrs) == attrs else f"{key}_{name}": attrs
+                    for key, attrs in own.projection.items()
+                }
+                own = replace(own, features=renamed, projection=projection)
+            found[f"{stem}_{name}" if name else stem] = own, span
+        return found
+
+    def attributes(self) -> dict[str, str]:
+        """For an array of such values, as CF names them. Any that it lacks is empty."""
+        return {"units": self.quantity.units, "grid_mapping": next(iter(self.projection), "")}
+
+    def without_units(self) -> "Description":
+        variables = {
+            name: own._replace(quantity=own.quantity._replace(units=""))
+            for name, own in self.variables.items()
+        }
+        return replace(self, quantity=self.quantity._replace(units=""), variables=variables)
+
+    def doubt_unlike_units(self, accepted: Collection[str]) -> None:
+        """For a fit that takes the values as they are, where the largest numbers would prevail."""
+        units = [
+            (n, own.quantity.units) for n, own in self.by_variable().items() if own.quantity.units
+        ]
+        for name, unit in units[1:]:
+            if not are_same_units(unit, units[0][1]):
+                problem = f"{units[0][0]} is in {units[0][1]}, but {name} is in {unit}"
+                doubt("units", accepted, problem, "use --balance or --standardize")
 
     def fallback(self, label_names: tuple[str, ...]) -> Reading:
         """How to read new data. In a table, the same columns are features, and these are labels."""
-        names = () if self.features.names is None else tuple(self.features.names)
+        each = [own.names for _, own, _ in self.features.by_variable()]
+        names = tuple(name for own in each if own is not None for name in own)
         return replace(self.reading, label_names=label_names, feature_names=names)
 
     def joined(self, other: "Description") -> "Description":
@@ -91,22 +158,39 @@ def compare(
 
     Returns the position in `new` of each feature of `known`, as `matching.lookup` does.
     """
+    compare_values(new, known, names, accepted)
+    found = matching.lookup(new.features, known.features)
+    if found is None or (found == matching.ABSENT).all():
+        difference = new.features.difference(known.features) or "other features"
+        raise InputError(f"{names[0]} does not match {names[1]}: it has {difference}")
+    return found
+
+
+def compare_values(
+    new: Description, known: Description, names: tuple[str, str], accepted: Collection[str]
+) -> None:
+    """The part of `compare` that does not look at the features."""
 
     def differ(kind: str, own: str, theirs: str, remedy: str) -> None:
         doubt(kind, accepted, f"{names[0]} has {own}, but {names[1]} has {theirs}", remedy)
 
-    own, theirs = new.quantity, known.quantity
-    if own.variable and theirs.variable and own.variable != theirs.variable:
-        arrays = f"the variable {own.variable}", theirs.variable
-        differ("variable", *arrays, "choose the right one with --dataset")
-    if not are_same_units(own.units, theirs.units):
-        differ("units", f"values in {own.units}", theirs.units, "convert one to the other")
+    quantities = [(new.quantity, known.quantity)]
+    for name, own_name in matching.paired_variables(new.features, known.features).items():
+        pair = new.variables.get(own_name, _UNKNOWN), known.variables.get(name, _UNKNOWN)
+        quantities.append((pair[0].quantity, pair[1].quantity))
+    for own, theirs in quantities:
+        if own.variable and theirs.variable and own.variable != theirs.variable:
+            arrays = f"the variable {own.variable}", theirs.variable
+            differ("variable", *arrays, "choose the right one with --dataset")
+        if not are_same_units(own.units, theirs.units):
+            differ("units", f"values in {own.units}", theirs.units, "convert one to the other")
+        if None not in (own.log_base, theirs.log_base) and own.log_base != theirs.log_base:
+            scales = _scale(own), _scale(theirs)
+            differ("logged", *scales, "choose arrays on one scale with --dataset")
     for label in sorted(new.label_units.keys() & known.label_units.keys()):
         units = new.label_units[label], known.label_units[label]
         if not are_same_units(*units):
             differ("units", f"{label} in {units[0]}", units[1], "convert one to the other")
-    if None not in (own.log_base, theirs.log_base) and own.log_base != theirs.log_base:
-        differ("logged", _scale(own), _scale(theirs), "choose arrays on one scale with --dataset")
     if {new.is_weighted, known.is_weighted} == {True, False}:
         texts = ["weights" if each.is_weighted else "no weights" for each in (new, known)]
         differ("weights", texts[0], texts[1], "give both the same --sample-weights")
@@ -115,12 +199,6 @@ def compare(
         if not (these <= those or those <= these):
             texts = [min(each) or "no --select" for each in (these - those, those - these)]
             differ("selection", texts[0], texts[1], "give both the same --select")
-
-    found = matching.lookup(new.features, known.features)
-    if found is None or (found == matching.ABSENT).all():
-        difference = new.features.difference(known.features) or "other features"
-        raise InputError(f"{names[0]} does not match {names[1]}: it has {difference}")
-    return found
 
 
 def refuse_repeated(found: Indices, features: Axes, name: str) -> None:

@@ -1,7 +1,9 @@
 """Finding features by their labels: genes in another order, or a grid that runs the other way."""
 
+import itertools
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,14 +15,21 @@ from streampca.types import Array, Indices
 
 ABSENT, REPEATED = -1, -2
 
+_MARK = "matched"  # the attribute of a label by which features are found, in place of their names
+_ID_COLUMNS = "gene_ids", "gene_id", "ensembl_id", "ensembl_gene_id", "feature_id", "accession"
+
 
 def lookup(own: Axes, wanted: Axes) -> Indices | None:
     """The position in `own` of each wanted feature, or ABSENT, or REPEATED if its label is.
 
     None if their labels do not say.
     """
+    if own.variables and wanted.variables:
+        return _lookup_by_variable(own, wanted)
     if not (own.cut and wanted.cut) and not own.difference(wanted):
         return np.arange(own.size)
+    if own.variables or wanted.variables:
+        return None
     if wanted.cut:
         found = lookup(own, wanted.cut.whole)
         return None if found is None else found[wanted.cut.positions]
@@ -42,27 +51,70 @@ def lookup(own: Axes, wanted: Axes) -> Indices | None:
     return found if _agree(own, wanted, found) else None
 
 
+def paired_variables(own: Axes, wanted: Axes) -> dict[str, str]:
+    """For the wanted variables, those of `own`: by name, or in order if no name is shared."""
+    shared = {name: name for name in wanted.variables if name in own.variables}
+    if shared or len(own.variables) != len(wanted.variables):
+        return shared
+    return dict(zip(wanted.variables, own.variables, strict=True))
+
+
+def _lookup_by_variable(own: Axes, wanted: Axes) -> Indices | None:
+    pairs, found = paired_variables(own, wanted), np.full(wanted.size, ABSENT)
+    starts = {name: span.start for name, _, span in own.by_variable()}
+    for name, axes, span in wanted.by_variable():
+        if name in pairs:
+            if (places := lookup(own.variables[pairs[name]], axes)) is None:
+                return None
+            found[span.slice] = np.where(places < 0, places, places + starts[pairs[name]])
+    return found
+
+
+def with_ids(axes: Axes, table: Mapping[str, Label]) -> Axes:
+    """With the unique ids in the table of these features, if it has some, to match them by."""
+    for name, column in table.items():
+        if name.lower() in _ID_COLUMNS and column.is_text:
+            ids = column.values
+            if len({*ids} - {""}) == axes.size:
+                marked = Label.of(column.dims, ids, {_MARK: "by default"})
+                return replace(axes, coords={**axes.coords, name: marked})
+    return axes
+
+
+def matched_on(axes: Axes, name: str, label: Label) -> Axes:
+    """Features that are to be matched by this label of theirs, and by no other."""
+    marked = Label.of(label.dims, label.values, {**label.attrs, _MARK: "always"})
+    return replace(axes, coords={**axes.coords, name: marked})
+
+
 def joined(first: Axes, other: Axes, how: str) -> Axes:
     """What both have ("inner"), or either ("outer"), in the order of the first."""
     for axis, other_axis in (_paired(other, first) or {}).items():
-        own, theirs = _index(first, axis), _index(other, other_axis)
+        own, theirs = _keys(first, axis, other, other_axis)
         if not (own and theirs) or (here := _along(other, other_axis, first, axis)) is None:
             continue
         if how == "inner":
             first = first.along(axis, np.flatnonzero(here != ABSENT))
         elif (new := _find(own, theirs, _is_longitude(first, axis)) == ABSENT).any():
-            more = times.converted(theirs.values, theirs.attrs, own.attrs)[new]
-            first = _extended(first, axis, more)
+            sources = {name: other.coords.get(name) for name in first.coords}
+            sources |= {name: theirs for name, label in first.coords.items() if label is own}
+            more = {
+                name: times.converted(source.values, source.attrs, first.coords[name].attrs)[new]
+                for name, source in sources.items()
+                if source is theirs or (source and own.is_text and source.dims == theirs.dims)
+            }
+            first = _extended(first, axis, more, own)
     return first
 
 
 def interned(axes: Axes) -> Axes:
-    """So that a thousand lists of genes hold each name once."""
-    if axes.names is None or not axes.dims:
-        return axes
-    names = np.array([sys.intern(str(name)) for name in axes.names], object)
-    index = axes.coords[axes.dims[0]].holding(names)
-    return replace(axes, coords={**axes.coords, axes.dims[0]: index})
+    """With its text interned, so that a thousand lists of genes hold each name once."""
+    texts = {
+        name: label.holding(np.array([sys.intern(str(text)) for text in label.values], object))
+        for name, label in axes.coords.items()
+        if label.is_text and len(label.dims) == 1
+    }
+    return replace(axes, coords={**axes.coords, **texts}) if texts else axes
 
 
 def _paired(own: Axes, wanted: Axes) -> dict[int, int] | None:
@@ -98,8 +150,37 @@ def _index(axes: Axes, axis: int) -> Label | None:
     return along.get(_name(axes, axis)) or next(texts, None)
 
 
+def _keys(a: Axes, a_axis: int, b: Axes, b_axis: int) -> tuple[Label | None, Label | None]:
+    """The labels by which to match two axes: the one asked for, or else ids, or else names.
+
+    Where only one side has such a label, it meets whichever of the other's it shares most with.
+    """
+    marked = [
+        {
+            n: c
+            for n, c in axes.coords.items()
+            if _MARK in c.attrs and c.dims == (_name(axes, axis),)
+        }
+        for axes, axis in ((a, a_axis), (b, b_axis))
+    ]
+    indexes = _index(a, a_axis), _index(b, b_axis)
+    if not any(marked):
+        return indexes
+    asked = [name for own in marked for name, c in own.items() if c.attrs[_MARK] == "always"][:1]
+    choices = [
+        [axes.coords[name] for name in asked if name in axes.coords]
+        or [*own.values(), *filter(None, [index])]
+        for axes, own, index in zip((a, b), marked, indexes, strict=True)
+    ]
+    pairs = [*itertools.product(choices[0], choices[1])]
+    shared = [len({*x.values.tolist()}.intersection(y.values.tolist())) for x, y in pairs]
+    if not pairs:
+        return indexes
+    return pairs[0] if all(marked) and shared[0] and not asked else pairs[int(np.argmax(shared))]
+
+
 def _along(own: Axes, own_axis: int, wanted: Axes, axis: int) -> Indices | None:
-    have, want = _index(own, own_axis), _index(wanted, axis)
+    have, want = _keys(own, own_axis, wanted, axis)
     if have is None or want is None:
         return np.arange(wanted.shape[axis]) if own.shape[own_axis] == wanted.shape[axis] else None
     if (have.values.dtype == object) != (want.values.dtype == object):
@@ -132,9 +213,16 @@ def _find(have: Label, want: Label, is_longitude: bool) -> Indices:
 
 
 def _agree(own: Axes, wanted: Axes, found: Indices) -> bool:
-    """Whether the other labels that both have say the same of the features found."""
+    """Whether the other labels that both have say the same of the features found.
+
+    Names may change from one release of a genome to the next, so ids overrule them.
+    """
+    marked = (c for axes in (own, wanted) for c in axes.coords.values() if _MARK in c.attrs)
+    keyed_dims = {label.dims for label in marked}
     for name in own.coords.keys() & wanted.coords.keys():
         have, want = own.coords[name], wanted.coords[name]
+        if have.is_text and have.dims in keyed_dims:
+            continue
         ours = own.spread(times.converted(have.values, have.attrs, want.attrs), have.dims)
         ours, theirs = ours.ravel()[found[found >= 0]], wanted.spread(want.values, want.dims)
         theirs = theirs.ravel()[found >= 0]
@@ -145,16 +233,18 @@ def _agree(own: Axes, wanted: Axes, found: Indices) -> bool:
     return True
 
 
-def _extended(axes: Axes, axis: int, more: Array) -> Axes:
-    """Names go at the end, and numbers where they belong. Other labels along it are unknown."""
-    index, dim = _index(axes, axis), _name(axes, axis)
-    assert index is not None
-    values = np.concatenate([index.values, more])
-    if values.dtype != object:
-        values = np.sort(values)[:: -1 if index.values[0] > index.values[-1] else 1]
-    coords = {
-        name: coord.holding(values) if coord is index else coord
-        for name, coord in axes.coords.items()
-        if coord is index or dim not in coord.dims
-    }
-    return Axes((*axes.shape[:axis], len(values), *axes.shape[axis + 1 :]), axes.dims, coords)
+def _extended(axes: Axes, axis: int, more: Mapping[str, Array], key: Label) -> Axes:
+    """With more values for some labels of one axis. Its other labels are unknown there, and go.
+
+    If they are matched by text, the new ones come last; numbers go where they belong.
+    """
+    coords, dim = {}, _name(axes, axis)
+    for name, label in axes.coords.items():
+        if name in more and label.dims == (dim,):
+            values = np.concatenate([label.values, more[name]])
+            if not key.is_text:
+                values = np.sort(values)[:: -1 if key.values[0] > key.values[-1] else 1]
+            coords[name], length = label.holding(values), len(values)
+        elif dim not in label.dims:
+            coords[name] = label
+    return Axes((*axes.shape[:axis], length, *axes.shape[axis + 1 :]), axes.dims, coords)

@@ -12,8 +12,9 @@ from streampca.data import naming, times
 from streampca.data.arrays import StoredArray
 from streampca.data.axes import Axes
 from streampca.data.boxes import Box
-from streampca.data.description import Description, Quantity
-from streampca.data.labels import Label
+from streampca.data.description import Quantity
+from streampca.data.labels import Label, constant
+from streampca.data.naming import INPUT
 from streampca.data.picked import Picked
 from streampca.data.source import Source
 from streampca.data.taken import taken
@@ -46,8 +47,10 @@ class Member:
     columns: tuple[str, ...] = ()  # if it is a table, those that hold the features
     row_names: str = ""  # if it is a table, the label that names its rows
     absent: Indices = field(default_factory=lambda: np.arange(0))  # the features that it lacks
-    selection: str = ""  # a digest, if it has only some of the stored rows
+    selection: str = ""  # a digest, if it is not simply the rows of its first array
     describe_stored: Callable[[int], str] | None = None  # then, which of those a row is
+    name: str = ""  # the label `input`, which tells it from the other inputs of the job
+    splits_features: bool = False  # other inputs with the same samples hold more of their features
 
     @property
     def label(self) -> str:
@@ -62,13 +65,29 @@ class Member:
 
     @cached_property
     def labels_by_name(self) -> dict[str, Label]:
-        """Every label of the samples that an option can name, with one value for each row."""
+        """The stored labels of the samples and the parts of times, with one value for each row."""
         return naming.labels_along(self.samples, self.sample_labels(), self.table(self.samples))
+
+    @property
+    def nameable_labels(self) -> dict[str, Label]:
+        """Every label of the samples that an option can name: the stored ones, and `input`."""
+        implied = {} if self.has_own_input else {INPUT: self.input_label()}
+        return {**self.labels_by_name, **implied}
+
+    @property
+    def has_own_input(self) -> bool:
+        """Whether it stores a label called `input`, which then is the one that options name."""
+        return any(name.rpartition("/")[2] == INPUT for name in self.labels_by_name)
+
+    def input_label(self) -> Label:
+        """Its name, for each row."""
+        return constant(INPUT, np.array(self.name, object), self.samples.size)
 
     def label_named(self, name: str) -> tuple[str, Label]:
         """The full name of the label that an option names, and that label."""
-        own = naming.resolve(self.spelling(name), self.labels_by_name, f"{self.label} has")
-        return (name if self.spelling(name) != name else own), self.labels_by_name[own]
+        labels = self.nameable_labels
+        own = naming.resolve(self.spelling(name), labels, f"{self.label} has")
+        return (name if self.spelling(name) != name else own), labels[own]
 
     def spelling(self, name: str) -> str:
         """What it calls a label: a series may have `time` in old files and `valid_time` in new."""
@@ -79,15 +98,14 @@ class Member:
         column = name.rpartition("/")[2]  # a table has `donor` for AnnData's `obs/donor`
         return column if name not in labels and column in labels and self.columns else name
 
-    def description(self, features: Axes, label_names: Sequence[str]) -> Description:
-        """What its values are, with the units of any of these labels that its samples have."""
-        found = {name: self.labels_by_name.get(name) for name in label_names}
-        units = {
+    def label_units(self, names: Sequence[str]) -> dict[str, str]:
+        """The units of those of these labels that its samples have. Times are converted instead."""
+        found = {name: self.labels_by_name.get(name) for name in names}
+        return {
             name: label.attrs["units"]
             for name, label in found.items()
             if label and "units" in label.attrs and not label.is_time
         }
-        return Description(features, self.quantity, units)
 
     def describe(self, row: int) -> str:
         return (self.describe_stored or self.samples.describe)(row)

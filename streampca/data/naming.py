@@ -1,8 +1,11 @@
 """Labels by the names that users give them, and what to say when there is none."""
 
 import difflib
+import fnmatch
+import posixpath
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +14,10 @@ from streampca.data import dates, times
 from streampca.data.axes import Axes
 from streampca.data.labels import Label
 from streampca.errors import InputError
-from streampca.types import Array
+from streampca.types import Array, Mask
 
-SAMPLE_COUNTS, FEATURE_COUNTS = ("samples.nonzero", "samples.total"), ("features.nonzero",)
+INPUT = "input"  # the label that tells the samples of one input from those of the others
+FEATURE = "feature"  # the label that has the names of the features, in any format
 
 _LISTED = 12
 _MOST_COUNTED = 10_000  # distinct values, as a label may have one for each sample
@@ -23,13 +27,47 @@ def labels_along(
     axes: Axes, coords: Mapping[str, Label], table: Mapping[str, Label]
 ) -> dict[str, Label]:
     """Coordinates, a table's columns and the parts of times, with a value for each position."""
-    found = dict(coords)
+    found = {
+        name: label
+        for name, label in coords.items()
+        if name not in table or name in (axes.dims or ())
+    }
     found |= {f"{axes.dims_or('')[0]}/{name}": column for name, column in table.items()}
     for name, label in coords.items():
         if label.is_time and name.removesuffix(times.MIDDLE) not in coords.keys() - {name}:
             found[name] = label = coords.get(name + times.MIDDLE, label)
             found |= {f"{name}.{part}": dates.part_of(label, part) for part in dates.PARTS}
     return {name: axes.flattened(label) for name, label in found.items()}
+
+
+def shortest_parts(paths: Sequence[str]) -> list[str]:
+    """Of each path, the fewest folders or names in a row that tell it from the others.
+
+    An extension that all have is left off. Paths that cannot be told apart get their numbers.
+    """
+    split = [path.rstrip("/").split("/") for path in paths]
+    while (
+        len({suffix := posixpath.splitext(parts[-1])[1] for parts in split}) == 1
+        and suffix[1:2].isalpha()
+    ):
+        split = [[*parts[:-1], parts[-1].removesuffix(suffix)] for parts in split]
+    depth = max(map(len, split))
+    for length in range(1, depth + 1):
+        for skipped in range(depth - length + 1):  # at the end
+            names = ["/".join(parts[: max(0, len(parts) - skipped)][-length:]) for parts in split]
+            if len({*names} - {""}) == len(names):
+                return names
+    return [*map(str, range(len(paths)))]
+
+
+def is_pattern(text: str) -> bool:
+    return any(sign in text for sign in "*?[")
+
+
+def matches(pattern: str, values: Array) -> Mask:
+    """Where text matches a pattern as a shell has them. Case matters."""
+    match = re.compile(fnmatch.translate(pattern)).match
+    return np.array([match(value) is not None for value in values], bool)
 
 
 def resolve(name: str, known: Collection[str], owner: str) -> str:

@@ -20,6 +20,9 @@ class Reading:
     labels: tuple[str, ...] = ()
     csv: Mapping[str, Any] = field(default_factory=dict)
     accept: tuple[str, ...] = field(default=(), compare=False)
+    datasets: tuple[str, ...] = ()  # in place of `dataset`, for variables side by side
+    stack: str | None = None
+    match_on: str | None = None
     # Files before format 3 took the first axis for the samples, and a time's stamp for its date.
     is_by_position: bool = False
     # For a table, and not remembered: the columns that options name as labels, and a model's.
@@ -32,13 +35,17 @@ class Reading:
         names = [re.split("!?=", text)[0].strip() for text in options["select"] or ()]
         names += [*(options["center_by"] or ()), *(options["regress_out"] or ())]
         names += [weights] if isinstance(weights, str) else []
+        dataset = options["dataset"]
         return cls(
-            options["dataset"],
+            dataset if isinstance(dataset, str) else None,
             None if axes is None else parsers.axes(axes),
             options["nodata"],
             tuple(options["labels"] or ()),
             options["csv"] or {},
             tuple(options["accept"] or ()),
+            () if isinstance(dataset, str) else tuple(dataset or ()),
+            options["stack"],
+            options["match_on"],
             label_names=tuple(names),
         )
 
@@ -50,6 +57,8 @@ class Reading:
             labels=self.labels or remembered.labels,
             csv={**remembered.csv, **self.csv},
             accept=tuple(sorted({*self.accept} | ({*remembered.accept} & {*ABOUT_READING}))),
+            stack=self.stack or remembered.stack,
+            match_on=self.match_on or remembered.match_on,
             is_by_position=remembered.is_by_position,
             label_names=self.label_names + remembered.label_names,
         )

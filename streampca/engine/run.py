@@ -30,6 +30,7 @@ from streampca.loops import IS_COMPILED
 from streampca.options import SIDE_ARRAYS, Path, Running, declared, file_of, parsed
 from streampca.read.formats import root_attributes
 from streampca.read.inputs import open_samples, with_weights
+from streampca.read.sample_sheet import with_sheet
 from streampca.read.side_arrays import is_list_file
 from streampca.types import Span, ceil_div
 from streampca.write.writer import Sink
@@ -153,6 +154,9 @@ class Run:
             data = data.describing(reading=replace(data.reading, accept=accept))
         check_width(data.shape[1], self._measure())  # a writer may yet import a library
         samples = with_weights(replace(data, scratch=self.scratch), options["sample_weights"])
+        samples = with_sheet(samples, sheet := options["sample_sheet"])
+        if isinstance(sheet, str):
+            self.input(sheet)
         self.inputs += samples.files
         for name in SIDE_ARRAYS:
             if file := file_of(options.get(name)):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from streampca.data.data import Data
-from streampca.data.naming import FEATURE_COUNTS
+from streampca.data.naming import INPUT
 from streampca.data.reading import Reading
 from streampca.engine.grid import Grid
 from streampca.engine.plan import Plan
@@ -53,12 +53,18 @@ def plan(run: Run, data: Any, output: Path | None = None) -> Plan[Statistics]:
 
 
 def _opened(run: Run, data: Any, reading: Reading | None = None) -> tuple[Data, list[PassPlan]]:
-    if on_features := conditions(run, FEATURE_COUNTS):
+    if on_features := conditions(run, "features"):
         raise OptionError(
             f"--select {on_features[0].text} depends on all the rows at once, so its statistics "
             "could not be merged; use fit for it, or name the features with --features"
         )
     samples = run.open(data, reading)
+    is_by_input = INPUT in (run.options["center_by"] or ()) and not samples.members[0].has_own_input
+    if is_by_input and (run.options["update"] or len(samples.members) == 1):
+        raise OptionError(
+            "input only tells apart the inputs of one run, and other runs may add to these "
+            "statistics; name the groups in a --sample-sheet"
+        )
     if run.options["repeats"] == "skip" and not run.options["update"]:
         samples = run.distinct(samples)
     asked_for(run.options, samples)  # its errors come before any counting

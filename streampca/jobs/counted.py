@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.data import naming
+from streampca.data import counts
 from streampca.data.conditions import Condition
 from streampca.data.data import Data
 from streampca.data.picked import Picked
@@ -15,7 +15,7 @@ from streampca.engine.plan import Plan
 from streampca.engine.planning import PassPlan, Stage, together
 from streampca.engine.run import Run
 from streampca.errors import InputError, MemoryLimitError
-from streampca.reductions.counts import CountingReduction
+from streampca.reductions.counts import CountingReduction, Counts
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, Floats
 
@@ -26,8 +26,10 @@ def plan_opening(run: Run, data: Any) -> Plan[Data]:
     return Plan(lambda: (samples, {}))
 
 
-def conditions(run: Run, names: tuple[str, ...]) -> tuple[Condition, ...]:
-    return tuple(c for c in map(Condition.of, run.options["select"] or ()) if c.name in names)
+def conditions(run: Run, side: str) -> tuple[Condition, ...]:
+    """Those on what is counted in the "samples", or in the "features"."""
+    asked = map(Condition.of, run.options["select"] or ())
+    return tuple(condition for condition in asked if counts.side_of(condition.name) == side)
 
 
 def within_counts(
@@ -40,38 +42,69 @@ def within_counts(
 
     If the pass does not fit in memory, the refusal also covers what `plan_rest` would need.
     """
-    on_samples = conditions(run, naming.SAMPLE_COUNTS)
-    on_features = conditions(run, naming.FEATURE_COUNTS * by_feature)
-    n_rows, width = samples.shape
-    if not (n_rows and (on_samples or on_features)):
-        return samples, []
-    raw = replace(samples, weights=None, covariates=None)
-    counting = CountingReduction("counting pass", raw, Preparation.none(width), FLOAT64, on_samples)
-    try:
-        stage = counting.plan(run.capacity)
-    except MemoryLimitError:
-        together(partial(counting.plan, run.capacity), plan_rest)
-        raise
-    if run.caller.dry_run:
-        return samples, [stage]
+    on_samples = conditions(run, "samples")
+    on_features = conditions(run, "features") if by_feature else ()
+    stages = list[PassPlan]()
 
-    counts = run.reduce(counting)
+    def narrowed(
+        counted: Data, on_samples: tuple[Condition, ...], on_features: tuple[Condition, ...]
+    ) -> Data:
+        """`samples`, where the conditions hold in `counted`, which has the same rows."""
+        if not (samples.shape[0] and (on_samples or on_features)):
+            return samples
+        name = "counting pass" if counted is samples else "share pass"
+        counting = _reduction(name, counted, on_samples, on_features)
+        try:
+            stages.append(counting.plan(run.capacity))
+        except MemoryLimitError:
+            together(partial(counting.plan, run.capacity), plan_rest)
+            raise
+        if run.caller.dry_run:
+            return samples
+        return _kept(samples, run.reduce(counting), on_samples, on_features)
+
+    if samples.with_every_name:  # a share may be of the very features that are left out
+        shares = tuple(condition for condition in on_samples if counts.is_share(condition.name))
+        on_samples = tuple(condition for condition in on_samples if condition not in shares)
+        samples = narrowed(samples.with_every_name, shares, ())
+    return narrowed(samples, on_samples, on_features), stages
+
+
+def _reduction(
+    name: str, samples: Data, on_samples: tuple[Condition, ...], on_features: tuple[Condition, ...]
+) -> CountingReduction:
+    raw, untouched = (
+        replace(samples, weights=None, covariates=None),
+        Preparation.none(samples.shape[1]),
+    )
+    shares = filter(counts.is_share, (condition.name for condition in on_samples))
+    named = {share: counts.named_columns(share, samples.features) for share in shares}
+    sums = counts.sums_for(condition.name for condition in on_features)
+    return CountingReduction(name, raw, untouched, FLOAT64, on_samples, named, sums)
+
+
+def _kept(
+    samples: Data,
+    found: Counts,
+    on_samples: tuple[Condition, ...],
+    on_features: tuple[Condition, ...],
+) -> Data:
     if on_samples:
-        picked = Picked(n_rows, counts.bits)
-        _refuse_nothing(picked, on_samples, counts.ranges)
+        if not (picked := Picked(samples.shape[0], found.bits)).size:
+            raise _nothing_left(on_samples, found.ranges)
         samples = samples.take(picked)
-    if on_features:
-        kept = np.all([condition.holds(counts.nonzero) for condition in on_features], axis=0)
-        picked, ends = Picked.at(width, [np.flatnonzero(kept)]), np.sort(counts.nonzero)[[0, -1]]
-        _refuse_nothing(picked, on_features, np.tile(ends, (len(on_features), 1)))
-        samples = samples.take(columns=np.flatnonzero(kept))
-    return samples, [stage]
+    if not on_features:
+        return samples
+    sums = {**found.sums, "values": np.full(samples.shape[1], float(samples.shape[0]))}
+    labels = [counts.counted(condition.name, sums.__getitem__) for condition in on_features]
+    kept = np.all([*map(Condition.holds, on_features, labels)], axis=0)
+    if not kept.any():
+        ranges = np.array([[np.fmin.reduce(own), np.fmax.reduce(own)] for own in labels])
+        raise _nothing_left(on_features, ranges)
+    return samples.take(columns=np.flatnonzero(kept))
 
 
-def _refuse_nothing(picked: Picked, asked: tuple[Condition, ...], ranges: Floats) -> None:
-    if not picked.size:
-        found = {
-            f"{c.name} runs from {a:g} to {b:g}" for c, (a, b) in zip(asked, ranges, strict=True)
-        }
-        texts = " and ".join(condition.text for condition in asked)
-        raise InputError(f"--select {texts} leaves nothing; {', and '.join(sorted(found))}")
+def _nothing_left(asked: tuple[Condition, ...], ranges: Floats) -> InputError:
+    found = {f"{c.name} runs from {a:g} to {b:g}" for c, (a, b) in zip(asked, ranges, strict=True)}
+    texts = " and ".join(condition.text for condition in asked)
+    return InputError(f"--select {texts} leaves nothing; {', and '.join(sorted(found))}")

@@ -11,7 +11,7 @@ import numpy as np
 from streampca import records
 from streampca import write as writers
 from streampca.data import times
-from streampca.data.axes import Axes
+from streampca.data.axes import VARIABLE, Axes
 from streampca.data.labels import Label
 from streampca.data.reading import Reading
 from streampca.engine.plan import Plan
@@ -42,26 +42,26 @@ def plan(run: Run, model: Model | Path, output: Path) -> Plan[None]:
 
 def _write_maps(model: Model, output: Output) -> None:
     """The modes take the place of samples."""
-    count, features, arrays = model.n_components, model.description.features, exports.by_mode(model)
+    count, arrays = model.n_components, exports.by_mode(model)
     modes = Axes((count,), ("mode",))
     numbers = {"mode": Label.of(("mode",), np.arange(1, count + 1, dtype=np.int32))}
     samples = open_samples(np.empty((count, 1)), Reading())
     member = replace(samples.members[0], samples=modes, find_labels=lambda: numbers)
     table = Contents(
         modes,
-        {name: features if values.ndim > 1 else Axes(()) for name, (values, _) in arrays.items()},
+        {name: array.axes for name, array in arrays.items()},
         FLOAT64,
         chunk_rows=1,
         attrs=_marks(model),
-        projection=model.description.projection if len(features.shape) > 1 else {},
-        notes={name: attrs for name, (_, attrs) in arrays.items()},
+        projection=exports.projections(model),
+        notes={name: array.attrs for name, array in arrays.items()},
     )
     kind = writers.writer_for(output.target)
     writer = kind(replace(samples, members=[member]), output.staging, output.target)
     writer.lay_out(table)
     with writer.sink(table).open() as write:
         for mode in Span(0, count).split(1):
-            write(mode, {n: np.ascontiguousarray(v[mode.slice]) for n, (v, _) in arrays.items()})
+            write(mode, {n: np.ascontiguousarray(a.values[mode.slice]) for n, a in arrays.items()})
 
 
 def _marks(model: Model) -> dict[str, Any]:
@@ -69,8 +69,25 @@ def _marks(model: Model) -> dict[str, Any]:
 
 
 def _columns(model: Model) -> dict[str, Array]:
-    """The labels, or else the positions, and then the loadings."""
-    features, columns = model.description.features, dict[str, Any]()
+    """What each feature is, and then its loadings. A label that a variable lacks is empty there."""
+    features = model.description.features
+    columns: dict[str, Any] = _labels(features)
+    if features.variables:
+        each = [
+            {VARIABLE: np.full(own.size, name, object), **_labels(own)}
+            for name, own in features.variables.items()
+        ]
+        columns = {
+            name: np.concatenate([own.get(name, np.full(len(own[VARIABLE]), None)) for own in each])
+            for name in dict.fromkeys(name for own in each for name in own)
+        }
+    loadings = model.preparation.widened(model.spectrum.components, np.nan)
+    return columns | {f"PC{number}": row for number, row in enumerate(loadings, 1)}
+
+
+def _labels(features: Axes) -> dict[str, Array]:
+    """The labels of some features, or else their positions."""
+    columns = dict[str, Any]()
     if features.cut and not features.coords:
         columns = _places(*features.cut)
     elif not (features.cut and features.cut.whole.dims != features.dims):
@@ -80,8 +97,7 @@ def _columns(model: Model) -> dict[str, Array]:
         if times.is_time(coord.attrs):
             values = np.vectorize(times.described, [object], excluded={1})(values, coord.attrs)
         columns[name] = features.spread(values, coord.dims).ravel()
-    loadings = exports.by_mode(model)["components"][0]
-    return columns | {f"PC{number}": row for number, row in enumerate(loadings, 1)}
+    return columns
 
 
 def _places(axes: Axes, positions: Array) -> dict[str, Any]:

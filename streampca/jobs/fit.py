@@ -109,6 +109,6 @@ def plan_with_output(
 def _asked(run: Run, samples: Data) -> tuple[Preparation, Goal]:
     (wanted, notices), n_rows = asked_for(run.options, samples), samples.shape[0]
     run.warn(notices)
-    goal = modelling.goal_for(run, samples.features, samples.members[0].home)
+    goal = modelling.goal_for(run, samples.described, samples.members[0].home)
     goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.expected().columns))
     return wanted, goal

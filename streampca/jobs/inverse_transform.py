@@ -51,7 +51,7 @@ def _for_the_way_back(run: Run, samples: Data, model: Model) -> tuple[Data, Desc
     if is_normalised:
         run.warn(["scores do not hold the samples' totals, so these come back normalised"])
     if is_normalised or (wants_residuals and not preparation.keeps_units):
-        described = replace(described, quantity=described.quantity._replace(units=""))
+        described = described.without_units()
     projection = samples.described.projection or described.projection
     return samples, replace(described, projection=projection)
 

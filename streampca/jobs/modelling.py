@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from streampca.data.axes import Axes
 from streampca.data.description import Description
 from streampca.engine.run import Run
 from streampca.model import Model
@@ -19,8 +18,10 @@ from streampca.types import Indices
 _LISTED_INPUTS = 20
 
 
-def goal_for(run: Run, features: Axes, first_input: Place | None) -> Goal:
-    options = run.options
+def goal_for(run: Run, described: Description, first_input: Place | None) -> Goal:
+    options, features = run.options, described.features
+    if not (options["standardize"] or options["balance"]):
+        described.doubt_unlike_units(run.accepted)
     weights = options["feature_weights"]
     if weights is not None and not (isinstance(weights, str) and weights == "coslat"):
         weights = read_feature_array(weights, features, first_input, options["storage_options"])

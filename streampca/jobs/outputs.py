@@ -1,7 +1,7 @@
 """Outputs with a row for each sample: scores, and samples that are rebuilt."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
@@ -20,10 +20,11 @@ from streampca.engine.run import Run
 from streampca.errors import OptionError
 from streampca.model import Model, scoring
 from streampca.model.scorer import Scorer
+from streampca.numerics.tiles import Tile
 from streampca.options import Path
-from streampca.reductions.writing import WritingReduction, contents_for
+from streampca.reductions.writing import Results, WritingReduction, contents_for
 from streampca.steps.preparation import Preparation
-from streampca.types import FLOAT64
+from streampca.types import FLOAT64, Span
 from streampca.write.writer import Contents, Fitted
 
 
@@ -98,15 +99,25 @@ class RowOutput(ABC):
 
     def _like_input(self, described: Description) -> Contents:
         """For a reconstruction, with the axes, units and projection described."""
-        contents = contents_for(self.samples, {self.kind: described.features}, described.dtype)
-        units, n_sample_axes = described.quantity.units, len(contents.samples.shape)
+        arrays = {name: own for name, (own, _) in described.arrays(self.kind).items()}
+        axes = {name: own.features for name, own in arrays.items()}
+        contents = contents_for(self.samples, axes, described.dtype)
+        n_sample_axes = len(contents.samples.shape)
+        orders = {name: own.axis_order(n_sample_axes) for name, own in arrays.items()}
         return replace(
             contents,
-            notes={self.kind: {"units": units} if units else {}},
-            order=described.axis_order(n_sample_axes) if self.writer.has_axes else None,
-            projection=described.projection,
+            notes={name: own.attributes() for name, own in arrays.items()},
+            orders=orders if self.writer.has_axes else {},
+            projection={k: v for own in arrays.values() for k, v in own.projection.items()},
             column=described.quantity.variable,
         )
+
+    def _by_variable(
+        self, described: Description, compute: Callable[[Tile], Results]
+    ) -> Callable[[Tile], Results]:
+        """The reconstruction, in the arrays that `_like_input` gives."""
+        spans = {name: span for name, (_, span) in described.arrays(self.kind).items()}
+        return partial(_split, compute, spans)
 
 
 class Scores(RowOutput):
@@ -153,7 +164,7 @@ class Denoised(RowOutput):
             (model, scorer), samples = fitted, preparation.bound(samples)[1]
             columns = matching.lookup(samples.features, model.description.features)
             assert columns is not None
-            compute = partial(scorer.denoise, columns=columns)
+            compute = self._by_variable(samples.described, partial(scorer.denoise, columns=columns))
         contents = self.contents(count)
         return WritingReduction(
             "denoising pass", samples, preparation, FLOAT64, contents, 2 * count, compute, copies=6
@@ -175,10 +186,17 @@ class Restored(RowOutput):
     def reduction(
         self, preparation: Preparation, count: int, fitted: tuple[Model, Scorer] | None
     ) -> WritingReduction:
-        raw, compute = Preparation.none(count), fitted[1].restore if fitted else None
+        raw = Preparation.none(count)
+        compute = self._by_variable(self._described, fitted[1].restore) if fitted else None
         return WritingReduction(
             "reconstruction pass", self.samples, raw, FLOAT64, self.contents(count), count, compute
         )
+
+
+def _split(compute: Callable[[Tile], Results], spans: Mapping[str, Span], tile: Tile) -> Results:
+    results = compute(tile)
+    rows = results.arrays["reconstruction"]
+    return replace(results, arrays={name: rows[:, span.slice] for name, span in spans.items()})
 
 
 def _fitted(model: Model) -> Fitted:

@@ -22,7 +22,7 @@ def plan(run: Run, statistics: Any, output: Path | None = None) -> Plan[Model]:
     widest = max((held for _, held in parts), key=lambda held: len(held.tally.columns))
     inputs = list(dict.fromkeys(entry.path for _, held in parts for entry in held.ledger.entries))
     first = place_of(run.locate(inputs[0])) if inputs else None
-    goal = modelling.goal_for(run, widest.description.features, first)
+    goal = modelling.goal_for(run, widest.description, first)
     alignment = Alignment(run, widest.description.features)
     width = len(widest.tally.columns)
     count = min(width, goal.count(sum(held.tally.n_rows for _, held in parts), width))

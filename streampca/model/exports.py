@@ -1,12 +1,13 @@
 """A model in other libraries' terms, and as text."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from streampca.data.axes import Axes
 from streampca.doubts import doubt
 from streampca.errors import InputError, require
 from streampca.numerics import probabilistic
@@ -19,33 +20,53 @@ _LISTED_COMPONENTS = 10
 _FAISS_ERROR = 1e-3  # of a score's standard deviation
 
 
-def by_mode(model: "Model") -> dict[str, tuple[Floats, dict[str, str]]]:
-    """What `export` writes, with attributes. Maps are (k, d), and NaN where there is no value."""
-    variances = model.explained_variance
+class ByMode(NamedTuple):
+    """An array with a row for each component, and the axes that follow that one."""
+
+    values: Floats
+    axes: Axes
+    attrs: Mapping[str, str]
+
+
+def by_mode(model: "Model") -> dict[str, ByMode]:
+    """What `export` writes. Each variable has its own maps, with NaN where there is no value."""
+    variances, options = model.explained_variance, model.provenance["options"]
     preparation, multiplier = model.preparation, model.space.multiplier
-    units = model.description.quantity.units if preparation.keeps_units else ""
-    is_coslat = model.provenance["options"].get("feature_weights") == "coslat"
+    described = model.description if preparation.keeps_units else model.description.without_units()
+    is_coslat = options.get("feature_weights") == "coslat" and not options.get("balance")
     is_unscaled = (model.space.scale == 1).all() and (is_coslat or (multiplier == 1).all())
+    units = described.quantity.units
     squared = f"({units})^2" if units and is_unscaled else ""
     components = model.spectrum.components
     patterns = (
         components * np.sqrt(variances)[:, None] / np.where(multiplier > 0, multiplier, np.nan)
     )
-    arrays = {
-        "components": (preparation.widened(components, np.nan), "loading", "1"),
-        "patterns": (
-            preparation.widened(patterns, np.nan),
-            "change for one standard deviation of the score",
-            units,
-        ),
+    maps = {
+        "components": (components, {"long_name": "loading", "units": "1"}),
+        "patterns": (patterns, {"long_name": "change for one standard deviation of the score"}),
+    }
+    found = {}
+    for stem, (values, attrs) in maps.items():
+        wide = preparation.widened(values, np.nan)
+        for name, (own, span) in described.arrays(stem).items():
+            notes = {**own.attributes(), **attrs}
+            if len(own.features.shape) < 2:
+                notes["grid_mapping"] = ""
+            found[name] = ByMode(wide[:, span.slice], own.features, notes)
+    numbers = {
         "explained_variance": (variances, "variance of the score", squared),
         "variance_error": (variance_error(model), "sampling error of the variance", squared),
         "explained_variance_ratio": (model.explained_variance_ratio, "share of the variance", "1"),
     }
-    return {
-        name: (values, {"long_name": meaning, **({"units": unit} if unit else {})})
-        for name, (values, meaning, unit) in arrays.items()
-    }
+    for name, (values, meaning, unit) in numbers.items():
+        found[name] = ByMode(values, Axes(()), {"long_name": meaning, "units": unit})
+    return found
+
+
+def projections(model: "Model") -> dict[str, Mapping[str, Any]]:
+    """The CF grid mappings that the maps refer to."""
+    grids = [own for own, _ in model.description.arrays("").values() if len(own.features.shape) > 1]
+    return {name: attrs for own in grids for name, attrs in own.projection.items()}
 
 
 def variance_error(model: "Model") -> Floats:
@@ -55,29 +76,24 @@ def variance_error(model: "Model") -> Floats:
 
 def to_xarray(model: "Model") -> Any:
     xarray = require("xarray", "to_xarray")
-    features = model.description.features
-    dims = features.dims_or("feature")
-
-    def as_map(values: Any) -> Any:
+    variables: dict[str, Any] = {}
+    coords: dict[str, Any] = {"mode": np.arange(1, model.n_components + 1)}
+    for name, (values, axes, _) in by_mode(model).items():
+        if axes.shape:
+            dims = "mode", *axes.dims_or("feature")
+            variables[name] = dims, values.reshape(-1, *axes.shape).copy()
+            coords |= {key: (c.dims, c.values, dict(c.attrs)) for key, c in axes.coords.items()}
+    for stem, values in ("mean", model.space.origin.shift), ("scale", model.space.scale):
         wide = model.preparation.widened(values, np.nan)
-        return wide.reshape(*values.shape[:-1], *features.shape).copy()
-
-    variables = {
-        "components": (("mode", *dims), as_map(model.spectrum.components)),
-        "mean": (dims, as_map(model.space.origin.shift)),
-        "scale": (dims, as_map(model.space.scale)),
+        for name, (own, span) in model.description.arrays(stem).items():
+            axes = own.features
+            variables[name] = axes.dims_or("feature"), wide[span.slice].reshape(axes.shape).copy()
+    variables |= {
         "explained_variance": ("mode", model.explained_variance.copy()),
         "explained_variance_ratio": ("mode", model.explained_variance_ratio),
         "singular_values": ("mode", model.singular_values),
     }
-    coords: dict[str, Any] = {
-        k: (c.dims, c.values, dict(c.attrs)) for k, c in features.coords.items()
-    }
-    coords["mode"] = np.arange(1, model.n_components + 1)
-    if len(features.shape) > 1:
-        coords |= {
-            name: ((), 0, dict(attrs)) for name, attrs in model.description.projection.items()
-        }
+    coords |= {name: ((), 0, dict(attrs)) for name, attrs in projections(model).items()}
     return xarray.Dataset(variables, coords, {"n_samples": model.n_samples})
 
 

@@ -10,7 +10,7 @@ from streampca.numerics.centring import Mean
 from streampca.numerics.eigensolve import leading_eigenpairs
 from streampca.numerics.moments import Moments, add_outer
 from streampca.numerics.noise import Noise
-from streampca.types import Floats
+from streampca.types import Floats, Indices
 
 # Shares of the largest variance.
 PROMISED = 1e-10
@@ -26,7 +26,7 @@ class Space:
 
     origin: Mean
     scale: Floats  # standard deviations, or ones
-    multiplier: Floats  # √weight / scale
+    multiplier: Floats  # √weight / scale, and any factor that balances the variables
     divisor: float  # n − ddof
     total_variance: float
 
@@ -38,11 +38,16 @@ class Space:
         ddof: int,
         scale: Floats | None = None,
         weights: Floats | None = None,
+        variables: Indices | None = None,
     ) -> "Space":
+        """Features with one number in `variables` get a total variance of 1 together."""
         size, divisor = len(moments.scatter), moments.count - ddof
         scale = np.ones(size) if scale is None else scale
         multiplier = (1.0 if weights is None else np.sqrt(weights)) / scale
         squares = moments.squares + (0 if center else moments.count * moments.mean.value**2)
+        if variables is not None:
+            totals = np.bincount(variables, squares * multiplier**2 / divisor)[variables]
+            multiplier = multiplier / np.sqrt(np.where(totals > 0, totals, 1.0))
         origin = moments.mean.rounded() if center else Mean.zeros(size)
         return cls(origin, scale, multiplier, divisor, float(squares @ multiplier**2 / divisor))
 

@@ -4,26 +4,32 @@ import copy
 import math
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from streampca.data import matching, selecting
+from streampca.data import matching, naming
 from streampca.data.axes import Axes
 from streampca.data.data import Data
+from streampca.data.description import Description, variable_of
 from streampca.data.member import Member
+from streampca.data.naming import FEATURE
 from streampca.data.reading import Reading
-from streampca.errors import InputError
+from streampca.data.stacking import stack
+from streampca.errors import InputError, OptionError
 from streampca.files.location import Location
 from streampca.files.scratch import Scratch
 from streampca.read.folders import files_in
-from streampca.read.formats.places import is_table
+from streampca.read.formats.container import joined_path
+from streampca.read.formats.places import is_table, place_of
 from streampca.read.lookalikes import Template
 from streampca.read.member import check_shape, open_member
 from streampca.read.side_arrays import open_weights
-from streampca.types import FLOAT32, FLOAT64
+from streampca.types import COLUMNS, FLOAT32, FLOAT64, ROWS
 
 MOST_FILES = 10**6
 _BATCH_VALUES = 2**19
@@ -37,17 +43,43 @@ def open_samples(
     join: str = "exact",
     scratch: Scratch | None = None,
 ) -> Data:
+    """The inputs as one matrix. `fallback` is how a model read its own."""
     scratch, fallback = scratch or Scratch(), fallback or Reading()
-    reading = reading.over(fallback)
+    datasets = reading.datasets
+    if not (datasets or reading.dataset or isinstance(data, np.ndarray)):
+        datasets = fallback.datasets
+    reading = replace(reading.over(fallback), datasets=datasets)
     scratch.is_for_all = isinstance(data, Iterator)
+    items = _items(data, storage_options)
+    if datasets:
+        if scratch.is_for_all:
+            raise OptionError("an iterator is read once, so it cannot give several variables")
+        samples = _variables([*items], reading, fallback, join, scratch)
+    else:
+        samples = _stacked(*_opened(items, reading, fallback, scratch), reading, join)
+    names = naming.shortest_parts([member.label for member in samples.members])
+    members = [replace(m, name=name) for m, name in zip(samples.members, names, strict=True)]
+    samples = replace(samples, members=members, storage_options=storage_options, scratch=scratch)
+    check_shape(samples.shape, samples.source.is_sparse, samples.label)
+    return samples
+
+
+def _opened(
+    items: Iterable[tuple[Any, bool]], reading: Reading, fallback: Reading, scratch: Scratch
+) -> tuple[list[Member], list[Axes]]:
+    """Each input, and its features."""
     members, owns = list[Member](), list[Axes]()
     has_pattern, template = False, None
-    for item, is_match in _items(data, storage_options):
+    for item, is_match in items:
         if template and (member := template.matching(item)):
             own = owns[-1]
         else:
             member, own = open_member(item, reading, fallback, scratch)
             template = Template(member)
+            if reading.match_on:
+                own = _matched_on(
+                    reading.match_on, member, own, reading.match_on == fallback.match_on
+                )
         if not members:
             first = member
         if (has_pattern := has_pattern or is_match) and member.kind != first.kind:
@@ -57,11 +89,92 @@ def open_samples(
                 "wrote; move it, or give a pattern that leaves it out"
             )
         # Most inputs have the features of the one before, which are then held once.
-        is_new = not owns or _differ(own, owns[-1])
+        is_new = not owns or not own.is_same_grid(owns[-1])
         owns.append(matching.interned(own) if is_new else owns[-1])
         members.append(member)
     if not members:
         raise InputError("no inputs were given")
+    return members, owns
+
+
+def _matched_on(name: str, member: Member, features: Axes, is_the_models: bool) -> Axes:
+    """With the label that --match-on names. New data may have a model's under another name."""
+    labels = {**member.table(features), **features.coords}
+    if index := features.index_in(features.coords):
+        labels.setdefault(FEATURE, index)
+    if (own := name.removeprefix(f"{features.dims_or('')[0]}/")) not in labels:
+        if is_the_models:
+            return features
+        raise InputError(
+            f"the features of {member.label} have no label {name!r}; {naming.hint(name, labels)}"
+        )
+    is_index = labels[own] is index
+    return matching.matched_on(features, labels[own].dims[0] if is_index else own, labels[own])
+
+
+def _variables(
+    items: list[tuple[Any, bool]], reading: Reading, fallback: Reading, join: str, scratch: Scratch
+) -> Data:
+    """Several arrays side by side. With --stack features, each is in just some of the inputs."""
+    holders = dict.fromkeys(reading.datasets, items)
+    if reading.stack == "features" and len(items) > 1:
+        held = [_held_by(item, reading, scratch) for item, _ in items]
+        pairs = [*zip(items, held, strict=True)]
+        holders = {name: [item for item, own in pairs if name in own] or items for name in holders}
+    parts = []
+    for name, own_items in holders.items():
+        own = replace(reading, dataset=name)
+        parts.append(_series(*_opened(own_items, own, fallback, scratch), own, join))
+    samples = stack(parts, COLUMNS, join, _variable_names(reading.datasets))
+    return samples.describing(reading=replace(samples.reading, dataset=None))
+
+
+def _held_by(item: Any, reading: Reading, scratch: Scratch) -> list[str]:
+    """Those of the variables asked for that an input has."""
+    place = place_of(item, scratch, replace(reading, dataset=reading.datasets[0]))
+    with place.open() as container:
+        found = [
+            n for n in reading.datasets if container.find(joined_path(place.path, n.strip("/")))
+        ]
+        if not found:
+            raise InputError(f"{container} has none of {', '.join(reading.datasets)}; leave it out")
+    return found
+
+
+def _variable_names(paths: Sequence[str]) -> list[str]:
+    """As short as tells them apart, and fit to end the name of an array."""
+    return [name.replace("/", "_") for name in naming.shortest_parts(paths)]
+
+
+def _stacked(members: list[Member], owns: list[Axes], reading: Reading, join: str) -> Data:
+    """Inputs with one array each, joined as --stack says, or else as their format does."""
+    are_pieces = reading.stack != "samples" and all(member.splits_features for member in members)
+    if len(members) == 1 or not (are_pieces or reading.stack == "features"):
+        return _series(members, owns, reading, join)
+    parts = [_alone(member, own, reading) for member, own in zip(members, owns, strict=True)]
+    if are_pieces:
+        groups = defaultdict(list)
+        for part in parts:
+            groups[None if reading.stack else _sample_names(part)].append(part)
+        return stack([stack(group, COLUMNS, join) for group in groups.values()], ROWS, join)
+
+    datasets = [member.dataset for member in members]
+    are_named = len({*map(variable_of, datasets)} - {""}) == len(members)
+    names = _variable_names(datasets if are_named else [member.label for member in members])
+    samples = stack(parts, COLUMNS, join, names)
+    if len({*datasets}) > 1:  # new data are searched for their own arrays
+        samples = samples.describing(reading=replace(samples.reading, dataset=None))
+    return samples
+
+
+def _sample_names(part: Data) -> Hashable:
+    """Equal for inputs that have the same samples, in whatever order."""
+    index = part.sample_axes().index_in(part.labels)
+    return frozenset(map(sys.intern, index.values)) if index else part.shape[0]
+
+
+def _series(members: list[Member], owns: list[Axes], reading: Reading, join: str) -> Data:
+    """The inputs one below another."""
     # A table without rows has no say, as its writer may not have known its types.
     used = [at for at, each in enumerate(members) if each.samples.size or not each.columns] or [0]
     members, owns = [members[at] for at in used], [owns[at] for at in used]
@@ -70,31 +183,28 @@ def open_samples(
 
         members, owns = table.with_empty_features(members, owns, reading)
         members = table.typed_alike(members)
-    first = members[0]
     for member in members:
-        if member.columns and first.columns and join == "exact":
-            _check_labels(first, member)
-    members, described, notices = selecting.joined(members, owns, join, reading)
-    first = members[0]
+        if member.columns and members[0].columns and join == "exact":
+            _check_labels(members[0], member)
+    return stack([_alone(*pair, reading) for pair in zip(members, owns, strict=True)], ROWS, join)
+
+
+def _alone(member: Member, features: Axes, reading: Reading) -> Data:
+    """One input as data, with a description of it."""
     # Names outlast numbers when another file stores the same axes in another order.
-    axes = reading.sample_axes and (first.samples.dims or first.sample_axes)
-    is_narrow = all(np.can_cast(member.stored_dtype, FLOAT32) for member in members)
-    described = replace(
-        described,
-        reading=replace(reading, dataset=first.dataset or None, sample_axes=axes),
-        dtype=FLOAT32 if is_narrow else FLOAT64,
-        sample_positions=first.sample_axes,
-        projection=first.projection,
-        is_weighted=False if first.location else None,
+    axes = reading.sample_axes and (member.samples.dims or member.sample_axes)
+    described = Description(
+        features,
+        member.quantity,
+        member.label_units(reading.label_names),
+        is_weighted=False if member.location else None,
         selections=("",),
+        reading=replace(reading, dataset=member.dataset or None, sample_axes=axes),
+        dtype=FLOAT32 if np.can_cast(member.stored_dtype, FLOAT32) else FLOAT64,
+        sample_positions=member.sample_axes,
+        projection=member.projection,
     )
-    samples = Data(members, described, None, storage_options, scratch=scratch, notices=notices)
-    check_shape(samples.shape, samples.source.is_sparse, samples.label)
-    return samples
-
-
-def _differ(a: Axes, b: Axes) -> bool:
-    return a is not b and bool(a.difference(b) or a.coords.keys() != b.coords.keys())
+    return Data([member], described)
 
 
 def _check_labels(first: Member, table: Member) -> None:

@@ -135,6 +135,7 @@ def _member(
         gap_advice=". Also, ".join(filter(None, [absent_note, *gap_notes])),
         gap_rule=data.gap_rule,
         kind=marks.kind_of(container),
+        splits_features=data.splits_features,
     )
     if whole.dims:
         labels = partial(_find_labels, reopened, samples, step, reading.is_by_position)

@@ -47,6 +47,15 @@ def read_feature_array(given: Any, features: Axes, first: Place | None, options:
         own = conventions.labelled(data, Axes(values.shape, data.dims()))
         label = f"{name} in {container}" if name else "the mask or array of weights"
 
+    if not (features.variables and own.coords):
+        return _spread(values, own, features, label)
+    each = features.variables.items()
+    return np.concatenate(
+        [_spread(values, own, axes, f"{label}, for {name},").ravel() for name, axes in each]
+    )
+
+
+def _spread(values: Array, own: Axes, features: Axes, label: str) -> Array:
     found = _positions(own, features.cut.whole) if features.cut else None
     found = found[features.cut.positions] if features.cut and found is not None else None
     if found is None or (found < 0).any():

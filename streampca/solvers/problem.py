@@ -113,7 +113,10 @@ class Goal:
                 f"the weight of feature {self.features.describe(int(columns[at]))} is "
                 f"{weights[at]}; weights must be finite and not negative"
             )
-        return Space.of(tally.moments, options["center"], options["ddof"], scale, weights)
+        given = tally.moments, options["center"], options["ddof"], scale, weights
+        starts = [span.start for _, _, span in self.features.by_variable()]
+        variables = np.searchsorted(starts, columns, "right") if options["balance"] else None
+        return Space.of(*given, variables)
 
     def keep(self, found: Spectrum, space: Space, tally: Tally) -> Spectrum:
         """As many of the components found as were asked for."""

@@ -5,16 +5,16 @@ Until the fit is known, tiles only carry their design into pass one, whose momen
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streampca.data import naming
-from streampca.data.covariates import Covariate
+from streampca.data import counts, covariates, dates, naming
 from streampca.data.data import Data
+from streampca.data.labels import Label
 from streampca.engine.reduction import Reduction
 from streampca.engine.run import Run
 from streampca.errors import InputError
@@ -25,6 +25,7 @@ from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
+from streampca.reductions.counts import counted_in
 from streampca.reductions.gaps import GappedReduction
 from streampca.steps.missing import FillMean
 from streampca.steps.step import Step
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 MOST_GROUPS = 5000
 _CALENDAR = re.compile(r"(.+) in the (\w+) calendar")
 _OPTIONS = "center_by", "regress_out"
+_MISSING = "samples.missing"
 _FIT = "regressor_origin", "coefficients", "regressed_columns"
 # What is left of a feature that the terms explain wholly is rounding, below these shares of:
 _ROUNDING_IN_MOMENTS = 1e-13  # its squares about its mean
@@ -56,6 +58,7 @@ class Regression(Step):
     rounding: Floats | None = None  # each feature's squares that count as none
     fills_gaps: bool = False  # with what it predicts, under --missing mean
     centres: Floats | None = None  # for each regressor: a typical value of a number, or else zero
+    shares: str | None = None  # as JSON: for each regressor that is a share, its features
 
     keeps_sparsity = keeps_units = is_reversible = True
 
@@ -63,18 +66,22 @@ class Regression(Step):
     def from_tree(cls, tree: Mapping[str, Any]) -> Step | None:
         labels = json.loads(tree["regression"]) if "regression" in tree else tree
         groups, numbers = (tuple(sorted({*(labels.get(key) or ())})) for key in _OPTIONS)
-        kind = _OnCounts if {*numbers} & {*naming.SAMPLE_COUNTS} else Regression
+        kind = _OnCounts if any(map(_is_counted, numbers)) else Regression
         names = tuple(json.loads(tree.get("regressors", "[]")))
         if not (groups or numbers):
             return None
         is_stored = "regression" in tree
         fills_gaps = bool(tree.get("fills_gaps")) if is_stored else tree["missing"] == "mean"
         origin, coefficients, columns = map(tree.get, _FIT)
-        return kind((groups, numbers), names, origin, coefficients, columns, fills_gaps=fills_gaps)
+        step = kind((groups, numbers), names, origin, coefficients, columns, fills_gaps=fills_gaps)
+        return replace(step, shares=tree.get("shares"))
 
     def to_tree(self) -> dict[str, Any]:
         """Statistics have no fit yet, and their groups may differ."""
-        tree = {"regression": json.dumps(dict(zip(_OPTIONS, self.setting, strict=True)))}
+        tree = {
+            "regression": json.dumps(dict(zip(_OPTIONS, self.setting, strict=True))),
+            "shares": self.shares,
+        }
         if self.coefficients is None:
             return tree
         fit = dict(zip(_FIT, (self.origin, self.coefficients, self.columns), strict=True))
@@ -91,10 +98,11 @@ class Regression(Step):
 
     def check(self, samples: Data) -> None:
         """Stop if a label is unknown, without reading any."""
-        for name in {*self.setting[0], *self.setting[1]} - {*naming.SAMPLE_COUNTS}:
-            Covariate(samples, name)
-        if counts := {*self.setting[0]} & {*naming.SAMPLE_COUNTS}:
-            raise InputError(f"{min(counts)} makes no groups; remove it with --regress-out")
+        for name in self.label_names:
+            if not _is_counted(name):
+                covariates.named(samples, name)
+        if counted := [*filter(_is_counted, self.setting[0])]:
+            raise InputError(f"{counted[0]} makes no groups; remove it with --regress-out")
 
     def bind(self, samples: Data) -> tuple[Step, Data]:
         """Reads the labels once, so that a gap or a new group is refused before any data are."""
@@ -102,29 +110,30 @@ class Regression(Step):
         fitted = [_CALENDAR.fullmatch(name) for name in self.names if is_fitted]
         calendars = {found[1]: found[2] for found in fitted if found}
 
-        def covariate(name: str) -> Covariate:
-            return Covariate(samples, name, is_fitted, calendars.get(name))
+        def labelled(names: Iterable[str]) -> dict[str, list[Label]]:
+            """By their full names, or by the model's."""
+            found = {name: covariates.named(samples, name, calendars.get(name)) for name in names}
+            return {name if is_fitted else full: own for name, (full, own) in found.items()}
 
-        groups = sorted(map(covariate, self.setting[0]), key=_name)
-        stored = [name for name in self.setting[1] if name not in naming.SAMPLE_COUNTS]
-        numbers = {each.name: each for each in map(covariate, stored)}
-        counts = [name for name in self.setting[1] if name in naming.SAMPLE_COUNTS]
-        setting = tuple(map(_name, groups)), tuple(sorted([*numbers, *counts]))
-        names = [
-            "intercept",
-            *(_number_name(numbers[n]) if n in numbers else n for n in setting[1]),
-        ]
-        typical = [0.0, *(numbers[n].middle() if n in numbers else 0.0 for n in setting[1])]
-        names += [f"{each.name}={value}" for each in groups for value in _groups_in(each)]
+        groups = dict(sorted(labelled(self.setting[0]).items()))
+        numbers = labelled(name for name in self.setting[1] if not _is_counted(name))
+        setting = tuple(groups), tuple(sorted([*numbers, *filter(_is_counted, self.setting[1])]))
+        names, typical = ["intercept"], [0.0]
+        for name in setting[1]:
+            is_stored = name in numbers
+            names.append(_number_name(name, numbers[name]) if is_stored else name)
+            typical.append(covariates.middle(samples, name, numbers[name]) if is_stored else 0.0)
+        for name, parts in groups.items():
+            names += [f"{name}={value}" for value in _groups_in(samples, name, parts)]
         if is_fitted:
             self._refuse_unknown(names, samples)
             names = [*self.names]
 
-        sources = {_key(name): each.source() for name, each in numbers.items()}
-        for each in groups:
-            prefix = f"{each.name}="
+        sources = {_key(name): covariates.source(parts) for name, parts in numbers.items()}
+        for name, parts in groups.items():
+            prefix = f"{name}="
             codes = {n.removeprefix(prefix): i for i, n in enumerate(names) if n.startswith(prefix)}
-            sources[_key(prefix)] = each.source(codes)
+            sources[_key(prefix)] = covariates.source(parts, codes)
         centres = np.append(typical, np.zeros(len(names) - len(typical)))
         bound = replace(self, setting=setting, names=tuple(names), centres=centres)
         return bound, replace(samples, covariates=sources)
@@ -136,6 +145,9 @@ class Regression(Step):
                 f"{samples.label} has {new[0]}{more}, which the model was not fitted on, so there "
                 "is nothing to remove; fit on such samples too, or leave them out with --select"
             )
+
+    def count_gaps(self, tile: Tile) -> None:
+        """Look at a raw tile, before the rule for gaps has closed them."""
 
     def _design(self, tile: Tile) -> Design:
         groups, numbers = self.setting
@@ -254,13 +266,43 @@ class _OnCounts(Regression):
     needs_whole_rows = counts_all_features = True
 
     def screen(self, tile: Tile, kept: Indices) -> None:
-        for name in naming.SAMPLE_COUNTS:
-            if name in self.setting[1] and _key(name) not in tile.per_row:
-                tile.per_row[_key(name)] = tile.counted(name.partition(".")[2], axis=1)
+        for name in filter(_is_counted, self.setting[1]):
+            self._count(tile, name)
+
+    def count_gaps(self, tile: Tile) -> None:
+        if _MISSING in self.setting[1]:
+            self._count(tile, _MISSING)
+
+    def _count(self, tile: Tile, name: str) -> None:
+        if _key(name) not in tile.per_row:
+            counted = counted_in(tile, name, self._shared_columns.get(name))
+            tile.per_row[_key(name)] = np.where(np.isnan(counted), 0.0, counted)
+
+    @cached_property
+    def _shared_columns(self) -> dict[str, Indices]:
+        return {name: np.array(own) for name, own in json.loads(self.shares or "{}").items()}
 
 
-def _name(covariate: Covariate) -> str:
-    return covariate.name
+def shares_in(samples: Data, names: Iterable[str]) -> str | None:
+    """What `Regression.shares` is to hold, for these labels of --regress-out."""
+    found, wider = {}, samples.with_every_name
+    for name in filter(counts.is_share, names):
+        wanted = counts.named_columns(name, wider.features) if wider else None
+        try:
+            found[name] = counts.named_columns(name, samples.features).tolist()
+        except InputError:
+            if wanted is None:
+                raise
+        if wanted is not None and len(found.get(name, ())) < len(wanted):
+            raise InputError(
+                f"--regress-out {name} counts features that --select leaves out; keep them, or "
+                "leave them out of the components alone, with --features"
+            )
+    return json.dumps(found, sort_keys=True) if found else None
+
+
+def _is_counted(name: str) -> bool:
+    return counts.side_of(name) == "samples"
 
 
 def _key(name: str) -> str:
@@ -268,10 +310,10 @@ def _key(name: str) -> str:
     return f"label {name}".replace("/", "|")
 
 
-def _number_name(covariate: Covariate) -> str:
+def _number_name(name: str, parts: list[Label]) -> str:
     """A time is measured in its calendar, so that is a part of its name."""
-    name, calendars = covariate.name, sorted(covariate.calendars)
-    if covariate.is_text:
+    calendars = sorted({dates.calendar_kind(part) if part.is_time else "" for part in parts})
+    if any((part.is_text and not part.is_decimal) or part.categories is not None for part in parts):
         raise InputError(
             f"{name} holds text or categories, so it has no slope; remove it with --center-by"
         )
@@ -281,13 +323,13 @@ def _number_name(covariate: Covariate) -> str:
     return f"{name} in the {calendars[0]} calendar" if calendars[0] else name
 
 
-def _groups_in(covariate: Covariate) -> list[str]:
+def _groups_in(samples: Data, name: str, parts: list[Label]) -> list[str]:
     found: set[str] = set()
-    for _, values in covariate.values():
+    for values in covariates.in_pieces(samples, name, parts):
         found.update(naming.as_text(values))
         if len(found) > MOST_GROUPS:
             raise InputError(
-                f"{covariate.name} has more than {MOST_GROUPS:,} values, which is the limit for "
+                f"{name} has more than {MOST_GROUPS:,} values, which is the limit for "
                 "--center-by; for a number or a time, use --regress-out or a part such as .month"
             )
     return sorted(found)

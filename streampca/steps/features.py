@@ -11,6 +11,7 @@ from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.options import Preparing
 from streampca.read.side_arrays import is_list_file, named, read_feature_array, read_names
+from streampca.steps.center_by import shares_in
 from streampca.steps.preparation import Preparation
 from streampca.types import Array, Indices
 
@@ -33,7 +34,8 @@ def asked_for(options: Preparing, samples: Data) -> tuple[Preparation, list[str]
         columns = _selected(values, features)
     if options["missing"] == "error" and (rule := samples.members[0].gap_rule):
         options = {**options, "missing": rule}
-    preparation = Preparation.of(options, features.size, columns)
+    shares = shares_in(samples, options["regress_out"] or ())
+    preparation = Preparation.of({**options, "shares": shares}, features.size, columns)
     preparation.check(samples)
     _doubt_mixed_types(samples, slice(None) if preparation.counts_all_features else columns)
     return preparation, notices

@@ -201,8 +201,13 @@ class Preparation:
         return replace(self, steps=(rule.narrowed(complete), *self.steps[1:]))
 
     def widen(self, tile: Tile) -> None:
-        """Steps work in float64, so that a value is rounded only once it is centred."""
+        """What comes before any gap is closed.
+
+        Steps work in float64, so that a value is rounded only once it is centred.
+        """
         tile.widen(tile.precision if self.keeps_values else FLOAT64)
+        if self.regression:
+            self.regression.count_gaps(tile)
 
     def screen(self, tile: Tile) -> None:
         """Leave only the kept features, without gaps, and what steps need to know of the others."""

@@ -9,7 +9,8 @@ import numpy as np
 from streampca import records
 from streampca.data.boxes import Box
 from streampca.data.data import Data
-from streampca.data.labels import Label
+from streampca.data.labels import Label, joined
+from streampca.data.naming import INPUT
 from streampca.data.repeats import equal_pairs
 from streampca.errors import require
 from streampca.files.location import Location
@@ -28,12 +29,13 @@ class AnnDataWriter(Hdf5Writer):
         from streampca.write import frames  # it needs pandas
 
         members, features = samples.members, samples.features
+        inputs: list[dict[str, Label]] = [{}]
+        if len(members) > 1:
+            inputs = [{} if m.has_own_input else {INPUT: m.input_label()} for m in members]
         if any(frames.is_cells_or_genes(member.samples) for member in members):
             self._obs = [
-                frames.annotations(
-                    member.samples, member.sample_labels(), member.table(member.samples)
-                )
-                for member in members
+                frames.annotations(m.samples, m.sample_labels(), {**m.table(m.samples), **more})
+                for m, more in zip(members, inputs, strict=True)
             ]
             if _share_names(samples):
                 self._obs = [
@@ -41,8 +43,10 @@ class AnnDataWriter(Hdf5Writer):
                     for number, obs in enumerate(self._obs)
                 ]
         else:  # joined first, which brings times into one unit
-            self._obs = [frames.annotations(samples.sample_axes(), samples.labels, {})]
-        self._var = frames.annotations(features, features.coords, samples.feature_columns())
+            self._obs = [
+                frames.annotations(samples.sample_axes(), samples.labels, joined(inputs, INPUT))
+            ]
+        self._var = frames.annotations(features, features.flat_labels(), samples.feature_columns())
 
     def path(self, name: str) -> str:
         return "obsm/X_pca" if name == "scores" else f"obs/{name}"

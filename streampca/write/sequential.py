@@ -151,7 +151,9 @@ class _Tabular(_Sequential):
             if not axes.shape:
                 columns[name] = self._column(values)
             elif axes.names is not None and len({*axes.names}) == axes.size:
-                columns |= dict(zip(axes.names, map(self._column, matrix.T), strict=True))
+                is_taken = not columns.keys().isdisjoint(axes.names)  # by another variable
+                names = [f"{name}_{each}" for each in axes.names] if is_taken else axes.names
+                columns |= dict(zip(names, map(self._column, matrix.T), strict=True))
             else:
                 columns |= self._unnamed(contents.column or name, matrix)
         return columns

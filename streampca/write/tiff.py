@@ -72,9 +72,12 @@ class TiffWriter(FileWriter):
 
     def _planes(self, contents: Contents) -> Contents:
         """The contents as one array, whose last axes are those of an image."""
+        if len(contents.arrays) > 1 and "scores" not in contents.arrays:
+            raise OptionError(f"{self.target} cannot hold several variables; write .nc or .zarr")
         if _has_spectra(contents) and _has_bands(contents):
             count = sum(axes.size for axes in contents.arrays.values())
-            return replace(contents, arrays={_PLANES: Axes((count,), ("band",))}, order=(2, 0, 1))
+            bands = {_PLANES: Axes((count,), ("band",))}
+            return replace(contents, arrays=bands, orders={_PLANES: (2, 0, 1)})
         name, axes = next(iter(contents.arrays.items()))
         if name == "scores" or len(contents.shape(name)) < 3:
             raise OptionError(
@@ -82,7 +85,9 @@ class TiffWriter(FileWriter):
                 f"{contents.shape(name)}. Write .h5 or .csv; or, if the samples are to be the "
                 "pixels of one image, name its two axes with --sample-axes"
             )
-        return replace(contents, arrays={_PLANES: axes})
+        return replace(
+            contents, arrays={_PLANES: axes}, orders={_PLANES: contents.orders.get(name)}
+        )
 
     def _page_settings(self, dims: tuple[str, ...], shape: boxes.Shape) -> dict[str, Any]:
         is_coloured = dims[-1] == "colour"
@@ -151,7 +156,7 @@ def _has_bands(contents: Contents) -> bool:
     name = next(iter(contents.arrays))
     if contents.projection:
         return len(contents.shape(name)) == 3
-    return _has_spectra(contents) and contents.order != (2, 0, 1)
+    return _has_spectra(contents) and contents.orders.get(name) != (2, 0, 1)
 
 
 def _mapping(contents: Contents) -> Mapping[str, Any]:

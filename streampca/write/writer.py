@@ -32,7 +32,8 @@ class Contents:
     chunk_rows: int
     attrs: Mapping[str, Any] = field(default_factory=dict)
     notes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # each array's attributes
-    order: tuple[int, ...] | None = None  # in which the axes of its only array are stored
+    # For an array whose axes are stored in another order, that order.
+    orders: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
     projection: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # CF grid mappings
     column: str = ""  # the name of its only array in a table, if that is one column of lists
 
@@ -50,20 +51,23 @@ class Contents:
         return boxes.chunk_segments(self.samples.shape, self.sample_chunks)
 
     def shape(self, name: str) -> boxes.Shape:
-        return self.stored(self.samples.shape + self.arrays[name].shape)
+        return self.stored(name, self.samples.shape + self.arrays[name].shape)
 
     def dims(self, name: str) -> tuple[str, ...]:
-        return self.stored(self.samples.dims_or("sample") + self.arrays[name].dims_or("feature"))
+        return self.stored(
+            name, self.samples.dims_or("sample") + self.arrays[name].dims_or("feature")
+        )
 
-    def stored(self, by_axis: tuple[T, ...]) -> tuple[T, ...]:
-        return tuple(by_axis[axis] for axis in self.order) if self.order else by_axis
+    def stored(self, name: str, by_axis: tuple[T, ...]) -> tuple[T, ...]:
+        """Something for each axis of an array, in the order in which those are stored."""
+        return tuple(by_axis[axis] for axis in self.orders.get(name) or range(len(by_axis)))
 
     def placed(self, name: str, rows: Span, values: Array) -> Iterator[tuple[boxes.Box, Array]]:
         """Where some rows of an array go, with their values in that shape."""
         for own, box in boxes.cover(rows, self.samples.shape):
             box += boxes.whole(self.arrays[name].shape)
             part = values[own.shifted(-rows.start).slice].reshape(boxes.shape_of(box))
-            yield self.stored(box), part.transpose(self.order) if self.order else part
+            yield self.stored(name, box), part.transpose(self.stored(name, tuple(range(part.ndim))))
 
     def nbytes(self) -> int:
         return self.samples.size * self.row_bytes
@@ -143,8 +147,8 @@ class FileWriter(Writer):
         if others:
             attrs["coordinates"] = " ".join(others)
         if contents.projection and len(dims) > 1:
-            attrs["grid_mapping"] = next(iter(contents.projection))
-        return attrs
+            attrs.setdefault("grid_mapping", next(iter(contents.projection)))
+        return {key: value for key, value in attrs.items() if value}
 
 
 def start_writeback(descriptor: int, offset: int = 0, size: int = 0) -> None:

@@ -32,7 +32,7 @@ class ZarrWriter(FileWriter):
             root.create_array(
                 name,
                 shape=contents.shape(name),
-                chunks=contents.stored(contents.sample_chunks + axes.shape),
+                chunks=contents.stored(name, contents.sample_chunks + axes.shape),
                 dtype=contents.dtype,
                 fill_value=np.nan,  # so that a lost chunk cannot pass for numbers
                 compressors=None,  # scores are mostly mantissa, which does not compress

@@ -73,10 +73,15 @@ class Tile(ABC):
         return self.filled.stored
 
     def counted(self, what: str, axis: int) -> Floats:
-        """The "total" along an axis, or how many values are "nonzero". Gaps count as zeros."""
+        """Along an axis: the "total", or how many are "nonzero", "gaps" or "no genotypes"."""
         self.widen(self.precision)
-        present = np.isfinite(self.stored) & (self.stored != 0)
-        values = np.where(present, self.stored if what == "total" else 1.0, 0.0)
+        stored, is_there = self.stored, np.isfinite(self.stored)
+        if what == "total":
+            values = np.where(is_there, stored, 0.0)
+        elif what == "gaps":
+            values = ~is_there
+        else:
+            values = is_there & (stored != 0 if what == "nonzero" else (stored < 0) | (stored > 2))
         return np.asarray(self.holding(values).values.sum(axis=axis, dtype=FLOAT64))
 
     def refuse(self, where: Mask, problem: str) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from streampca.data import matching
 from streampca.data.axes import Axes
 from streampca.data.labels import Label
 from streampca.errors import InputError
@@ -60,7 +61,12 @@ def labels(data: Convention, axes: Axes, while_open: bool = False) -> dict[str, 
 def labelled(data: Convention, axes: Axes) -> Axes:
     """Some axes of the data, with their labels in memory."""
     found = labels(data, axes, while_open=True)
-    return replace(axes, coords={name: label.loaded() for name, label in found.items()})
+    axes = replace(axes, coords={name: label.loaded() for name, label in found.items()})
+    return (
+        matching.with_ids(axes, data.table(axes.dims[0]))
+        if axes.index_in(found) and axes.dims
+        else axes
+    )
 
 
 def matrices(container: Container, group: str = "") -> list[Node]:

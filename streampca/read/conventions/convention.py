@@ -35,6 +35,9 @@ class Convention:
     node: Node
     gap_rule: ClassVar[str] = ""  # for --missing, where the field has one
 
+    # Files with the same samples hold different features of them, such as a chromosome each.
+    splits_features: ClassVar[bool] = False
+
     @staticmethod
     def main_array(container: Container, group: str) -> Node | None:
         """The array that is meant when none is named."""

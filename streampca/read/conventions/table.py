@@ -27,7 +27,7 @@ from streampca.read.formats.container import Node
 from streampca.read.formats.identifiers import is_named_as_one
 from streampca.read.formats.places import Place
 from streampca.read.formats.table import Table, pa, pc
-from streampca.types import Array
+from streampca.types import Array, Span
 
 _DIMS, _FEATURE = ("sample",), ("feature",)
 _TRANSPOSED = ("column",)  # the axis of the samples, where they are the columns
@@ -89,6 +89,20 @@ def table_member(
         row_names="" if is_transposed else _row_names(table, pandas, labels),
     )
     return member, features
+
+
+def held_labels(table: Any) -> dict[str, Label]:
+    """Every column of a small table as a label in memory, which keeps how it was written."""
+    names = [name for name in table.schema.names if not name.startswith("__index_level_")]
+    typed, everything, found = table.with_labels(names, names), (Span(0, table.n_rows),), {}
+    for name in names:
+        label = _label(typed, name)
+        held = [
+            replace(each.holding(each.read(everything)), find_piece=None, find_bytes=int)
+            for each in (label, label.as_written())
+        ]
+        found[name] = replace(held[0], find_text=partial(replace, held[1]))
+    return found
 
 
 def _row_names(table: Table, pandas: Mapping[str, Any], labels: Mapping[str, Label]) -> str:
