@@ -188,7 +188,7 @@ def test_weights_that_are_shares(total):
 
 
 @pytest.mark.parametrize(
-    "twice", ["-k 2 -k 3", "-d X -d Y", "-o a.h5 -o b.h5", "--csv a=1 --csv a=2"]
+    "twice", ["-k 2 -k 3", "--join inner --join outer", "-o a.h5 -o b.h5", "--csv a=1 --csv a=2"]
 )
 def test_an_option_given_twice(cli, twice):
     assert "given" in cli("fit", "a.h5", *twice.split(), status=2).stderr

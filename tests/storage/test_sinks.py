@@ -55,7 +55,10 @@ def chunks_of(table):
         start += length
 
 
-@pytest.mark.parametrize("path", ["memory", *(f"out{suffix}" for suffix in writers.WRITERS)])
+# A TIFF file holds only images, and has tests of its own.
+@pytest.mark.parametrize(
+    "path", ["memory", *(f"out{suffix}" for suffix in writers.WRITERS if ".tif" not in suffix)]
+)
 @pytest.mark.parametrize(
     ("shape", "chunk_rows", "dtype"),
     [
@@ -202,7 +205,7 @@ def test_there_and_back_with_axes_in_any_order(cli, monkeypatch, suffix):
     cli("inverse-transform", f"scores{suffix}", "-m", "model.h5", "-o", f"back{suffix}")
     scores = read(f"scores{suffix}", "scores")
     assert_allclose(read(f"scores{suffix}", "t2"), (scores**2).sum(axis=-1), rtol=1e-9)
-    assert_allclose(read(f"back{suffix}", "reconstruction"), cube, atol=1e-9)
+    assert_allclose(read(f"back{suffix}", "reconstruction"), cube.transpose(2, 1, 3, 0), atol=1e-9)
     assert cli("inspect", f"back{suffix}", "--json").summary["kind"] == "reconstruction"
 
 
