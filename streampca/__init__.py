@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from streampca.api import (
     accumulate,
+    cluster,
     denoise,
     export,
     fit,
@@ -37,6 +38,7 @@ __all__ = [
     "StreamPCAWarning",
     "__version__",
     "accumulate",
+    "cluster",
     "denoise",
     "export",
     "fit",

@@ -91,6 +91,7 @@ def _summary(
 
 _MODEL_IN, _MODEL_OUT = "The model to apply.", "The model file (.h5)."
 _SAVE_MODEL, _STATISTICS = "Also save the model here (.h5).", "The statistics file (.h5)."
+_MODEL_GIVEN = "Use this model, and fit none."
 _SCORES = "The scores (.zarr, .h5, .nc, .h5ad, .parquet, .csv, .npy or .tif)."
 _RECONSTRUCTION = "The reconstruction (.zarr, .h5, .nc, .parquet or .csv)."
 
@@ -116,11 +117,16 @@ def fit(data: Any, output: Path | None = None, **options: Unpack[groups.FitOptio
 
 @_verb("jobs.transform:plan", "INPUT...", output=_SCORES, model=_MODEL_IN)
 def transform(
-    data: Any, output: Path, *, model: "Model | Path", **options: Unpack[groups.TransformOptions]
+    data: Any,
+    output: Path | None = None,
+    *,
+    model: "Model | Path",
+    **options: Unpack[groups.TransformOptions],
 ) -> dict[str, Any]:
     """Write the scores of samples under a model.
 
     Returns the summary that --json prints, with `variance_explained` to watch for drift.
+    Without an `output` it gives only that.
     """
     return _summary(transform, data, options, output=output, model=model)
 
@@ -131,7 +137,7 @@ def fit_transform(
     output: Path,
     *,
     save_model: Path | None = None,
-    **options: Unpack[groups.FitTransformOptions],
+    **options: Unpack[groups.FitOptions],
 ) -> "Model":
     """Fit a model, and write the scores of the same samples."""
     model: Model = _value(fit_transform, data, options, output=output, save_model=save_model)
@@ -150,7 +156,7 @@ def inverse_transform(
     "jobs.transform:plan_denoising",
     "INPUT...",
     output=_RECONSTRUCTION,
-    model="Use this model, and fit none.",
+    model=_MODEL_GIVEN,
     save_model=_SAVE_MODEL,
 )
 def denoise(
@@ -159,10 +165,27 @@ def denoise(
     *,
     model: "Model | Path | None" = None,
     save_model: Path | None = None,
-    **options: Unpack[groups.FitOptions],
+    **options: Unpack[groups.DenoiseOptions],
 ) -> dict[str, Any]:
     """Rebuild the inputs from a few components, in their own shape."""
     return _summary(denoise, data, options, output=output, model=model, save_model=save_model)
+
+
+@_verb("jobs.cluster:plan", "INPUT...", output=_SCORES, model=_MODEL_GIVEN, save_model=_SAVE_MODEL)
+def cluster(
+    data: Any,
+    output: Path,
+    *,
+    model: "Model | Path | None" = None,
+    save_model: Path | None = None,
+    **options: Unpack[groups.ClusterOptions],
+) -> dict[str, Any]:
+    """Group the samples by k-means on their scores.
+
+    The output has the scores, with each sample's `cluster` and its `distance` from that centre.
+    Returns the summary that --json prints, with `inertia` and `cluster_sizes`.
+    """
+    return _summary(cluster, data, options, output=output, model=model, save_model=save_model)
 
 
 @_verb("jobs.accumulate:plan", "INPUT...", needs_output=True, output=_STATISTICS)

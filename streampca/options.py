@@ -13,11 +13,14 @@ from streampca.errors import OptionError
 Path: TypeAlias = str | os.PathLike[str]
 NAME_LISTS = ".txt", ".csv", ".tsv"  # `features` with such an ending is a file of names
 SIDE_ARRAYS = "sample_weights", "features", "feature_weights"
+FILLING_RULES = "mean", "iterate"
+_GAP_RULES = "error", "drop-features", "drop-samples", *FILLING_RULES
+_ROW_SCALINGS = "normalize_total", "unit_length", "tf_idf"
 _NOT_WITH_POISSON = (
-    *("normalize_total", "log1p", "variable_features", "center_by", "regress_out"),
+    *_ROW_SCALINGS,
+    *("log1p", "variable_features", "center_by", "regress_out"),
     *("standardize", "clip", "feature_weights", "balance"),
 )
-_GAP_RULES = "error", "drop-features", "drop-samples", "mean"
 
 
 class Option(NamedTuple):
@@ -29,7 +32,7 @@ class Option(NamedTuple):
     default: Any = None
     short: str = ""
     repeats: bool = False  # on the command line
-    step: str = ""  # the class that it asks for, in the module of `prepare` named as the option is
+    step: str = ""  # the class that it asks for, in the module of `steps` named as the option is
 
 
 def flag(help: str, default: bool = False, step: str = "") -> Option:
@@ -154,6 +157,10 @@ class Preparing(TypedDict, total=False):
             step="NormalizeTotal",
         ),
     ]
+    unit_length: Annotated[bool, flag("Scale each sample to length 1.", step="UnitLength")]
+    tf_idf: Annotated[
+        bool, flag("Take log(1 + 10⁴ · term frequency · inverse document frequency).", step="TfIdf")
+    ]
     log1p: Annotated[bool, flag("Take log(1 + x).", step="Log1p")]
     features: Annotated[
         Any, array("The features to use: a mask, indices, or a file of names.", "DATASET|FILE")
@@ -164,6 +171,17 @@ class Preparing(TypedDict, total=False):
     variable_features: Annotated[
         int | None,
         Option(parsers.at_least(1), "N", "Keep the N most variable.", step="VariableFeatures"),
+    ]
+    variable_method: Annotated[
+        str | None,
+        Option(
+            parsers.one_of("dispersion", "variance", "seurat_v3"),
+            "dispersion|variance|seurat_v3",
+            "How to rank features. Default: dispersion for logarithms, and otherwise variance.",
+        ),
+    ]
+    variable_by: Annotated[
+        str | None, Option(parsers.text, "LABEL", "Rank features within each of these batches.")
     ]
     center_by: Annotated[
         str | Sequence[str] | None,
@@ -202,6 +220,10 @@ class Modelling(TypedDict, total=False):
     center: Annotated[bool, flag("Do not subtract the mean.", default=True)]
     ddof: Annotated[
         int, Option(parsers.at_least(0), "N", "Variances divide by n - ddof. Default: 1.", 1)
+    ]
+    rotate: Annotated[
+        str | None,
+        Option(parsers.one_of("varimax"), "varimax", "Rotate the loadings to simple patterns."),
     ]
     align_to: Annotated[
         Any, Option(parsers.model, "MODEL", "Give components the signs of this earlier model's.")
@@ -281,18 +303,28 @@ class Joining(Accepting, total=False):
     ]
 
 
-class FitOptions(Weighting, Joining, Preparing, Modelling, Multiplying, Running, total=False):
-    """The keywords of `fit`."""
+class Fitting(Weighting, Joining, Preparing, Modelling, Multiplying, Running, total=False):
+    """For any verb that fits a model to data."""
 
     solver: Annotated[
         str, choice("auto", "covariance", "gram", "krylov", help="The route to take.")
     ]
+    cache: Annotated[
+        Path | None,
+        Option(parsers.text, "DIR", "Keep each input's statistics here, and read only new ones."),
+    ]
 
 
 class Scoring(TypedDict, total=False):
-    """For any verb that writes scores."""
+    """For any verb that can score samples."""
 
-    diagnostics: Annotated[bool, flag("Also write each sample's Hotelling t2 and residual q.")]
+    diagnostics: Annotated[
+        bool, flag("Find each sample's Hotelling t2 and residual q, and limits for them.")
+    ]
+
+
+class FitOptions(Fitting, Scoring):
+    """The keywords of `fit` and `fit_transform`."""
 
 
 class TransformOptions(Choosing, Scoring, Running, total=False):
@@ -306,10 +338,20 @@ class TransformOptions(Choosing, Scoring, Running, total=False):
             "What to do about gaps. Default: the model's rule.",
         ),
     ]
+    recenter: Annotated[bool, flag("Take the mean and the regression from these data.")]
 
 
-class FitTransformOptions(FitOptions, Scoring):
-    """The keywords of `fit_transform`."""
+class DenoiseOptions(Fitting, total=False):
+    """The keywords of `denoise`."""
+
+    fill_gaps: Annotated[bool, flag("Give gaps their reconstruction too.")]
+
+
+class ClusterOptions(FitOptions, total=False):
+    """The keywords of `cluster`."""
+
+    clusters: Annotated[int | None, Option(parsers.at_least(1), "N", "How many clusters to find.")]
+    seed: Annotated[int, Option(parsers.at_least(0), "N", "For random choices. Default: 0.", 0)]
 
 
 class InverseOptions(Accepting, Running):
@@ -346,8 +388,10 @@ class ReportOptions(Writing, total=False):
     ]
 
 
-class Options(FitTransformOptions, AccumulateOptions, ReportOptions):
+class Options(ClusterOptions, DenoiseOptions, AccumulateOptions, ReportOptions, total=False):
     """Every option, as `parsed` gives them."""
+
+    recenter: Annotated[bool, flag("")]
 
 
 @functools.cache
@@ -383,6 +427,13 @@ def _check_together(options: Mapping[str, Any], own: Collection[str]) -> None:
     for name in _NOT_WITH_POISSON if options["poisson"] else ():
         if options[name] is not None and options[name] is not False:
             raise OptionError(f"poisson scales raw counts in its own way, so leave out {name}")
+    if len(scalings := [name for name in _ROW_SCALINGS if options[name]]) > 1:
+        raise OptionError(f"{scalings[0]} and {scalings[1]} both scale the samples; give one")
+    if options["tf_idf"] and options["log1p"]:
+        raise OptionError("tf_idf takes logarithms itself, so leave out log1p")
+    for name in ("variable_method", "variable_by"):
+        if options[name] and not options["variable_features"]:
+            raise OptionError(f"{name} is for ranking features, so it needs variable_features")
     if options["part"] and options["update"]:
         raise OptionError("part and update exclude each other: merge the parts, then update")
     if scheduler and options["scheduler_file"]:
@@ -392,8 +443,9 @@ def _check_together(options: Mapping[str, Any], own: Collection[str]) -> None:
             "scheduler must be threads, processes or an address such as tcp://host:8786, "
             f"not {scheduler!r}"
         )
-    if "://" in (options["checkpoint"] or ""):
-        raise OptionError("checkpoint must be a directory on a file system, not a URL")
+    for name in ("checkpoint", "cache"):
+        if "://" in (options[name] or ""):
+            raise OptionError(f"{name} must be a directory on a file system, not a URL")
 
 
 def file_of(given: Any) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ from streampca.data.reading import Reading
 from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.files.output import Output
+from streampca.options import Path
 from streampca.read.formats import open_container
 from streampca.read.formats.container import plain_text
 from streampca.read.formats.hdf5 import Hdf5Container
@@ -40,9 +42,14 @@ def header(kind: str) -> dict[str, Any]:
 
 def publish_record(output: Output, kind: str, tree: Tree, expected: str | None = None) -> None:
     """`expected` is the version that a remote target must still have."""
-    with output.target.writing(), create_file(output.staging.url) as file:
-        _write_record(file, kind, {"job": output.job, **tree})
+    with output.target.writing():
+        write_record(output.staging.url, kind, {"job": output.job, **tree})
     output.publish(expected)
+
+
+def write_record(path: Path, kind: str, tree: Tree) -> None:
+    with create_file(os.fspath(path)) as file:
+        _write_record(file, kind, tree)
 
 
 def to_bytes(kind: str, tree: Tree) -> bytes:
@@ -128,9 +135,11 @@ def check_kind(attrs: Mapping[str, Any], kind: str, location: Location | str) ->
         )
 
 
-def read_tree(root: Any, skip: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Files from before there were checksums have only HDF5's own."""
+def read_tree(root: Any, skip: tuple[str, ...] = (), is_checked: bool = False) -> dict[str, Any]:
+    """Files of format 1 may have only HDF5's own checksums, unless this one `is_checked`."""
     tree = _read_group(root, skip)
+    if is_checked and _CHECKSUMS not in tree:
+        raise OSError("it has lost its checksums")
     written = json.loads(tree.pop(_CHECKSUMS, "{}"))
     found = dict(_checksums(tree)) if written else {}
     for path, checksum in written.items():

@@ -18,7 +18,7 @@ from streampca.options import (
     reject_unknown,
 )
 
-_PATHS = "checkpoint", "scratch", "scheduler_file", "align_to"
+_PATHS = "checkpoint", "cache", "scratch", "scheduler_file", "align_to"
 
 
 def read_config(path: str) -> tuple[str, Any, dict[str, Any]]:

@@ -34,6 +34,15 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
             f"The model explains {summary['variance_explained']:.2%} of their variance; at fit "
             f"time it explained {summary['variance_explained_at_fit']:.2%}."
         )
+    if "iterations" in summary:
+        yield f"Filling the gaps took {summary['iterations']:,} iterations."
+    if "n_files_read" in summary:
+        yield f"Inputs that were not in the cache: {summary['n_files_read']:,}"
+    if "t2_limit" in summary:
+        yield _limits(summary)
+    if "cluster_sizes" in summary:
+        sizes = _some([f"{size:,}" for size in summary["cluster_sizes"]], between="; ")
+        yield f"Cluster sizes: {sizes}. Inertia: {summary['inertia']:.7g}"
     if summary.get("missing_parts"):
         yield f"Parts not in it: {_some(summary['missing_parts'])}"
     if summary["command"] == "inspect":
@@ -62,6 +71,16 @@ def _counts(summary: Mapping[str, Any]) -> str:
     if "n_rows_added" in summary:
         text += f"; {summary['n_rows_added']:,} rows read"
     return text
+
+
+def _limits(summary: Mapping[str, Any]) -> str:
+    if summary["t2_limit"] is None:
+        return "This model has no limits for t2 and q; a fit with --diagnostics stores them."
+    limits = f"t2 = {summary['t2_limit']:.4g} and q = {summary['q_limit']:.4g}"
+    if "n_over_t2" not in summary:
+        return f"1 in 1,000 samples pass each of the limits {limits}."
+    counts = f"{summary['n_over_t2']:,} and {summary['n_over_q']:,} samples"
+    return f"Past the limits {limits}: {counts}; chance gives 1 in 1,000."
 
 
 def _variances(variances: Sequence[float], ratios: Sequence[float]) -> Iterator[str]:
@@ -140,6 +159,6 @@ def _table(header: list[str], rows: list[list[str]], left: int) -> Iterator[str]
         yield "  ".join(cells).rstrip()
 
 
-def _some(items: Sequence[str]) -> str:
+def _some(items: Sequence[str], between: str = ", ") -> str:
     more = f" and {len(items) - _HEAD_ROWS:,} more" if items[_HEAD_ROWS:] else ""
-    return ", ".join(items[:_HEAD_ROWS]) + more
+    return between.join(items[:_HEAD_ROWS]) + more

@@ -12,6 +12,8 @@ from streampca.data.source import ReadBlock, Source, Stack
 from streampca.errors import InputError
 from streampca.types import FLOAT64, Array, Layout, Matrix, Segment, Span
 
+MOST_GROUPS = 5000
+
 
 def named(samples: Data, name: str, calendar: str | None = None) -> tuple[str, list[Label]]:
     """The full name of a label, and the label in each input. Times are put in `calendar`."""
@@ -38,6 +40,19 @@ def middle(samples: Data, name: str, parts: list[Label]) -> float:
     pieces = (values.astype(float) for values in in_pieces(samples, name, parts) if values.size)
     ends = [end for values in pieces for end in (values.min(), values.max())]
     return float(min(ends, default=0) + max(ends, default=0)) / 2
+
+
+def groups(samples: Data, name: str, parts: list[Label]) -> list[str]:
+    """The distinct values of a label, as text."""
+    found: set[str] = set()
+    for values in in_pieces(samples, name, parts):
+        found.update(naming.as_text(values))
+        if len(found) > MOST_GROUPS:
+            raise InputError(
+                f"{name} has more than {MOST_GROUPS:,} values, which is the limit for "
+                "groups; for a number or a time, use --regress-out or a part such as .month"
+            )
+    return sorted(found)
 
 
 def source(parts: list[Label], codes: Mapping[str, int] | None = None) -> Source:

@@ -1,12 +1,15 @@
 """What tells samples and inputs apart, in terms that do not depend on their files."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from streampca.data import times
+from streampca.data import counts, times
+from streampca.data.data import Data
 from streampca.data.labels import Label
 from streampca.data.member import Member
 from streampca.data.source import Source
@@ -86,3 +89,27 @@ def dense_rows(source: Source, spans: Iterable[Span]) -> Iterator[Floats]:
             block = read(span, Span(0, source.shape[1]), None)
             values = (block if isinstance(block, np.ndarray) else block.toarray()).astype(FLOAT64)
             yield np.where(np.isnan(values), np.nan, values)
+
+
+def of_rows(samples: Data, index: int, label_names: Sequence[str]) -> tuple[Any, ...] | None:
+    """What changes whenever the rows of an input, their weights or these labels of theirs do.
+
+    It reads no values of the matrix. None for an input that is no file.
+    """
+    member, digest = samples.members[index], hashlib.sha256()
+    if member.location is None or not all(array.stamp for array in member.arrays):
+        return None
+    for name in label_names:
+        if not counts.side_of(name):  # or else it comes from the values
+            label = member.label_named(name)[1]
+            digest.update(repr((name, sorted(label.attrs.items()))).encode())
+            for _, values, _ in label.in_pieces():
+                digest.update(repr(values.tolist()).encode())
+    if samples.weights is not None:
+        for rows in Span(*samples.source.starts[index : index + 2]).split(2**20):
+            digest.update(samples.weights.read_rows(rows).tobytes())
+    # A copy can keep a file's size and time of modification, but not the time of its last change.
+    local = (os.stat(file.url) for array in member.arrays for file in array.files if file.is_local)
+    versions = [*(array.stamp for array in member.arrays), *(each.st_ctime_ns for each in local)]
+    layout = member.dataset, member.sample_axes, member.source.shape, member.selection
+    return member.location.canonical, versions, layout, member.declared, digest.hexdigest()

@@ -41,6 +41,7 @@ class Member:
     projection: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     gap_advice: str = ""  # about a fill value that its owner may not know of
     gap_rule: str = ""  # in place of the default of --missing
+    declared: str = ""  # the attributes of its array, as text
     kind: str = ""  # if it is an output of ours
     find_labels: Callable[[], Mapping[str, Label]] | None = None  # of the samples
     find_table: Callable[[str], Mapping[str, Label]] | None = None  # for a dimension: obs or var

@@ -34,7 +34,7 @@ class Reading:
         axes, weights = options["sample_axes"], options["sample_weights"]
         names = [re.split("!?=", text)[0].strip() for text in options["select"] or ()]
         names += [*(options["center_by"] or ()), *(options["regress_out"] or ())]
-        names += [weights] if isinstance(weights, str) else []
+        names += [name for name in (weights, options["variable_by"]) if isinstance(name, str)]
         dataset = options["dataset"]
         return cls(
             dataset if isinstance(dataset, str) else None,

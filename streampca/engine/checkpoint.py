@@ -4,16 +4,12 @@ A job asks for the same things in the same order on every run. So each result is
 name, its turn among those of that name, and the names of the results that it is needed for.
 """
 
-import dataclasses
 import hashlib
-import json
 import logging
-import pkgutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +18,12 @@ import numpy as np
 from streampca import records, write
 from streampca.data.data import Data
 from streampca.data.identity import fingerprint
-from streampca.data.row_digests import RowDigests
+from streampca.engine import saving
 from streampca.errors import InputError, OutputError, Stopped
 from streampca.files.location import Location
 from streampca.files.lock import Lock
 from streampca.read.formats import root_attributes
 from streampca.types import Span
-from streampca.version import __version__
 
 log = logging.getLogger("streampca")
 
@@ -45,6 +40,7 @@ class Checkpoint:
         every: float = 0.0,
     ) -> None:
         self._entries, self._write, self._every = dict(saved or {}), write, every
+        self.is_resumed = bool(saved)
         self._saved_at, self._save_seconds = time.monotonic(), 0.0
         self._scope, self._turns = "", Counter[str]()
         self.before_saving: list[Callable[[], None]] = []
@@ -106,9 +102,7 @@ def kept_in(folder: Location, job: str, start: str, every: float) -> Iterator[Ch
             raise OutputError(f"another run is using the checkpoint in {folder}")
 
     def save(entries: Mapping[str, Any]) -> None:
-        arrays: dict[str, Any] = {}
-        state = json.dumps(_encoded(entries, arrays))
-        tree = {"job": job, "start": start, "code": _code(), "state": state, "arrays": arrays}
+        tree = {"job": job, "start": start, **saving.to_tree(entries)}
         with write.claim(file, overwrite=True) as output:
             records.publish_record(output, "checkpoint", tree)
         log.debug("saved a checkpoint")
@@ -146,7 +140,9 @@ def identity(samples: Data, *more: Any) -> str:
 def _load(file: Location, job: str, start: str) -> dict[str, Any]:
     if not file.exists():
         return {}
-    if (attrs := root_attributes(file)).get("streampca_kind") and attrs.get("code") != _code():
+    if (attrs := root_attributes(file)).get("streampca_kind") and attrs.get(
+        "code"
+    ) != saving.code():
         log.info("%s is from another version of streampca; starting again", file)
         return {}
     with records.open_record(file, "checkpoint") as root:
@@ -159,61 +155,4 @@ def _load(file: Location, job: str, start: str) -> dict[str, Any]:
         if tree["start"] != start:
             return {}
         log.info("resuming from %s", file)
-        return dict(_decoded(json.loads(tree["state"]), tree["arrays"]))
-
-
-@cache
-def _code() -> str:
-    """A digest of this package's source, which alone can read the checkpoints that it writes."""
-    digest = hashlib.sha256(__version__.encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-def _encoded(value: Any, arrays: dict[str, Any]) -> Any:
-    """For JSON, with its arrays moved to `arrays`. Unlike a pickle, the result runs no code."""
-    if isinstance(value, np.ndarray | RowDigests):
-        arrays[name := str(len(arrays))] = value
-        return {"array" if isinstance(value, np.ndarray) else "digests": name}
-    if isinstance(value, Mapping):
-        return {"dict": {key: _encoded(item, arrays) for key, item in value.items()}}
-    if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
-        names = getattr(value, "_fields", None) or [each.name for each in dataclasses.fields(value)]
-        fields = {name: _encoded(getattr(value, name), arrays) for name in names}
-        return {"class": f"{type(value).__module__}:{type(value).__qualname__}", "fields": fields}
-    if isinstance(value, list | tuple):
-        items = [_encoded(item, arrays) for item in value]
-        return items if isinstance(value, list) else {"tuple": items}
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _decoded(value: Any, arrays: Mapping[str, Any]) -> Any:
-    match value:
-        case {"array": name}:
-            return arrays[name]
-        case {"digests": name}:
-            return RowDigests.from_tree(arrays[name])
-        case {"dict": items}:
-            return {key: _decoded(item, arrays) for key, item in items.items()}
-        case {"class": name, "fields": fields}:
-            return _record_class(name)(**_decoded({"dict": fields}, arrays))
-        case {"tuple": items}:
-            return tuple(_decoded(items, arrays))
-        case list():
-            return [_decoded(item, arrays) for item in value]
-    return value
-
-
-def _record_class(name: str) -> Any:
-    module, _, own = name.partition(":")
-    kind = (
-        pkgutil.resolve_name(name)
-        if module.startswith("streampca.") and own.isidentifier()
-        else None
-    )
-    if not (isinstance(kind, type) and kind.__module__ == module):
-        raise OSError(f"it names the unknown class {name}")
-    if not (dataclasses.is_dataclass(kind) or issubclass(kind, tuple)):
-        raise OSError(f"it names {name}, which is no record")
-    return kind
+        return dict(saving.from_tree(tree))

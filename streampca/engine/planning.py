@@ -49,6 +49,7 @@ class Capacity:
     worker_memory: int | None = None  # for each slot, if slots are in other processes
     round_seconds: float = 15.0
     is_tight: bool = False  # the user has set a small limit
+    spare_results: int = 0  # of a pass, that the coordinator holds beside its total
 
 
 @dataclass(frozen=True)
@@ -248,7 +249,8 @@ class _Memory:
     def coordinator(self, workers: int, tasks: int) -> int:
         """It holds the total so far, and the results of one round or their sum."""
         cost = self.cost
-        size = cost.shared_bytes + cost.kept_bytes + cost.partial_bytes
+        size = cost.shared_bytes + cost.kept_bytes
+        size += (1 + self.capacity.spare_results) * cost.partial_bytes
         if self.capacity.worker_memory is None:
             size += workers * self.running_task + tasks * self.partial
         else:

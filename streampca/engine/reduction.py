@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from streampca.data.arrays import StoredArray
 from streampca.engine.planning import Capacity, PassPlan
@@ -35,3 +35,11 @@ class Reduction(ABC, Generic[T]):
     def inputs(self, spans: list[Span]) -> Sequence[StoredArray]:
         """The arrays behind these lines, which must not change while they are read."""
         return ()
+
+    def parts(self) -> list[Span]:
+        """The lines of each input, if `cache_key` knows them."""
+        return []
+
+    def cache_key(self, member: int) -> tuple[Any, ...] | None:
+        """All that the result for one input's lines depends on; None if it is not to be cached."""
+        return None

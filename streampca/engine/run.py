@@ -6,6 +6,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -18,8 +19,9 @@ from streampca.data.reading import Reading
 from streampca.data.selecting import selected
 from streampca.engine import checkpoint, resources, signals
 from streampca.engine.executors import open_executor
+from streampca.engine.input_cache import InputCache
 from streampca.engine.plan import Plan
-from streampca.engine.planning import MEMORY_QUANTUM, Capacity, Stage, check_width
+from streampca.engine.planning import MEMORY_QUANTUM, Capacity, PassPlan, Stage, check_width
 from streampca.engine.reduction import Reduction
 from streampca.engine.sweep import InputWatch, rounds
 from streampca.errors import InputError, OptionError
@@ -82,6 +84,8 @@ class Run:
         self.warnings: list[str] = []
         self.inputs: list[Location] = []  # which no output may replace
         self.passes = 0.0
+        self.files_read = set[Any]()  # by the passes within `caching`
+        self._cache: InputCache | None = None
         self._opening: list[str] = []  # what has read values before the plan was made
         self._checkpoint, self._watch, self._job = checkpoint.Checkpoint(), InputWatch(), ""
         self._resuming = ExitStack()
@@ -111,7 +115,7 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """The options that shape the result, fit to be stored: no credentials and no arrays."""
         chosen = dict[str, Any]()
-        for name in sorted(self._own.keys() - declared(Running).keys()):
+        for name in sorted(self._own.keys() - declared(Running).keys() - {"cache"}):
             value, option = self.options.get(name), self._own[name]
             if isinstance(value, str):
                 value = str(Location(value))
@@ -185,7 +189,7 @@ class Run:
         )
         return output if self.caller.dry_run else self._stack.enter_context(output)
 
-    def cache(self, kind: str, output_bytes: int) -> None:
+    def keep_in_scratch(self, kind: str, output_bytes: int) -> None:
         """Keep pieces of this kind in scratch, for a job that is to read its inputs again."""
         self.scratch.start_cache(kind, output_bytes)
         self._stack.callback(self.scratch.end_cache)
@@ -207,7 +211,8 @@ class Run:
         # Short of the interval, as the predicted speed may be well above the real one.
         round_seconds = min(_LONGEST_ROUND, self.options["checkpoint_every"] / 4)
         is_tight = 0 < limit < _AMPLE_MEMORY
-        return Capacity(self._cores, memory, in_use, None, round_seconds, is_tight)
+        spare_results = 1 if self.options["cache"] else 0  # the total, beside one input's result
+        return Capacity(self._cores, memory, in_use, None, round_seconds, is_tight, spare_results)
 
     def note_reading(self, stage: str) -> None:
         """Values were read in order to plan, so the plan shows that as a stage."""
@@ -248,6 +253,16 @@ class Run:
         self._checkpoint.before_saving.append(lambda: self._watch.check())
         self._job = job
 
+    @contextmanager
+    def caching(self) -> Iterator[None]:
+        """Passes within this use the folder of --cache, which then keeps only what they used."""
+        if folder := self.options["cache"]:
+            self._cache = InputCache(Location.of(folder, None))
+        yield
+        if self._cache and not self._checkpoint.is_resumed:  # or else it has not seen all of them
+            self._cache.tidy()
+        self._cache = None
+
     def once(self, name: str, compute: Callable[[], T]) -> T:
         """What `compute` gives. A resumed job has the result, and none of what went into it."""
         key = self._checkpoint.key(name)
@@ -271,6 +286,7 @@ class Run:
             with self._checkpoint.working_on(key):
                 state, is_final = advance(state)
             self._checkpoint.put(key, (state, is_final))
+            signals.check()
         return state
 
     def reduce(
@@ -281,6 +297,8 @@ class Run:
         A checkpoint holds the result if it `is_kept`, and then the caller must not change it.
         """
         key = self._checkpoint.key(reduction.name)
+        if self._cache and todo is None and reduction.parts() and reduction.cache_key(0):
+            return self._by_input(key, reduction, self._cache)
         result = self._sweep(key, reduction, todo)
         if not is_kept:
             self._checkpoint.drop(key)
@@ -312,12 +330,44 @@ class Run:
         with resources.blas_threads(self._cores if size >= _THREADED_FROM else 1):
             return signals.interruptibly(partial(function, *arguments))
 
-    def _sweep(self, key: str, reduction: Reduction[T], todo: list[Span] | None = None) -> T:
-        plan = reduction.plan(self.capacity)
+    @contextmanager
+    def threads(self) -> Iterator[Callable[..., Iterable[Any]]]:
+        """A `map` that runs on this process's cores, with one BLAS thread each."""
+        with ThreadPoolExecutor(self._cores, "streampca") as pool, resources.blas_threads(1):
+            yield pool.map
+
+    def _by_input(self, key: str, reduction: Reduction[T], cache: InputCache) -> T:
+        """A pass that reads only the inputs whose results are not in the cache."""
+        plan, total = reduction.plan(self.capacity), None
+        for member, lines in enumerate(reduction.parts()):
+            if not lines.size:
+                continue
+            identity = reduction.cache_key(member)
+            name = identity and cache.name_for(identity)
+            if (result := cache.get(name) if name else None) is None:
+                result = self._sweep(own := f"{key}/{member}", reduction, [lines], plan)
+                self._checkpoint.drop(own)
+                if name:
+                    cache.put(name, result)
+            total = result if total is None else reduction.merge(total, result)
+            del result
+        InputWatch(reduction.inputs(reduction.parts())).check()
+        return cast(T, total)
+
+    def _sweep(
+        self,
+        key: str,
+        reduction: Reduction[T],
+        todo: list[Span] | None = None,
+        plan: PassPlan | None = None,
+    ) -> T:
+        plan = plan or reduction.plan(self.capacity)
         todo = todo or [Span(0, plan.blocks.length)]
         lines = sum(span.size for span in todo)
         self.passes += lines / plan.blocks.length
         self._watch = InputWatch(reduction.inputs(todo))
+        if self._cache:
+            self.files_read |= {array.files[:1] for array in reduction.inputs(todo)}
         sizes = plan.workers, plan.blocks.longest, plan.tile_lines
         log.debug("%s: %d workers, blocks of %d, tiles of %d", plan.name, *sizes)
 

@@ -9,7 +9,6 @@ from streampca.data.axes import Axes
 from streampca.data.description import Description, compare
 from streampca.engine.run import Run
 from streampca.model import Model, file
-from streampca.solvers.problem import Solution
 
 _CLOSE = 0.8  # the least cosine of a partner; below 0.71, another one could be closer
 
@@ -27,19 +26,22 @@ class Alignment:
             earlier = Description(self._earlier.description.features)  # signs outlast other units
             self._found = compare(earlier, Description(features), (name, "the data"), ())
 
-    def applied(self, solution: Solution) -> tuple[Solution, dict[str, Any]]:
+    def applied(self, model: Model) -> tuple[Model, dict[str, Any]]:
         """With facts for the summary. Features that only one of the two has count as zeros."""
         if self._earlier is None:
-            return solution, {}
-        found, spectrum = self._found[solution.preparation.columns], solution.spectrum
+            return model, {}
+        found, spectrum = self._found[model.preparation.columns], model.spectrum
         earlier = self._earlier.components[:, np.maximum(found, 0)] * (found >= 0)
         earlier = earlier[: max(1, np.count_nonzero(self._earlier.explained_variance))]
-        cosines = spectrum.components @ earlier.T
+        cosines = model.kept_components @ earlier.T
         partners = np.abs(cosines).argmax(axis=1)
         closest = cosines[np.arange(len(cosines)), partners]
-        turned = replace(
-            spectrum, components=spectrum.components * np.where(closest < 0, -1, 1)[:, None]
-        )
+        signs = np.where(closest < 0, -1, 1)
+        if model.rotation is None:
+            turned = replace(spectrum, components=spectrum.components * signs[:, None])
+            model = replace(model, spectrum=turned)
+        else:
+            model = replace(model, rotation=model.rotation * signs)
 
         if (lone := np.flatnonzero((np.abs(closest) < _CLOSE) & (spectrum.variances > 0))).size:
             more = f" (nor do {lone.size - 1:,} more)" if lone.size > 1 else ""
@@ -51,4 +53,4 @@ class Alignment:
             self._run.warn([notice])
         pairs = zip((partners + 1).tolist(), np.minimum(np.abs(closest), 1).tolist(), strict=True)
         facts = {"alignment": [{"component": number, "cosine": cosine} for number, cosine in pairs]}
-        return replace(solution, spectrum=turned), facts
+        return model, facts

@@ -1,6 +1,5 @@
 """`fit` and `fit-transform`, and the fit that other verbs begin with."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ from streampca.errors import OptionError
 from streampca.jobs import modelling
 from streampca.jobs.alignment import Alignment
 from streampca.jobs.counted import within_counts
-from streampca.jobs.outputs import RowOutput, Scores
+from streampca.jobs.outputs import RowOutput
+from streampca.jobs.scores import Scores
 from streampca.model import Model, file
 from streampca.model.scorer import Scorer
 from streampca.options import Path
@@ -37,12 +37,10 @@ def plan_with_output(
     data: Any,
     output: Path | None,
     save_model: Path | None = None,
-    kind: Callable[[Run, Data, Path], RowOutput] = Scores,
+    kind: type[RowOutput] = Scores,
 ) -> Plan[Model]:
     """Fit a model, and write what it makes of the same samples: by default their scores."""
-    targets = [run.locate(path).canonical for path in (save_model, output) if path is not None]
-    if len(targets) > 1 and f"{max(targets)}/".startswith(f"{min(targets)}/"):
-        raise OptionError("the model and the output need different files, outside each other")
+    targets = refuse_nested(run, output, save_model)
     samples = run.distinct(run.open(data))
     wanted, goal = _asked(run, samples)
     alignment = Alignment(run, samples.features)
@@ -50,7 +48,8 @@ def plan_with_output(
     model_file = None if save_model is None else run.claim(save_model)
     if isinstance(run.options["align_to"], str):  # only a model may take its place
         run.input(run.options["align_to"])
-    rows = None if output is None else kind(run, samples, output)
+    is_scored = output is not None or run.options["diagnostics"]
+    rows = kind(run, samples, output, None) if is_scored else None
 
     def planned(problem: Problem) -> tuple[Fit, list[Stage]]:
         fit, kept = Fit(run, problem), problem.preparation.expected()
@@ -70,31 +69,36 @@ def plan_with_output(
     fit, stages = planned(Problem(samples, preparation, goal))
     run.warn(scan_notices([*counting, *stages]))
     size = 8 * fit.count * samples.shape[1] if model_file else 0
-    size += rows.contents(fit.count).nbytes() if rows else 0
+    size += rows.nbytes(fit.count) if rows else 0
 
     def execute() -> tuple[Model, dict[str, Any]]:
         decodes = sum(s.blocks.decodes for s in [*counting, *stages] if isinstance(s, PassPlan))
         is_narrowed = Extent.of(samples, preparation.expected()).keeps_few_features
         if decodes > 1 and is_narrowed and fit.choice.solver != "gram":
-            run.cache("tiles", size)
+            run.keep_in_scratch("tiles", size)
         elif decodes > _FEW_DECODES:
-            run.cache("chunks", size)
-        solution = fit.solve()
+            run.keep_in_scratch("chunks", size)
+        with run.caching():
+            solution = fit.solve()
         run.warn(modelling.notices_on(solution, wanted.columns, goal))
-        solution, aligned = alignment.applied(solution)
         inputs = [member.label for member in samples.members]
-        model = modelling.model_of(run, solution, samples.described, inputs, fit.choice)
-        facts = {**modelling.describe(model), **aligned, "passes": round(run.passes, 2)}
+        model, facts = modelling.model_of(
+            run, solution, samples.described, inputs, fit.choice, alignment
+        )
+        facts["passes"] = round(run.passes, 2)
+        if run.options["cache"]:
+            facts["n_files_read"] = len(samples.members) if counting else len(run.files_read)
         if columns := samples.members[0].columns:
             names = samples.features.names
             facts["feature_columns"] = [*columns] if names is None else [*names]
         if rows:
-            facts |= rows.facts(rows.write(model, Scorer.of(model)), model)
+            model, written = rows.write(model, Scorer.of(model))
+            facts |= written
         if model_file:
             file.write(model, model_file)
         if rows:
-            rows.output.publish()
-        facts["model" if rows else "output"] = model_file and str(model_file.target)
+            rows.publish()
+        facts["output" if output is None else "model"] = model_file and str(model_file.target)
         return model, facts
 
     choice = fit.choice
@@ -104,6 +108,14 @@ def plan_with_output(
         "precision": choice.precision,
     }
     return Plan(execute, [*counting, *stages], size, choices)
+
+
+def refuse_nested(run: Run, *paths: Path | None) -> list[str]:
+    """The names of the output and of the model's file, which must lie outside each other."""
+    targets = [run.locate(path).canonical for path in paths if path is not None]
+    if len(targets) > 1 and f"{max(targets)}/".startswith(f"{min(targets)}/"):
+        raise OptionError("the model and the output need different files, outside each other")
+    return targets
 
 
 def _asked(run: Run, samples: Data) -> tuple[Preparation, Goal]:

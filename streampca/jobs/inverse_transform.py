@@ -27,15 +27,14 @@ def plan(run: Run, scores: Any, output: Path, model: Model | Path) -> Plan[None]
     fitted = transform.load(run, model)
     samples, described = _for_the_way_back(run, open_scores(run, scores, fitted), fitted)
     transform.resume(run, samples, output, fitted)
-    rows, count = Restored(run, samples, output, described), fitted.n_components
+    rows, count = Restored(run, samples, output, fitted, described), fitted.n_components
 
     def execute() -> tuple[None, dict[str, Any]]:
-        rows.write(fitted, Scorer.of(fitted))
-        rows.output.publish()
-        counts = {"n_samples": samples.shape[0], "n_features": fitted.n_features}
-        return None, {"output": str(rows.output.target), **counts}
+        _, facts = rows.write(fitted, Scorer.of(fitted))
+        rows.publish()
+        return None, facts
 
-    return Plan(execute, rows.plan(fitted.preparation, count), rows.contents(count).nbytes())
+    return Plan(execute, rows.plan(fitted.preparation, count), rows.nbytes(count))
 
 
 def _for_the_way_back(run: Run, samples: Data, model: Model) -> tuple[Data, Description]:

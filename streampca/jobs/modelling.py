@@ -7,8 +7,10 @@ import numpy as np
 
 from streampca.data.description import Description
 from streampca.engine.run import Run
+from streampca.jobs.alignment import Alignment
 from streampca.model import Model
 from streampca.numerics import spectrum
+from streampca.numerics.rotation import varimax
 from streampca.read.formats.places import Place
 from streampca.read.side_arrays import read_feature_array
 from streampca.solvers.choice import Choice
@@ -29,8 +31,14 @@ def goal_for(run: Run, described: Description, first_input: Place | None) -> Goa
 
 
 def model_of(
-    run: Run, solution: Solution, described: Description, inputs: list[str], choice: Choice
-) -> Model:
+    run: Run,
+    solution: Solution,
+    described: Description,
+    inputs: list[str],
+    choice: Choice,
+    alignment: Alignment,
+) -> tuple[Model, dict[str, Any]]:
+    """The model, rotated and aligned as the options say; and facts for the summary."""
     provenance = {
         "command": run.command,
         "inputs": inputs[:_LISTED_INPUTS],
@@ -38,11 +46,10 @@ def model_of(
         "options": run.settings(),
         "solver": choice.solver,
         "solver_reason": choice.reason,
-        "warnings": list(run.warnings),
     }
     # New data need not have the same weights, nor be the same selection.
     described = replace(described, is_weighted=None, selections=None)
-    return Model(
+    model = Model(
         described,
         solution.preparation,
         solution.space,
@@ -52,7 +59,13 @@ def model_of(
         solution.precision,
         run.options["whiten"],
         provenance,
+        rotation=varimax(solution.spectrum) if run.options["rotate"] else None,
     )
+    model, facts = alignment.applied(model)
+    provenance["warnings"] = list(run.warnings)
+    if solution.preparation.missing.setting == "iterate":
+        facts["iterations"] = solution.iterations
+    return model, {**describe(model), **facts}
 
 
 def describe(model: Model) -> dict[str, Any]:

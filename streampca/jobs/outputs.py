@@ -1,4 +1,4 @@
-"""Outputs with a row for each sample: scores, and samples that are rebuilt."""
+"""Outputs with a row for each sample, and the two that hold rebuilt samples."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -10,18 +10,16 @@ import numpy as np
 
 from streampca import records, write
 from streampca.data import matching
-from streampca.data.axes import Axes
 from streampca.data.data import Data
 from streampca.data.description import Description
-from streampca.data.labels import Label
 from streampca.engine import signals
 from streampca.engine.planning import Stage
 from streampca.engine.run import Run
 from streampca.errors import OptionError
-from streampca.model import Model, scoring
+from streampca.model import Model
 from streampca.model.scorer import Scorer
 from streampca.numerics.tiles import Tile
-from streampca.options import Path
+from streampca.options import FILLING_RULES, Path
 from streampca.reductions.writing import Results, WritingReduction, contents_for
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, Span
@@ -37,16 +35,20 @@ class RowOutput(ABC):
 
     kind: ClassVar[str]
     fate_of_dropped: ClassVar[str]  # of samples with gaps
+    adds_to_model: ClassVar[bool] = False  # so that a given one is worth saving again
 
-    def __init__(self, run: Run, samples: Data, path: Path) -> None:
-        self._run, self.output = run, run.claim(path, write.suffixes(self.kind))
+    def __init__(self, run: Run, samples: Data, path: Path | None, model: Model | None) -> None:
+        """`model` is one that is given. Without a `path`, only the summary is made."""
+        self._run, self._given = run, model
+        self.output = None if path is None else run.claim(path, write.suffixes(self.kind))
         self.take(samples)
 
     def take(self, samples: Data) -> None:
         """The samples to write, which counting may yet narrow."""
-        target = self.output.target
-        self.samples = replace(samples, weights=None)
-        self.writer = write.writer_for(target)(samples, self.output.staging, target)
+        self.samples, self._weights = replace(samples, weights=None), samples.weights
+        self.writer = None
+        if output := self.output:
+            self.writer = write.writer_for(output.target)(samples, output.staging, output.target)
 
     @abstractmethod
     def contents(self, count: int) -> Contents:
@@ -60,37 +62,65 @@ class RowOutput(ABC):
 
     def plan(self, preparation: Preparation, count: int) -> list[Stage]:
         reduction = self._sized(self.reduction(preparation, count, None))
-        if not self._run.caller.dry_run and not self.output.staging.exists():
-            self.output.require_space(self.writer.copies * reduction.contents.nbytes())
+        output, writer = self.output, self.writer
+        if output and writer and not (self._run.caller.dry_run or output.staging.exists()):
+            output.require_space(writer.copies * reduction.contents.nbytes())
         return [reduction.plan(self._run.capacity)]
 
-    def write(self, model: Model, scorer: Scorer) -> Mapping[str, Any]:
-        """Write all the rows, without publishing them. Returns the sums of the pass."""
-        count = model.n_components
-        reduction = self._sized(self.reduction(scorer.preparation, count, (model, scorer)))
-        reduction.plan(self._run.capacity)  # so that a refusal comes before the file is laid out
+    def nbytes(self, count: int) -> int:
+        return self.contents(count).nbytes() if self.output else 0
+
+    def write(self, model: Model, scorer: Scorer) -> tuple[Model, dict[str, Any]]:
+        """Write all the rows, without publishing them.
+
+        Returns the model, with whatever this has added to it, and facts for the summary.
+        """
+        sums = self._sums(model, scorer)
+        return model, self._facts(model, sums)
+
+    def publish(self) -> None:
+        if self.output:
+            self.output.publish()
+
+    def _sums(self, model: Model, scorer: Scorer) -> Mapping[str, Any]:
+        """Those of the pass that writes the rows."""
+        run, output, writer = self._run, self.output, self.writer
+        reduction = self._sized(
+            self.reduction(scorer.preparation, model.n_components, (model, scorer))
+        )
+        if not (output and writer):
+            return run.reduce(reduction).sums
+        reduction.plan(run.capacity)  # so that a refusal comes before the file is laid out
         contents = reduction.contents
 
         def lay_out(marks: Mapping[str, str]) -> None:
-            self.output.require_space(self.writer.copies * contents.nbytes())
+            output.require_space(writer.copies * contents.nbytes())
             attrs = {**records.header(self.kind), **model.marks, **marks}
-            self.writer.lay_out(replace(contents, attrs=attrs), _fitted(model))
+            writer.lay_out(replace(contents, attrs=attrs), _fitted(model))
 
-        filling = self.writer.filling(contents, signals.check)
-        return self._run.write(
-            self.output, lay_out, filling, lambda sink: replace(reduction, sink=sink)
-        ).sums
+        filling = writer.filling(contents, signals.check)
+        return run.write(output, lay_out, filling, lambda sink: replace(reduction, sink=sink)).sums
 
-    def facts(self, sums: Mapping[str, Any], model: Model) -> dict[str, Any]:
-        """For the summary."""
+    def _facts(self, model: Model, sums: Mapping[str, Any]) -> dict[str, Any]:
         explained = min(1.0, sums["explained"] / sums["total"]) if sums["total"] > 0 else None
-        return {
+        facts = {
             "variance_explained": explained,
             "variance_explained_at_fit": min(1.0, float(model.explained_variance_ratio.sum())),
-            "output": str(self.output.target),
+            "output": self.output and str(self.output.target),
         }
+        if self._given:  # or else the fit has told of them
+            n_dropped = sums["n_dropped"]
+            facts |= {
+                "n_samples": self.samples.shape[0] - n_dropped,
+                "n_samples_dropped": n_dropped,
+            }
+            if n_dropped:
+                self._run.warn([f"{n_dropped:,} samples have gaps and {self.fate_of_dropped}"])
+        return facts
 
     def _sized(self, reduction: WritingReduction) -> WritingReduction:
+        if self.writer is None:
+            return reduction
         return replace(
             reduction,
             returns_rows=not (self.writer.is_shared or self._run.is_local),
@@ -107,7 +137,7 @@ class RowOutput(ABC):
         return replace(
             contents,
             notes={name: own.attributes() for name, own in arrays.items()},
-            orders=orders if self.writer.has_axes else {},
+            orders=orders if self.writer and self.writer.has_axes else {},
             projection={k: v for own in arrays.values() for k, v in own.projection.items()},
             column=described.quantity.variable,
         )
@@ -118,32 +148,6 @@ class RowOutput(ABC):
         """The reconstruction, in the arrays that `_like_input` gives."""
         spans = {name: span for name, (_, span) in described.arrays(self.kind).items()}
         return partial(_split, compute, spans)
-
-
-class Scores(RowOutput):
-    """The scores. Its samples have the model's features, which .h5ad lists."""
-
-    kind, fate_of_dropped = "scores", "score NaN"
-
-    def contents(self, count: int) -> Contents:
-        samples, dims = self.samples, self.samples.sample_axes().dims
-        name = "component" if "mode" in (dims or ()) else "mode"
-        modes = Axes((count,), (name,))
-        if self.writer.is_always_labelled or dims is not None:
-            modes = modes.labelled({name: Label.of((name,), np.arange(1, count + 1))})
-        extra = {"t2": Axes(()), "q": Axes(())} if self._run.options["diagnostics"] else {}
-        if extra and self.output.target.suffix == ".npy":
-            raise OptionError("a .npy file holds only the scores; for --diagnostics, write .h5")
-        contents = contents_for(samples, {"scores": modes, **extra}, samples.score_dtype)
-        is_map = len(contents.samples.shape) > 1
-        return replace(contents, projection=samples.described.projection) if is_map else contents
-
-    def reduction(
-        self, preparation: Preparation, count: int, fitted: tuple[Model, Scorer] | None
-    ) -> WritingReduction:
-        samples = preparation.bound(self.samples)[1] if fitted else self.samples
-        scorer = fitted[1] if fitted else None
-        return scoring.scoring_pass(samples, preparation, self.contents(count), scorer)
 
 
 class Denoised(RowOutput):
@@ -159,12 +163,15 @@ class Denoised(RowOutput):
     ) -> WritingReduction:
         if lossy := [step.flag for step in preparation.steps if not step.is_reversible]:
             raise OptionError(f"{lossy[0]} cannot be undone, so denoise cannot take it")
-        samples, compute = self.samples, None
+        samples, compute, fills_gaps = self.samples, None, self._run.options["fill_gaps"]
+        if fills_gaps and preparation.missing.setting not in FILLING_RULES:
+            raise OptionError("--fill-gaps needs --missing iterate or mean")
         if fitted:
             (model, scorer), samples = fitted, preparation.bound(samples)[1]
             columns = matching.lookup(samples.features, model.description.features)
             assert columns is not None
-            compute = self._by_variable(samples.described, partial(scorer.denoise, columns=columns))
+            rebuild = partial(scorer.denoise, columns=columns, fills_gaps=fills_gaps)
+            compute = self._by_variable(samples.described, rebuild)
         contents = self.contents(count)
         return WritingReduction(
             "denoising pass", samples, preparation, FLOAT64, contents, 2 * count, compute, copies=6
@@ -174,11 +181,17 @@ class Denoised(RowOutput):
 class Restored(RowOutput):
     """Samples from their scores, which are its own samples."""
 
-    kind, fate_of_dropped = "reconstruction", "are NaN"
+    kind = "reconstruction"
 
-    def __init__(self, run: Run, scores: Data, path: Path, described: Description) -> None:
-        super().__init__(run, scores, path)
+    def __init__(
+        self, run: Run, scores: Data, path: Path, model: Model, described: Description
+    ) -> None:
+        super().__init__(run, scores, path, model)
         self._described = described
+
+    def _facts(self, model: Model, sums: Mapping[str, Any]) -> dict[str, Any]:
+        counts = {"n_samples": self.samples.shape[0], "n_features": model.n_features}
+        return {"output": self.output and str(self.output.target), **counts}
 
     def contents(self, count: int) -> Contents:
         return self._like_input(self._described)

@@ -38,12 +38,13 @@ def plan(run: Run, statistics: Any, output: Path | None = None) -> Plan[Model]:
         if held.precision == "float32" and not precision.leaves_room(found.variances):
             run.warn([FLOAT32_DOUBT])
         run.warn(modelling.notices_on(solution, held.preparation.columns, goal))
-        solution, aligned = alignment.applied(solution)
-        model = modelling.model_of(run, solution, held.description, inputs, choice)
+        model, facts = modelling.model_of(
+            run, solution, held.description, inputs, choice, alignment
+        )
         if claimed:
             file.write(model, claimed)
         output = claimed and str(claimed.target)
-        return model, {**modelling.describe(model), **aligned, "output": output}
+        return model, {**facts, "output": output}
 
     crossed = (held.tally.moments.crossed for _, held in parts)
     n_regressors = len({name for each in crossed if each for name in each.names})

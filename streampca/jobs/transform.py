@@ -1,22 +1,30 @@
 """`transform` and `denoise`: applying a model to samples."""
 
+from functools import partial
 from typing import Any
 
 from streampca.data.data import Data
 from streampca.engine.plan import Plan
-from streampca.engine.planning import scan_notices
+from streampca.engine.planning import scan_notices, together
 from streampca.engine.run import Run
 from streampca.errors import InputError, OptionError
 from streampca.jobs import fit
 from streampca.jobs.counted import within_counts
-from streampca.jobs.outputs import Denoised, RowOutput, Scores
+from streampca.jobs.outputs import Denoised, RowOutput
+from streampca.jobs.scores import Scores
 from streampca.model import Model, file, scoring
-from streampca.options import FitOptions, Path, TransformOptions, declared
+from streampca.options import Fitting, Path, TransformOptions, declared
 
 
 def plan(
-    run: Run, data: Any, output: Path, model: Model | Path, kind: type[RowOutput] = Scores
+    run: Run,
+    data: Any,
+    output: Path | None,
+    model: Model | Path,
+    save_model: Path | None = None,
+    kind: type[RowOutput] = Scores,
 ) -> Plan[None]:
+    fit.refuse_nested(run, output, save_model)
     fitted = load(run, model)
     opened = scoring.open_for(run, data, fitted)
 
@@ -27,50 +35,68 @@ def plan(
     scorer = scoring.scorer_for(run, scoring.matched(run, opened, fitted), fitted)
     samples = seen(opened)
     resume(run, samples, output, fitted)
-    rows = kind(run, samples, output)
+    model_file = None if save_model is None else run.claim(save_model)
+    rows = kind(run, samples, output, fitted)
     opened, counting = within_counts(run, opened, by_feature=False)  # a model keeps those
     if counting:
         rows.take(samples := seen(opened))
-    count, (preparation, _) = fitted.n_components, scorer.preparation.bound(samples)
-    stages = [*counting, *rows.plan(preparation, count)]
+    count, (preparation, bound) = fitted.n_components, scorer.preparation.bound(samples)
+    centring = scoring.recentring_passes(bound, preparation) if run.options["recenter"] else []
+    planners = [partial(each.plan, run.capacity) for each in centring]
+    stages = [*counting, *together(*planners, partial(rows.plan, preparation, count))]
     run.warn(scan_notices(stages))
 
     def execute() -> tuple[None, dict[str, Any]]:
-        sums = rows.write(fitted, scorer)
-        rows.output.publish()
-        if n_dropped := sums["n_dropped"]:
-            run.warn([f"{n_dropped:,} samples have gaps and {rows.fate_of_dropped}"])
-        counts = {"n_samples": samples.shape[0] - n_dropped, "n_samples_dropped": n_dropped}
-        return None, {**rows.facts(sums, fitted), **counts, "n_components": count}
+        final = scoring.recentred(run, samples, scorer) if centring else scorer
+        extended, facts = rows.write(fitted, final)
+        if model_file:
+            file.write(extended, model_file)
+            facts["model"] = str(model_file.target)
+        rows.publish()
+        return None, {**facts, "n_components": count}
 
-    return Plan(execute, stages, rows.contents(count).nbytes())
+    return Plan(execute, stages, rows.nbytes(count))
 
 
 def plan_denoising(
     run: Run, data: Any, output: Path, model: Model | Path | None, save_model: Path | None
 ) -> Plan[Any]:
-    if model is not None:
-        refuse_fitting_options(run, save_model)
-        return plan(run, data, output, model, Denoised)
-    if run.options["n_components"] is None:
+    if model is None and run.options["n_components"] is None:
         raise OptionError("denoise needs -k, as all the components hold the noise too; try -k auto")
-    return fit.plan_with_output(run, data, output, save_model, Denoised)
+    return plan_either(run, data, output, model, save_model, Denoised)
 
 
-def refuse_fitting_options(run: Run, save_model: Path | None) -> None:
-    """For a verb that can fit a model, and is given one."""
-    fitting = declared(FitOptions).keys() - declared(TransformOptions).keys()
-    given = next(filter(run.is_given, sorted(fitting)), "save_model" if save_model else None)
-    if given:
+def plan_either(
+    run: Run,
+    data: Any,
+    output: Path,
+    model: Model | Path | None,
+    save_model: Path | None,
+    kind: type[RowOutput],
+) -> Plan[Any]:
+    """For a verb that fits a model, unless it is given one."""
+    if model is None:
+        return fit.plan_with_output(run, data, output, save_model, kind)
+    fitting = sorted(declared(Fitting).keys() - declared(TransformOptions).keys())
+    saving = "save_model" if save_model and not kind.adds_to_model else None
+    if given := next(filter(run.is_given, fitting), saving):
         raise OptionError(f"{given} is for fitting a model, and one is given; leave one out")
+    return plan(run, data, output, model, save_model, kind)
 
 
 def load(run: Run, model: Model | Path) -> Model:
     return model if isinstance(model, Model) else Model(**file.read(run.input(model)))
 
 
-def resume(run: Run, samples: Data, output: Path, model: Model) -> None:
+def resume(run: Run, samples: Data, output: Path | None, model: Model) -> None:
     """Begin a job that applies a model, in either direction."""
     if not samples.shape[0]:
         raise InputError(f"{samples.label} holds no samples")
-    run.resume(samples, run.locate(output), model.marks)
+    run.resume(
+        samples,
+        output and run.locate(output),
+        model.marks,
+        model.centres,
+        model.t2_limit,
+        model.q_limit,
+    )

@@ -36,11 +36,30 @@ class Model:
     precision: str
     whiten: bool
     provenance: Mapping[str, Any]
+    rotation: Floats | None = None  # (k, k) and orthogonal, if the modes are rotated
+    centres: Floats | None = None  # (clusters, k), among the scores
+    t2_limit: float | None = None  # this and the next are passed by 1 in 1,000 fitted samples
+    q_limit: float | None = None
+
+    @cached_property
+    def kept_components(self) -> Floats:
+        """(k, features kept): `components` without the features that were left out."""
+        components, variances = self.spectrum.components, self.spectrum.variances
+        if self.rotation is None:
+            return components
+        rotated: Floats = (
+            self.rotation.T * np.sqrt(np.where(variances > 0, variances, 1)) @ components
+        )
+        rotated /= np.linalg.norm(rotated, axis=1, keepdims=True)
+        return rotated
 
     @cached_property
     def components(self) -> Floats:
-        """(k, d): orthonormal rows, each with its largest loading positive unless aligned."""
-        return self._widened(self.spectrum.components, 0.0)
+        """(k, d): unit rows, orthogonal unless rotated, whose largest entry is positive.
+
+        With `align_to`, the signs follow the earlier model instead.
+        """
+        return self._widened(self.kept_components, 0.0)
 
     @cached_property
     def mean(self) -> Floats:
@@ -55,7 +74,7 @@ class Model:
     @property
     def explained_variance(self) -> Floats:
         """(k,), descending; zero for a component that is unresolved."""
-        return read_only(self.spectrum.variances)
+        return read_only(self.projection.score_variances)
 
     @property
     def explained_variance_ratio(self) -> Floats:
@@ -149,6 +168,8 @@ class Model:
     def __eq__(self, other: object) -> bool:
         if not (isinstance(other, Model) and self.marks == other.marks):
             return False
+        if not np.array_equal(self.centres, other.centres):  # type: ignore[arg-type]
+            return False
         own, theirs = self.description, other.description
         is_alike = not own.features.difference(theirs.features)
         return is_alike and are_same_units(own.quantity.units, theirs.quantity.units)
@@ -176,7 +197,12 @@ class Model:
         """The map between prepared samples and scores."""
         found, space = self.spectrum, self.space
         return Projection(
-            found.components, found.variances, space.origin, space.multiplier, self.whiten
+            found.components,
+            found.variances,
+            space.origin,
+            space.multiplier,
+            self.whiten,
+            self.rotation,
         )
 
     @cached_property
@@ -185,6 +211,7 @@ class Model:
         digest, found, space = hashlib.sha256(bytes([self.whiten])), self.spectrum, self.space
         for values in (found.components, found.variances, space.origin.shift, space.multiplier):
             digest.update(np.ascontiguousarray(values).data)
+        digest.update(b"" if self.rotation is None else self.rotation.tobytes())
         return {"model": digest.hexdigest()[:32], "preparation": self.preparation.digest}
 
     def _widened(self, values: Array, fill: float) -> Floats:

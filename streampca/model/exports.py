@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from streampca.data.axes import Axes
+from streampca.data.labels import Label
 from streampca.doubts import doubt
 from streampca.errors import InputError, require
+from streampca.model.scorer import Scorer
 from streampca.numerics import probabilistic
-from streampca.types import FLOAT32, Floats
+from streampca.numerics.tiles import tile_of
+from streampca.types import FLOAT32, FLOAT64, Floats
 
 if TYPE_CHECKING:
     from streampca.model import Model
@@ -37,7 +40,7 @@ def by_mode(model: "Model") -> dict[str, ByMode]:
     is_unscaled = (model.space.scale == 1).all() and (is_coslat or (multiplier == 1).all())
     units = described.quantity.units
     squared = f"({units})^2" if units and is_unscaled else ""
-    components = model.spectrum.components
+    components = model.kept_components
     patterns = (
         components * np.sqrt(variances)[:, None] / np.where(multiplier > 0, multiplier, np.nan)
     )
@@ -69,6 +72,24 @@ def projections(model: "Model") -> dict[str, Mapping[str, Any]]:
     return {name: attrs for own in grids for name, attrs in own.projection.items()}
 
 
+def cluster_means(model: "Model") -> dict[str, Label]:
+    """For each variable, the way back from each centre, short of any regression."""
+    if model.centres is None:
+        return {}
+    preparation, places = model.preparation, map(np.arange, model.centres.shape)
+    centres = tile_of(model.centres, FLOAT64, *places)
+    means = Scorer.of(model).restore(centres).arrays["reconstruction"]
+    is_back = preparation.keeps_units or not (preparation.scales_samples or preparation.regression)
+    described = model.description if is_back else model.description.without_units()
+    found = {}
+    for name, (own, span) in described.arrays("cluster_means").items():
+        dims = "cluster", *own.features.dims_or("feature")
+        attrs = {"long_name": "mean of the cluster", "units": own.quantity.units}
+        values = means[:, span.slice].reshape(-1, *own.features.shape)
+        found[name] = Label.of(dims, values, {key: text for key, text in attrs.items() if text})
+    return found
+
+
 def variance_error(model: "Model") -> Floats:
     """North et al. 1982, which takes the samples to be independent."""
     return model.explained_variance * math.sqrt(2 / model.n_samples)
@@ -88,6 +109,8 @@ def to_xarray(model: "Model") -> Any:
         for name, (own, span) in model.description.arrays(stem).items():
             axes = own.features
             variables[name] = axes.dims_or("feature"), wide[span.slice].reshape(axes.shape).copy()
+    for name, means in cluster_means(model).items():
+        variables[name], coords["cluster"] = (means.dims, means.values), np.arange(means.shape[0])
     variables |= {
         "explained_variance": ("mode", model.explained_variance.copy()),
         "explained_variance_ratio": ("mode", model.explained_variance_ratio),
@@ -182,6 +205,10 @@ def _folded_components(model: "Model", target: str) -> Floats:
         raise InputError(
             f"{target} is a linear map, so it cannot express this model's {' and '.join(used)}; "
             "use Model.transform, or fit on data that are prepared already"
+        )
+    if model.rotation is not None:
+        raise InputError(
+            f"{target} has orthogonal components, and this model's are rotated; use Model.transform"
         )
     rows = model.spectrum.components * model.space.multiplier
     rows[model.explained_variance == 0] = 0

@@ -1,6 +1,7 @@
 """A model as a tree, for its file and its pickles. docs/formats.md describes the layout."""
 
 import json
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from streampca.steps.preparation import Preparation
 if TYPE_CHECKING:
     from streampca.model import Model
 
+_OPTIONAL = "rotation", "centres", "t2_limit", "q_limit"
 _PROVENANCE = {"command", "inputs", "n_inputs", "options", "solver", "solver_reason", "warnings"}
 
 
@@ -35,14 +37,17 @@ def read(location: Location) -> dict[str, Any]:
 
 def to_tree(model: "Model") -> dict[str, Any]:
     space, preparation, noise = model.space, model.preparation, model.spectrum.noise
+    unrotated = {"components": model.spectrum.components, "variances": model.spectrum.variances}
     return {
         "format_version": records.FORMAT_VERSION,
-        "components": preparation.widened(model.spectrum.components, 0.0),
+        "components": preparation.widened(model.kept_components, 0.0),
+        "unrotated": None if model.rotation is None else unrotated,
         "mean": model.mean,
         "mean_residual": preparation.widened(space.origin.residual, 0.0),
         "scale": model.scale,
         "multiplier": preparation.widened(space.multiplier, 0.0),
         "explained_variance": model.explained_variance,
+        **{name: getattr(model, name) for name in _OPTIONAL},
         "explained_variance_ratio": model.explained_variance_ratio,
         "singular_values": model.singular_values,
         "residuals": model.residuals,
@@ -77,11 +82,13 @@ def from_tree(tree: dict[str, Any]) -> dict[str, Any]:
     )
     variances, level = tree["explained_variance"], tree.get("noise_level")
     noise = None if level is None else Noise(len(variances), level, tree["noise_threshold"], True)
+    found = Spectrum(variances, kept("components"), tree.get("residuals"), noise)
     return {
         "description": records.description_from_tree(tree["input"]),
         "preparation": preparation,
         "space": space,
-        "spectrum": Spectrum(variances, kept("components"), tree.get("residuals"), noise),
+        "spectrum": replace(found, **tree.get("unrotated", {})),
+        **{name: tree.get(name) for name in _OPTIONAL},
         **{name: tree[name] for name in ("n_samples", "n_samples_dropped", "precision", "whiten")},
         "provenance": json.loads(tree["provenance"]),
     }

@@ -13,11 +13,13 @@ from streampca.data.axes import Axes
 from streampca.data.data import Data
 from streampca.data.description import compare, refuse_repeated
 from streampca.doubts import doubt
+from streampca.engine.reduction import Reduction
 from streampca.engine.run import Run, start
 from streampca.errors import InputError, OptionError
 from streampca.model.scorer import Scorer
 from streampca.numerics.tiles import BadValue, Tile, tile_of
-from streampca.options import TransformOptions
+from streampca.options import FILLING_RULES, TransformOptions
+from streampca.reductions.tallying import TallyReduction, tallied
 from streampca.reductions.writing import WritingReduction, contents_for
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Indices
@@ -96,15 +98,41 @@ def scorer_for(run: Run, samples: Data, model: "Model") -> Scorer:
     """For these matched samples: with --missing in place of the model's own rule, if given."""
     preparation = model.preparation.lacking(_absent(samples))
     rule = run.options["missing"] if run.is_given("missing") else None
-    if rule == "mean" and preparation.missing.setting != "mean":
-        if not model.provenance["options"]["center"]:
+    is_centred, recentres = model.provenance["options"]["center"], run.options["recenter"]
+    if rule in FILLING_RULES and preparation.missing.setting not in FILLING_RULES:
+        if rule == "mean" and not is_centred:
             raise OptionError("this model is not centred, so it has no means to fill gaps with")
         if preparation.counts_all_features:
-            problem = "with --missing mean, a gap counts as zero in its sample's total"
-            doubt("totals", samples.reading.accept, problem, "fit the model with --missing mean")
-    if rule:
+            problem = f"with --missing {rule}, a gap counts as zero in its sample's total"
+            doubt("totals", samples.reading.accept, problem, f"fit the model with --missing {rule}")
+    if recentres and not is_centred:
+        raise OptionError("this model is not centred, so leave out --recenter")
+    if recentres:
+        preparation = preparation.without_means(rule or preparation.missing.setting)
+    elif rule:
         preparation = preparation.with_rule(rule, model.mean)
     return replace(Scorer.of(model), preparation=preparation)
+
+
+def recentring_passes(samples: Data, preparation: Preparation) -> list[Reduction[Any]]:
+    """Those that `recentred` makes, for samples that are bound to the preparation."""
+    passes = [reduction for _, reduction in preparation.needs(samples)]
+    return [*passes, TallyReduction("centring pass", samples, preparation, FLOAT64)]
+
+
+def recentred(run: Run, samples: Data, scorer: Scorer) -> Scorer:
+    """With the mean and the regression of these samples, in place of the model's."""
+    wanted, samples = scorer.preparation.bound(samples)
+    survey = TallyReduction("centring pass", samples, wanted.learned(run, samples), FLOAT64)
+    preparation, tally = tallied(run, survey)
+    tally.check()
+    if (lost := np.setdiff1d(wanted.columns, preparation.columns)).size:
+        raise InputError(
+            f"feature {samples.features.describe(int(lost[0]))} has gaps in {samples.label}, and "
+            "the model uses it; use --missing mean"
+        )
+    projection = replace(scorer.projection, origin=tally.moments.mean.rounded())
+    return replace(scorer, preparation=preparation, projection=projection)
 
 
 def _absent(samples: Data) -> Indices:
@@ -115,13 +143,13 @@ def scoring_pass(
     samples: Data, preparation: Preparation, contents: Contents, scorer: Scorer | None
 ) -> WritingReduction:
     """The pass that scores samples. Without a scorer it can only be planned."""
-    count, has_diagnostics = contents.arrays["scores"].size, "q" in contents.arrays
+    count = contents.arrays["scores"].size
     planned = WritingReduction("projection pass", samples, preparation, FLOAT64, contents, count)
     if scorer is None:
         return planned
-    is_exacting = has_diagnostics or samples.source.is_sparse  # q is a small difference
-    dtype = FLOAT64 if is_exacting else scorer.dtype_for(samples.score_dtype)
-    return replace(planned, dtype=dtype, compute=partial(scorer.score, diagnostics=has_diagnostics))
+    dtype = FLOAT64 if "q" in contents.arrays else scorer.dtype_for(samples)  # a small difference
+    score = partial(scorer.score, wanted=tuple(contents.arrays), dtype=contents.dtype)
+    return replace(planned, dtype=dtype, compute=score)
 
 
 def scores_in_memory(model: "Model", data: Any, options: Mapping[str, Any]) -> Floats:
@@ -198,11 +226,11 @@ def _as_one_tile(model: "Model", data: Any) -> Floats | None:
     )
     if data.shape[1:] != described.features.shape or needs_more:
         return None
-    scorer = Scorer.of(model)
-    tile = _tile(data.reshape(len(data), -1).copy(), scorer.dtype_for(data.dtype))
+    is_rough = model.precision == "float32" and np.can_cast(data.dtype, FLOAT32)
+    tile = _tile(data.reshape(len(data), -1).copy(), FLOAT32 if is_rough else FLOAT64)
     try:
         with np.errstate(all="ignore"):
-            scores = scorer.score(tile).arrays["scores"]
+            scores = Scorer.of(model).score(tile).arrays["scores"]
         with np.errstate(over="raise"):
             return scores.astype(np.promote_types(data.dtype, FLOAT32), copy=False)
     except (BadValue, FloatingPointError):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampca.loops import loops, plain
-from streampca.types import FLOAT32, FLOAT64, Array, Csr, Indices, Mask, Matrix, Span
+from streampca.types import FLOAT32, FLOAT64, Array, Csr, Floats, Indices, Mask, Matrix, Span
 
 Digests: TypeAlias = NDArray[np.uint64]
 
@@ -168,3 +168,9 @@ def _as_pairs(values: Array, columns: Array) -> Digests:
     words = plain.bits_of(values.astype(FLOAT32)).astype(np.uint64)
     words <<= (columns.astype(np.uint8) & 1) << 5
     return plain.folded(words)
+
+
+def lots(rows: Array, seed: int = 0) -> Floats:
+    """For each row number, a repeatable random number from 0 to 1."""
+    salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    return mixed(mixed(rows.astype(np.uint64) + salt)) / 2.0**64

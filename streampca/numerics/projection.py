@@ -23,17 +23,38 @@ class Projection:
     origin: Mean
     multiplier: Floats
     whiten: bool
+    rotation: Floats | None = None  # orthogonal, of the whitened scores
+
+    @cached_property
+    def score_variances(self) -> Floats:
+        """The variance along each mode, after any rotation and before whitening."""
+        return self.variances if self.rotation is None else self.variances @ self.rotation**2
+
+    @cached_property
+    def _turn(self) -> Floats:
+        """From the plain scores to the rotated ones, before whitening."""
+        assert self.rotation is not None
+        deviations = np.sqrt(np.where(self.variances > 0, self.variances, 1.0))
+        new = np.sqrt(np.where(self.variances > 0, self.score_variances, 1.0))
+        turn: Floats = self.rotation / deviations[:, None] * new
+        return turn
+
+    @cached_property
+    def _turn_back(self) -> Floats:
+        return np.linalg.inv(self._turn)
 
     @cached_property
     def _gain(self) -> Floats:
         """What multiplies each score: zero for an unresolved component."""
         resolved = self.variances > 0
-        return resolved / np.sqrt(np.where(resolved & self.whiten, self.variances, 1.0))
+        return resolved / np.sqrt(np.where(resolved & self.whiten, self.score_variances, 1.0))
 
     @cached_property
     def _matrix(self) -> Floats:
         """d × k, with the multiplier and the gain folded in."""
         matrix = np.multiply(self.components.T, self.multiplier[:, None], order="C")
+        if self.rotation is not None:
+            matrix = matrix @ self._turn
         matrix *= self._gain
         return matrix
 
@@ -75,13 +96,15 @@ class Projection:
     def explained(self, scores: Floats) -> Floats:
         """Each row's squared length within the span of the components."""
         unit = self.variances if self.whiten else np.ones_like(self.variances)
+        if self.rotation is not None:
+            scores, unit = self._plain(scores), np.ones_like(self.variances)
         with np.errstate(over="ignore", invalid="ignore"):
             lengths: Floats = np.square(scores) @ unit.astype(scores.dtype)
         return lengths if np.isfinite(lengths).all() else np.square(scores, dtype=FLOAT64) @ unit
 
     def hotelling(self, scores: Floats) -> Floats:
         """Each row's T²: the sum of its squared scores, each over its variance."""
-        variances = np.where((self.variances > 0) & (not self.whiten), self.variances, 1.0)
+        variances = np.where((self.variances > 0) & (not self.whiten), self.score_variances, 1.0)
         return np.square(scores) @ (1 / variances)
 
     @staticmethod
@@ -91,12 +114,18 @@ class Projection:
 
     def reconstruct(self, scores: Floats) -> Floats:
         """Prepared rows from scores. A feature of weight zero comes back as its mean."""
-        spread = np.sqrt(self.variances) if self.whiten else 1.0
-        rows: Floats = (scores.astype(FLOAT64) * spread) @ self.components
+        rows: Floats = self._plain(scores) @ self.components
         if self._is_scaled:
             rows /= np.where(self.multiplier > 0, self.multiplier, np.inf)
         rows += self.origin.shift
         return rows
+
+    def _plain(self, scores: Floats) -> Floats:
+        """Scores without their whitening and rotation."""
+        plain: Floats = scores.astype(FLOAT64) * (
+            np.sqrt(self.score_variances) if self.whiten else 1.0
+        )
+        return plain if self.rotation is None else plain @ self._turn_back
 
     @cached_property
     def _fitted(self) -> list[Floats]:

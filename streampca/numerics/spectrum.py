@@ -89,16 +89,28 @@ class Spectrum:
     residuals: Floats | None = None  # relative, from an iterative solver
     noise: Noise | None = None  # if that decided their number
 
+    def left_over(self, space: Space) -> float:
+        """The variance of a feature that the components leave unexplained, on average."""
+        left = space.total_variance - float(self.variances.sum())
+        return max(left, RESOLVED * space.unit) / len(space.scale)
+
     def finished(self, count: int) -> "Spectrum":
         """The first `count`, with unresolved variances set to zero and signs made repeatable."""
         variances = self.variances[:count].copy()
         variances[variances <= RESOLVED * variances[0]] = 0.0
         components = self.components[:count].copy()
-        for row in components:
-            magnitudes = np.abs(row)
-            row *= np.sign(row[np.argmax(magnitudes >= (1 - _NEAR_TIE) * magnitudes.max())])
+        components *= signs_of(components)[:, None]
         residuals = None if self.residuals is None else self.residuals[:count]
         return Spectrum(variances, components, residuals, self.noise)
+
+
+def signs_of(rows: Floats) -> Floats:
+    """For each row, the sign of its largest entry, or of the first that nearly ties with it."""
+    signs = np.empty(len(rows))
+    for at, row in enumerate(rows):
+        magnitudes = np.abs(row)
+        signs[at] = np.sign(row[np.argmax(magnitudes >= (1 - _NEAR_TIE) * magnitudes.max())])
+    return signs
 
 
 def count_for(wanted: int | float | None, variances: Floats, total_variance: float) -> int:

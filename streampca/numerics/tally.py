@@ -48,12 +48,13 @@ def merge(a: Tally, b: Tally, join: Callable[[Indices, Indices], Indices]) -> Ta
         return b if a.is_blank else a
     if not np.array_equal(a.columns, b.columns):
         columns = join(a.columns, b.columns)
-        a, b = _conform(a, columns), _conform(b, columns)
+        a, b = over(a, columns), over(b, columns)
     both = moments.merge(a.moments, b.moments)
     return Tally(a.columns, both, a.n_rows + b.n_rows, a.n_dropped + b.n_dropped)
 
 
-def _conform(tally: Tally, columns: Indices) -> Tally:
+def over(tally: Tally, columns: Indices) -> Tally:
+    """For these features. If it lacks one, all its rows have a gap there, and are dropped."""
     if len(columns) > len(tally.columns):
         nothing = Moments.empty(len(columns), tally.moments.is_diagonal)
         return Tally(columns, nothing, 0, tally.n_dropped + tally.n_rows)

@@ -99,4 +99,5 @@ class Extent:
         selected = self.width * (self.width < whole or rule.drops)
         dropped = whole * (rule.needs_whole_rows or self.is_weighted)
         copied = widened + selected + dropped + regressed * (self.width + 16)
+        copied += 4 * self.width * rule.iterates
         return 64 + converted * dtype.itemsize + copied * working.itemsize + 2 * whole

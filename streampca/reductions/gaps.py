@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,9 @@ class CensusReduction(RowReduction[Census]):
         whole = extent.n_features
         rows = max(1, min(2**14, _TILE_VALUES // whole))
         return Cost(rows, 40 * whole, 4e-9 * whole, 40 * whole, 80 * whole)
+
+    def cache_key(self, member: int) -> tuple[Any, ...] | None:
+        return self.identity(member, ())
 
     def chunk(self, tiles: Iterator[Tile], plan: PassPlan) -> Census:
         total = Census.of(np.empty((0, self.samples.shape[1])), None)

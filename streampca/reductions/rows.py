@@ -1,19 +1,24 @@
 """Reading samples as tiles: what all passes over the rows have in common."""
 
 import hashlib
+import itertools
 import pickle
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from streampca import records
+from streampca.data import identity
 from streampca.data.arrays import StoredArray
 from streampca.data.data import Data
 from streampca.data.member import Member
 from streampca.data.source import Flattened, Source
+from streampca.engine import saving
 from streampca.engine.grid import Grid
 from streampca.engine.planning import Capacity, Cost, PassPlan, plan_pass
 from streampca.engine.reduction import Reduction
@@ -69,6 +74,24 @@ class RowReduction(Reduction[T]):
         used = {index for span in spans for index, _ in samples.source.split(span)}
         own = [array for index in sorted(used) for array in samples.members[index].arrays]
         return [*own, *_arrays_behind(samples.weights)]
+
+    def parts(self) -> list[Span]:
+        return [*itertools.starmap(Span, itertools.pairwise(self.samples.source.starts))]
+
+    def identity(self, member: int, label_names: Sequence[str]) -> tuple[Any, ...] | None:
+        """For `cache_key`: an input's prepared rows, with these labels. None if it is no file."""
+        if (rows := identity.of_rows(self.samples, member, label_names)) is None:
+            return None
+        return self.name, self._shared_identity, rows
+
+    @cached_property
+    def _shared_identity(self) -> str:
+        described = records.description_to_tree(self.samples.described)
+        # The array's name and the selections differ by input, and `of_rows` has what they do.
+        kept = {key: described[key] for key in described.keys() - {"dataset", "selections"}}
+        # What the first row lacks, and a pass therefore confirms of every row.
+        absent = [getattr(step, "absent", None) for step in self.preparation.steps]
+        return saving.digest([sorted(kept.items()), self.preparation.digest, absent])
 
     def tiles(
         self, spans: Iterable[Span], plan: PassPlan, watch: Watch | None = None

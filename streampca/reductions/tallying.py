@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from streampca.engine.planning import Capacity, Cost, PassPlan
 from streampca.engine.run import Run
@@ -30,10 +30,12 @@ class TallyReduction(RowReduction[Tally]):
     probes: Floats | None = None  # for `Scatter`, over all the input features
 
     def cost(self, extent: Extent, capacity: Capacity) -> Cost:
-        if not self.is_survey:
-            return scatter_cost(extent, self.dtype, capacity)
-        rows = extent.tile_rows(FLOAT64, 8, TILE_BYTES // 2)
-        return _centring_cost(extent, FLOAT64, rows, 40 * extent.width, 120 * extent.width)
+        return survey_cost(extent) if self.is_survey else scatter_cost(extent, self.dtype, capacity)
+
+    def cache_key(self, member: int) -> tuple[Any, ...] | None:
+        if self.probes is not None:
+            return None
+        return self.identity(member, self.preparation.label_names)
 
     def chunk(self, tiles: Iterator[Tile], plan: PassPlan) -> Tally:
         total = TallyAccumulator(self.preparation, self.is_survey, plan.threads, self.probes)
@@ -128,6 +130,11 @@ class TallyAccumulator:
             self._closed = tally.merge(self._closed, last, self._wanted.missing.join)
             self._open, self._n_rows, self._n_dropped = None, 0, 0
         return self._closed
+
+
+def survey_cost(extent: Extent) -> Cost:
+    rows = extent.tile_rows(FLOAT64, 8, TILE_BYTES // 2)
+    return _centring_cost(extent, FLOAT64, rows, 40 * extent.width, 120 * extent.width)
 
 
 def scatter_cost(extent: Extent, dtype: DType, capacity: Capacity) -> Cost:

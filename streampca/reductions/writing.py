@@ -12,6 +12,7 @@ from streampca.data.data import Data
 from streampca.engine.grid import Grid
 from streampca.engine.planning import Capacity, Cost, PassPlan
 from streampca.errors import InputError
+from streampca.numerics.kmeans import BLOCK_DISTANCES
 from streampca.numerics.tiles import Tile
 from streampca.reductions.extent import Extent
 from streampca.reductions.rows import RowReduction
@@ -75,11 +76,15 @@ class WritingReduction(RowReduction[Written]):
         widest = max(values, extent.n_features)
         each = 5e-10 + 2 * self.n_products / extent.product_rate(dtype)
         model = (16 + dtype.itemsize) * self.n_products * widest + 64 * widest
+        n_centres = sum(contents.categories.values())
+        assigning = (
+            16 * (BLOCK_DISTANCES + n_centres * (64 + 2 * self.n_products)) if n_centres else 0
+        )
         return Cost(
             tile_lines=min(extent.tile_rows(dtype, 16, size=2**21), max(1, 2**20 // values)),
             tile_line_bytes=extent.preparing_bytes(dtype) + 32 * values + 8 * self.copies * widest,
-            line_seconds=each * max(extent.entries, values) + contents.row_bytes / 1e9,
-            worker_bytes=3 * contents.chunk_rows * contents.row_bytes + 64 * widest,
+            line_seconds=each * max(extent.entries, values, n_centres) + contents.row_bytes / 1e9,
+            worker_bytes=3 * contents.chunk_rows * contents.row_bytes + 64 * widest + assigning,
             shared_bytes=model + 2 * extent.regression_bytes,
             kept_bytes=self.kept_bytes,
             output=contents.segments,
@@ -124,7 +129,7 @@ class WritingReduction(RowReduction[Written]):
 
 
 def _added(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: a.get(name, 0) + b.get(name, 0) for name in {**a, **b}}
+    return {**a, **b, **{name: a[name] + b[name] for name in a.keys() & b.keys()}}
 
 
 class _ChunkBuffer:
@@ -133,7 +138,7 @@ class _ChunkBuffer:
     def __init__(self, contents: Contents, write: WriteRows) -> None:
         self._chunks, self._write = Grid(contents.segments, contents.segments[0].step), write
         self._buffers = {
-            name: np.empty((self._chunks.longest, axes.size), contents.dtype)
+            name: np.empty((self._chunks.longest, axes.size), contents.dtype_of(name))
             for name, axes in contents.arrays.items()
         }
 

@@ -33,7 +33,7 @@ def _leading(model: Model, most: int) -> Iterator[tuple[str, Floats]]:
     An unresolved component points in an arbitrary direction, so it is not shown.
     """
     ratios = model.explained_variance_ratio[:most]
-    for index, row in enumerate(model.spectrum.components[: np.count_nonzero(ratios)]):
+    for index, row in enumerate(model.kept_components[: np.count_nonzero(ratios)]):
         caption = f"PC {index + 1} <span>{ratios[index]:.2%}</span>"
         yield caption, model.preparation.widened(row, np.nan)
 

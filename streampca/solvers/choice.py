@@ -6,7 +6,7 @@ import numpy as np
 
 from streampca.engine.planning import Capacity, format_size
 from streampca.errors import MemoryLimitError
-from streampca.options import FitOptions
+from streampca.options import Fitting
 from streampca.solvers import covariance, gram, krylov
 from streampca.solvers.problem import Problem
 from streampca.types import FLOAT32
@@ -30,7 +30,7 @@ class Choice:
     precision: str  # to try first
 
 
-def choose(problem: Problem, options: FitOptions, capacity: Capacity) -> Choice:
+def choose(problem: Problem, options: Fitting, capacity: Capacity) -> Choice:
     """By the work on one core, so that the number of workers does not matter."""
     extent, is_free = problem.extent, options["solver"] == "auto"
     matrices = covariance.matrix_bytes(extent.width)
@@ -57,6 +57,8 @@ def choose(problem: Problem, options: FitOptions, capacity: Capacity) -> Choice:
         reason = "it was asked for"
     elif "covariance" in refusals:
         reason = f"the covariance route needs {format_size(refusals['covariance'].needed)}"
+    elif options["cache"]:
+        name, reason = "covariance", "its statistics can be cached"
     elif seconds["covariance"] <= allowance * seconds[name] + _NEGLIGIBLE_SECONDS:
         name, reason = "covariance", "it fits in memory and takes one pass"
         if is_oversized and seconds.get("gram", np.inf) < seconds["covariance"]:
@@ -70,7 +72,8 @@ def choose(problem: Problem, options: FitOptions, capacity: Capacity) -> Choice:
         suits = covariance.repays_pilot(extent, problem.count)
     else:
         suits = problem.count <= _FLOAT32_COMPONENTS
-    is_exacting = options["n_components"] == "auto"  # the noise is a small difference
+    # The noise is a small difference, and cached sums must serve whatever rows come later.
+    is_exacting = options["n_components"] == "auto" or bool(options["cache"])
     asked = options["precision"]
     pays = suits and not is_exacting and seconds[name] > _FLOAT32_FROM_SECONDS
     is_rough = extent.allows_float32 and (asked == "float32" or (asked == "auto" and pays))

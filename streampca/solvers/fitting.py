@@ -12,6 +12,7 @@ from streampca.engine.planning import Stage, together
 from streampca.engine.run import Run
 from streampca.numerics import noise
 from streampca.reductions.products import CountingNoiseReduction, stand_in
+from streampca.solvers import filling
 from streampca.solvers.choice import SOLVERS, choose
 from streampca.solvers.problem import Imprecise, Problem, Solution, no_floor
 from streampca.steps.preparation import Preparation
@@ -25,7 +26,10 @@ class Fit:
 
     def __init__(self, run: Run, problem: Problem) -> None:
         self._run, self._problem = run, problem
-        self._expected = replace(problem, preparation=problem.preparation.expected())
+        expected = problem.preparation.expected()
+        if expected.missing.iterates:
+            expected = filling.planned(expected, problem.goal)
+        self._expected = replace(problem, preparation=expected)
 
     @property
     def count(self) -> int:
@@ -53,16 +57,21 @@ class Fit:
         self.choice = run.once("choice", lambda: choose(self._expected, run.options, run.capacity))
         problem = replace(self._expected, dtype=np.dtype(self.choice.precision))
         stages: list[Stage] = SOLVERS[self.choice.solver].plan(problem, run.capacity)
-        return stages
+        return stages * filling.EXPECTED_FITS if problem.preparation.missing.iterates else stages
 
     def _solve(self) -> Solution:
         run, problem = self._run, self._problem
         problem = replace(problem, preparation=problem.preparation.learned(run, problem.samples))
+        solution = run.once("first solution", lambda: self._solve_once(problem))
+        if problem.preparation.missing.iterates:
+            solution = filling.refitted(run, problem, solution, self._solve_once)
+        return self._above_counting_noise(solution)
+
+    def _solve_once(self, problem: Problem) -> Solution:
         solution = None
         if self.choice.precision == "float32":
-            solution = run.once("float32", lambda: self._in_float32(problem))
-        solution = solution or SOLVERS[self.choice.solver].solve(run, problem)
-        return self._above_counting_noise(solution)
+            solution = self._run.once("float32", lambda: self._in_float32(problem))
+        return solution or SOLVERS[self.choice.solver].solve(self._run, problem)
 
     def _in_float32(self, problem: Problem) -> Solution | None:
         """None if float32 products cannot keep the accuracy promise on these data."""

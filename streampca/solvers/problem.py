@@ -210,6 +210,7 @@ class Solution:
     precision: str
     cancelled: float = 0.0  # the variance that was taken off the moments, and so blurs the rest
     doubts: tuple[str, ...] = ()
+    iterations: int = 0  # that filled the gaps
 
     @classmethod
     def of(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streampca.data import counts, covariates, dates, naming
+from streampca.data import counts, covariates, dates
 from streampca.data.data import Data
 from streampca.data.labels import Label
 from streampca.engine.reduction import Reduction
@@ -25,6 +25,7 @@ from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
+from streampca.options import FILLING_RULES
 from streampca.reductions.counts import counted_in
 from streampca.reductions.gaps import GappedReduction
 from streampca.steps.missing import FillMean
@@ -34,7 +35,6 @@ from streampca.types import FLOAT64, Floats, Indices, Mask
 if TYPE_CHECKING:
     from streampca.steps.preparation import Preparation
 
-MOST_GROUPS = 5000
 _CALENDAR = re.compile(r"(.+) in the (\w+) calendar")
 _OPTIONS = "center_by", "regress_out"
 _MISSING = "samples.missing"
@@ -71,7 +71,7 @@ class Regression(Step):
         if not (groups or numbers):
             return None
         is_stored = "regression" in tree
-        fills_gaps = bool(tree.get("fills_gaps")) if is_stored else tree["missing"] == "mean"
+        fills_gaps = bool(tree.get("fills_gaps")) if is_stored else tree["missing"] in FILLING_RULES
         origin, coefficients, columns = map(tree.get, _FIT)
         step = kind((groups, numbers), names, origin, coefficients, columns, fills_gaps=fills_gaps)
         return replace(step, shares=tree.get("shares"))
@@ -124,7 +124,7 @@ class Regression(Step):
             names.append(_number_name(name, numbers[name]) if is_stored else name)
             typical.append(covariates.middle(samples, name, numbers[name]) if is_stored else 0.0)
         for name, parts in groups.items():
-            names += [f"{name}={value}" for value in _groups_in(samples, name, parts)]
+            names += [f"{name}={value}" for value in covariates.groups(samples, name, parts)]
         if is_fitted:
             self._refuse_unknown(names, samples)
             names = [*self.names]
@@ -136,14 +136,15 @@ class Regression(Step):
             sources[_key(prefix)] = covariates.source(parts, codes)
         centres = np.append(typical, np.zeros(len(names) - len(typical)))
         bound = replace(self, setting=setting, names=tuple(names), centres=centres)
-        return bound, replace(samples, covariates=sources)
+        return bound, replace(samples, covariates={**(samples.covariates or {}), **sources})
 
     def _refuse_unknown(self, names: list[str], samples: Data) -> None:
         if new := sorted({*names} - {*self.names}):
             more = f" and {len(new) - 1:,} more" if new[1:] else ""
             raise InputError(
                 f"{samples.label} has {new[0]}{more}, which the model was not fitted on, so there "
-                "is nothing to remove; fit on such samples too, or leave them out with --select"
+                "is nothing to remove; fit on such samples too, leave them out with --select, or "
+                "transform them with --recenter"
             )
 
     def count_gaps(self, tile: Tile) -> None:
@@ -321,18 +322,6 @@ def _number_name(name: str, parts: list[Label]) -> str:
         kinds = " and ".join(calendar or "none" for calendar in calendars)
         raise InputError(f"the inputs mix the calendars {kinds} in {name}; convert them to one")
     return f"{name} in the {calendars[0]} calendar" if calendars[0] else name
-
-
-def _groups_in(samples: Data, name: str, parts: list[Label]) -> list[str]:
-    found: set[str] = set()
-    for values in covariates.in_pieces(samples, name, parts):
-        found.update(naming.as_text(values))
-        if len(found) > MOST_GROUPS:
-            raise InputError(
-                f"{name} has more than {MOST_GROUPS:,} values, which is the limit for "
-                "--center-by; for a number or a time, use --regress-out or a part such as .month"
-            )
-    return sorted(found)
 
 
 def _silence(scatter: Floats, constant: Mask) -> None:

@@ -28,6 +28,7 @@ class Clip(Step):
     upper: Floats | None = None
     is_centred: bool = True
     ddof: int = 1
+    reach: Floats | None = None  # to either side of the mean, if only the mean is to be learned
 
     keeps_units = True
     keeps_sparsity = True  # a zero is clipped only in a column that is mostly filled
@@ -43,6 +44,11 @@ class Clip(Step):
     def to_tree(self) -> dict[str, Any]:
         return {"lower": self.lower, "upper": self.upper}
 
+    def movable(self) -> "Clip":
+        """A fitted one, with its limits as far apart, but around the mean of other data."""
+        assert self.lower is not None and self.upper is not None
+        return Clip(self.setting, reach=(self.upper - self.lower) / 2)
+
     def needs(self, samples: Data, earlier: "Preparation") -> list[TallyReduction]:
         return [TallyReduction("scale pass", samples, earlier, FLOAT64)]
 
@@ -54,7 +60,7 @@ class Clip(Step):
             raise InputError(f"there are too few samples for --clip: {moments.count:,} usable")
         centre = earlier.widened(moments.mean.value, 0.0) if self.is_centred else 0.0
         scale = earlier.widened(standard_deviations(moments, self.ddof), 1.0)
-        reach = self.setting * scale
+        reach = self.setting * scale if self.reach is None else self.reach
         clip = Clip(self.setting, centre - reach, centre + reach)
         return replace(earlier.then(clip), scale=scale)
 

@@ -13,6 +13,7 @@ import numpy as np
 from streampca.data.data import Data
 from streampca.engine.reduction import Reduction
 from streampca.engine.run import Run
+from streampca.errors import InputError
 from streampca.numerics.tiles import BadValue, Tile
 from streampca.reductions.gaps import CensusReduction
 from streampca.steps.step import Step
@@ -34,7 +35,7 @@ class Missing(Step):
     trusts_first_row: ClassVar[bool] = False  # a feature that it lacks cannot be kept
     why_left_out: ClassVar[str] = "are missing in every sample"
     problem: ClassVar[str] = (
-        f"{_GAP}; to go on despite gaps, use --missing drop-features, drop-samples or mean"
+        f"{_GAP}; to go on despite gaps, use --missing drop-features, drop-samples, mean or iterate"
     )
 
     @classmethod
@@ -45,6 +46,7 @@ class Missing(Step):
             "drop-features": DropFeatures(setting, tree.get("uncounted")),
             "drop-samples": DropSamples(setting, tree.get("complete")),
             "mean": FillMean(setting, tree.get("fill")),
+            "iterate": FillMean(setting, tree.get("fill")),
         }
         return rules[setting]
 
@@ -67,6 +69,11 @@ class Missing(Step):
 
     def undo(self, rows: Floats, tile: Tile) -> Floats:
         return rows
+
+    @property
+    def iterates(self) -> bool:
+        """Whether gaps are filled from the components, and those then fitted again."""
+        return False
 
     def narrowed(self, columns: Indices) -> "Missing":
         """For a fit that has ranked these features, and keeps only some."""
@@ -138,10 +145,11 @@ class DropFeatures(Missing):
         return f"{super().flag} with {self.hidden_from}"
 
     def needs(self, samples: Data, earlier: "Preparation") -> list[Reduction[Any]]:
-        return [_census(samples, earlier)] if self.hidden_from else []
+        is_needed = self.hidden_from and self.uncounted is None
+        return [_census(samples, earlier)] if is_needed else []
 
     def learn(self, run: Run, samples: Data, earlier: "Preparation") -> "Preparation":
-        if not self.hidden_from:
+        if not self.needs(samples, earlier):
             return earlier.then(self)
         gaps, columns = run.reduce(_census(samples, earlier)).gaps, earlier.columns
         whole = replace(earlier, columns=columns[gaps[columns] == 0])
@@ -195,22 +203,34 @@ class DropSamples(Missing):
 
 @dataclass(frozen=True)
 class FillMean(Missing):
-    """Puts each feature's mean in its gaps."""
+    """Puts each feature's mean in its gaps. Under `iterate`, a last step improves on that."""
 
     fill: Floats | None = None  # for each input feature
     has_gaps: bool = True  # until the census has shown otherwise
+    keeps_empty: bool = False  # features that have no value at all, as a model needs them
 
     keeps_values = False
 
     def to_tree(self) -> dict[str, Any]:
         return {**super().to_tree(), "fill": self.fill}
 
+    @property
+    def iterates(self) -> bool:
+        return bool(self.setting == "iterate" and self.has_gaps)
+
+    def bind(self, samples: Data) -> tuple[Step, Data]:
+        if self.iterates and samples.source.is_sparse:
+            raise InputError(
+                f"{samples.label} is sparse, and --missing iterate is for dense data; use mean"
+            )
+        return self, samples
+
     def needs(self, samples: Data, earlier: "Preparation") -> list[Reduction[Any]]:
         return [_census(samples, earlier)]
 
     def learn(self, run: Run, samples: Data, earlier: "Preparation") -> "Preparation":
         census = run.reduce(_census(samples, earlier))
-        columns = earlier.columns[census.weight[earlier.columns] > 0]
+        columns = earlier.columns[(census.weight[earlier.columns] > 0) | self.keeps_empty]
         rule = replace(self, fill=census.means, has_gaps=bool(census.gaps[columns].any()))
         return replace(earlier, columns=columns).then(rule)
 
@@ -218,19 +238,6 @@ class FillMean(Missing):
         assert self.fill is not None
         np.copyto(tile.stored, tile.by_column(self.fill[tile.columns]), where=gaps.stored)
         tile.filled = gaps
-
-
-class AtMean(Step):
-    """Moves the stand-ins for gaps to `setting`, the mean of each input feature once prepared."""
-
-    keeps_sparsity = keeps_units = is_reversible = True
-
-    def apply(self, tile: Tile) -> None:
-        if (gaps := tile.gap_places()) is not None:
-            np.copyto(tile.stored, tile.by_column(self.setting[tile.columns]), where=gaps)
-
-    def undo(self, rows: Floats, tile: Tile) -> Floats:
-        return rows
 
 
 def _census(samples: Data, earlier: "Preparation") -> CensusReduction:

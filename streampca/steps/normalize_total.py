@@ -7,7 +7,7 @@ from streampca.steps.step import Step
 from streampca.types import Floats, Indices
 
 _NEGATIVE = (
-    "is negative, and so is its sample's total; --normalize-total is for counts, so leave it out, "
+    "is negative, and so is its sample's total; {} is for counts, so leave it out, "
     "or leave out such samples with --select samples.total=0:"
 )
 
@@ -19,11 +19,15 @@ class NormalizeTotal(Step):
 
     def screen(self, tile: Tile, kept: Indices) -> None:
         if "factors" not in tile.per_row:
-            totals = tile.values.sum(axis=1)
-            if (totals < 0).any():
-                tile.refuse((tile.stored < 0) & tile.by_row(totals < 0), _NEGATIVE)
-            factors = np.divide(self.setting, totals, out=np.ones_like(totals), where=totals != 0)
-            tile.per_row["factors"] = factors
+            sizes = self.size_of(tile)
+            tile.per_row["factors"] = np.divide(1, sizes, out=np.ones_like(sizes), where=sizes != 0)
+
+    def size_of(self, tile: Tile) -> Floats:
+        """What each row is divided by."""
+        totals: Floats = tile.values.sum(axis=1)
+        if (totals < 0).any():
+            tile.refuse((tile.stored < 0) & tile.by_row(totals < 0), _NEGATIVE.format(self.flag))
+        return totals / float(self.setting)
 
     def apply(self, tile: Tile) -> None:
         tile.scale_rows(tile.per_row["factors"])

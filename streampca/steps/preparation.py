@@ -16,12 +16,14 @@ from streampca.data.data import Data
 from streampca.engine.reduction import Reduction
 from streampca.engine.run import Run
 from streampca.errors import InputError
+from streampca.numerics.projection import Projection
 from streampca.numerics.tally import Tally
 from streampca.numerics.tiles import Tile
-from streampca.options import Preparing, declared
+from streampca.options import FILLING_RULES, Preparing, declared
 from streampca.steps.center_by import Regression
 from streampca.steps.clip import Clip
-from streampca.steps.missing import AtMean, DropFeatures, DropSamples, FillMean, Missing
+from streampca.steps.filling import AtMean, FromComponents
+from streampca.steps.missing import DropFeatures, DropSamples, FillMean, Missing
 from streampca.steps.step import Step, doubt_logarithms
 from streampca.steps.variable_features import VariableFeatures
 from streampca.types import FLOAT64, Floats, Indices
@@ -184,13 +186,36 @@ class Preparation:
         own, *steps = self.steps
         if rule == own.setting:
             return self
-        if rule != "mean":
+        if rule not in FILLING_RULES:
             return replace(self, steps=(Missing.from_tree({"missing": rule}), *steps))
-        if self.n_regressors:
-            steps = [replace(s, fills_gaps=True) if isinstance(s, Regression) else s for s in steps]
-        else:
+        if self.regression:
+            steps = [replace(s, fills_gaps=True) if s is self.regression else s for s in steps]
+        elif rule == "mean":
             steps.insert(sum(not isinstance(step, Clip) for step in steps), AtMean(mean))
         return replace(self, steps=(FillMean(rule, np.zeros(self.n_features)), *steps))
+
+    def without_means(self, rule: str) -> "Preparation":
+        """A model's, with this rule for gaps, that is to learn where other data lie."""
+        fills_gaps, steps = rule in FILLING_RULES, list[Step]()
+        for step in self.steps[1:]:
+            if isinstance(step, Regression):
+                steps.append(type(step)(step.setting, fills_gaps=fills_gaps))
+            else:
+                steps.append(step.movable() if isinstance(step, Clip) else step)
+        first = (
+            self.missing if rule == self.missing.setting else Missing.from_tree({"missing": rule})
+        )
+        return replace(
+            self, steps=(FillMean(rule, keeps_empty=True) if fills_gaps else first, *steps)
+        )
+
+    def filling_from(
+        self, projection: Projection, noise: float, shrinks: bool = False
+    ) -> "Preparation":
+        """Under --missing iterate, with a last step that fills gaps from these components."""
+        if self.missing.setting != "iterate":
+            return self
+        return self.then(FromComponents(noise, projection, self.columns, shrinks))
 
     def lacking(self, absent: Indices) -> "Preparation":
         """A model's, for data without these features. Unused ones then cost them no sample."""

@@ -48,10 +48,12 @@ class AnnDataWriter(Hdf5Writer):
             ]
         self._var = frames.annotations(features, features.flat_labels(), samples.feature_columns())
 
-    def path(self, name: str) -> str:
+    def path(self, contents: Contents, name: str) -> str:
+        if name in contents.categories:
+            return f"obs/{name}/codes"
         return "obsm/X_pca" if name == "scores" else f"obs/{name}"
 
-    def lay_out(self, table: Contents, fitted: Fitted | None = None) -> None:
+    def lay_out(self, contents: Contents, fitted: Fitted | None = None) -> None:
         from streampca.write import frames  # it needs pandas
 
         assert fitted is not None
@@ -62,18 +64,29 @@ class AnnDataWriter(Hdf5Writer):
         if fitted.variable is not None:
             data.var["highly_variable"] = fitted.variable
         kept = [
-            obs._replace(columns={n: c for n, c in obs.columns.items() if n not in table.arrays})
+            obs._replace(columns={n: c for n, c in obs.columns.items() if n not in contents.arrays})
             for obs in self._obs
         ]
         with create_file(self.staging.url) as file:
-            records.write_tree(frames.mark(file, "anndata"), table.attrs)
+            records.write_tree(frames.mark(file, "anndata"), contents.attrs)
             for name in ("var", "varm", "varp", "obsm", "obsp", "layers", "uns"):
                 part = getattr(data, name)
                 self._anndata.io.write_elem(file, name, part if name == "var" else dict(part))
-            frames.write(file.create_group("obs"), kept, [n for n in table.arrays if n != "scores"])
-            for name, axes in table.arrays.items():
-                shape = (table.samples.size, *axes.shape)
-                frames.mark(allocate(file, self.path(name), shape, table.dtype), "array")
+            frames.write(
+                file.create_group("obs"), kept, [n for n in contents.arrays if n != "scores"]
+            )
+            for name, count in contents.categories.items():
+                column = frames.mark(file.create_group(f"obs/{name}"), "categorical")
+                column.attrs["ordered"] = False
+                self._anndata.io.write_elem(
+                    column, "categories", np.arange(count).astype(str).astype(object)
+                )
+            for name, axes in contents.arrays.items():
+                shape = (contents.samples.size, *axes.shape)
+                frames.mark(
+                    allocate(file, self.path(contents, name), shape, contents.dtype_of(name)),
+                    "array",
+                )
 
 
 def _as_scanpy_has_it(fitted: Fitted) -> dict[str, Any]:

@@ -28,8 +28,8 @@ TEXT = h5py.string_dtype()
 class Hdf5Writer(FileWriter):
     """Dimensions are recorded only where the inputs name them or there are labels."""
 
-    def path(self, name: str) -> str:
-        """Where in the file an array of the table is."""
+    def path(self, contents: Contents, name: str) -> str:
+        """Where in the file an array is."""
         return name
 
     def lay_out(self, contents: Contents, fitted: Fitted | None = None) -> None:
@@ -37,7 +37,7 @@ class Hdf5Writer(FileWriter):
         with create_file(self.staging.url) as file:
             self._describe(file, contents.attrs)
             for name in contents.arrays:
-                dataset = allocate(file, name, contents.shape(name), contents.dtype)
+                dataset = allocate(file, name, contents.shape(name), contents.dtype_of(name))
                 self._describe(dataset, self.array_attrs(contents, name))
             for name, label in labels.items():
                 self._describe(_copy(file, name, label), label.attrs)
@@ -50,7 +50,9 @@ class Hdf5Writer(FileWriter):
 
     def sink(self, contents: Contents) -> "RawSink":
         with h5py.File(self.staging.url, "r") as file:
-            offsets = {name: file[self.path(name)].id.get_offset() for name in contents.arrays}
+            offsets = {
+                name: file[self.path(contents, name)].id.get_offset() for name in contents.arrays
+            }
         return RawSink(self.staging, self.target, contents, offsets, is_final=self.copies == 1)
 
 
@@ -61,10 +63,10 @@ class NetcdfWriter(Hdf5Writer):
 
     def array_attrs(self, contents: Contents, name: str) -> dict[str, Any]:
         """CDO and NCO know a gap only by a fill value."""
-        return {
-            **super().array_attrs(contents, name),
-            "_FillValue": np.full(1, np.nan, contents.dtype),
-        }
+        attrs = super().array_attrs(contents, name)
+        if name not in contents.categories:  # xarray would turn codes that have one into floats
+            attrs["_FillValue"] = np.full(1, np.nan, contents.dtype)
+        return attrs
 
     def labels(self, contents: Contents) -> dict[str, Label]:
         """NetCDF has no booleans, and its Python library crashes on half precision."""
@@ -75,6 +77,10 @@ class NetcdfWriter(Hdf5Writer):
                 found[name] = replace(label, dtype=np.dtype(np.int8), attrs=attrs)
             elif label.dtype == np.float16:
                 found[name] = replace(label, dtype=FLOAT32)
+            elif name in contents.extras and label.dtype.kind == "f":
+                found[name] = replace(
+                    label, attrs={**label.attrs, "_FillValue": np.full(1, np.nan)}
+                )
         return found
 
     def _describe(self, item: Any, attrs: Mapping[str, Any]) -> None:
@@ -154,9 +160,8 @@ class RawSink:
         """Of arrays with the samples first. HDF5 would read ahead, into rows not yet written."""
         found = {}
         for name, axes in self.contents.arrays.items():
-            offset = self.offsets[name] + rows.start * axes.size * self.contents.dtype.itemsize
-            values = np.fromfile(
-                self.staging.url, self.contents.dtype, rows.size * axes.size, "", offset
-            )
+            dtype = self.contents.dtype_of(name)
+            offset = self.offsets[name] + rows.start * axes.size * dtype.itemsize
+            values = np.fromfile(self.staging.url, dtype, rows.size * axes.size, "", offset)
             found[name] = values.reshape(rows.size, *axes.shape)
         return found

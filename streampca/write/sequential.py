@@ -48,7 +48,7 @@ class _Sequential(Hdf5Writer):
         with create_file(self.staging.url) as file:
             file.attrs.update(contents.attrs)
             for name, axes in contents.arrays.items():
-                allocate(file, name, (contents.samples.size, *axes.shape), contents.dtype)
+                allocate(file, name, (contents.samples.size, *axes.shape), contents.dtype_of(name))
 
     @contextmanager
     def filling(self, contents: Contents, waiting: Callable[[], None]) -> Iterator[Sink]:

@@ -36,10 +36,16 @@ class Contents:
     orders: Mapping[str, tuple[int, ...] | None] = field(default_factory=dict)
     projection: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # CF grid mappings
     column: str = ""  # the name of its only array in a table, if that is one column of lists
+    # The arrays that hold codes from 0, or −1 for none; and how many codes each has.
+    categories: Mapping[str, int] = field(default_factory=dict)
+    extras: Mapping[str, Label] = field(default_factory=dict)  # arrays along other axes
+
+    def dtype_of(self, name: str) -> DType:
+        return np.dtype(np.int32) if name in self.categories else self.dtype
 
     @property
     def row_bytes(self) -> int:
-        return sum(axes.size for axes in self.arrays.values()) * self.dtype.itemsize
+        return sum(axes.size * self.dtype_of(name).itemsize for name, axes in self.arrays.items())
 
     @property
     def sample_chunks(self) -> boxes.Shape:
@@ -136,7 +142,7 @@ class FileWriter(Writer):
             name: Label.of((), np.zeros((), np.int32), attrs)
             for name, attrs in contents.projection.items()
         }
-        found = {**self._sample_labels, **own, **mappings}
+        found = {**self._sample_labels, **own, **mappings, **contents.extras}
         return {name: label for name, label in found.items() if name not in contents.arrays}
 
     def array_attrs(self, contents: Contents, name: str) -> dict[str, Any]:

@@ -33,8 +33,8 @@ class ZarrWriter(FileWriter):
                 name,
                 shape=contents.shape(name),
                 chunks=contents.stored(name, contents.sample_chunks + axes.shape),
-                dtype=contents.dtype,
-                fill_value=np.nan,  # so that a lost chunk cannot pass for numbers
+                dtype=contents.dtype_of(name),
+                fill_value=_fill_value(contents, name),
                 compressors=None,  # scores are mostly mantissa, which does not compress
                 dimension_names=contents.dims(name),
                 attributes=dict(self.array_attrs(contents, name)),
@@ -46,6 +46,13 @@ class ZarrWriter(FileWriter):
 
     def sink(self, contents: Contents) -> Sink:
         return _Sink(self.staging, self.target, contents)
+
+
+def _fill_value(contents: Contents, name: str) -> Any:
+    """Where the type has one, a value by which a lost chunk cannot pass for numbers."""
+    if name in contents.categories:
+        return -1
+    return np.nan if contents.dtype_of(name).kind == "f" else 0
 
 
 def _copy(root: Any, name: str, label: Label) -> None:

@@ -50,7 +50,9 @@ def assert_reads(source, expected):
 def test_matrices(kind):
     # Large enough for the chunks that are decoded outside the library.
     data = counts(150, 60) + 0.25 * (kind == "netCDF4 variable")
-    samples = streampca.open_source((DENSE | MATRICES | HANDLES)[kind](data))
+    samples = streampca.open_source(
+        (DENSE | MATRICES | HANDLES)[kind](data), sample_axes=0 if "matlab" in kind else None
+    )
     assert_reads(samples.source, data)
     if kind in DENSE | MATRICES:
         assert_reads(pickle.loads(pickle.dumps(samples)).source, data)
