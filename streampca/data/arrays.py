@@ -73,7 +73,7 @@ class StoredArray(ABC):
             version.check()
 
     def sealed(self, length: int) -> tuple[int, str]:
-        """How much of this length of the first axis an append leaves untouched, and its stamp."""
+        """How many of the first `length` rows an append cannot change, and their stamp."""
         return 0, ""
 
     @property
@@ -107,7 +107,7 @@ def read_rate(location: Location, compressed: bool) -> float:
 
 
 def page_chunks(shape: Shape, itemsize: int, fortran: bool = False) -> Shape:
-    """Chunks for unchunked data: a page along the fastest axis is the least worth reading."""
+    """A chunk shape for data that have none: one memory page along the fastest axis."""
     if fortran:
         return page_chunks(shape[::-1], itemsize)[::-1]
     return (*[1] * (len(shape) - 1), max(1, min(shape[-1], PAGE_BYTES // itemsize)))
@@ -233,7 +233,7 @@ class _Sliced(StoredArray):
 def with_used_chunks(
     array: StoredArray, used: Mapping[int, Indices]
 ) -> tuple[StoredArray, dict[int, Indices]]:
-    """With just the chunks that hold these positions of some axes, and where those then lie."""
+    """The array cut down to the chunks that hold these positions, and their new positions."""
     runs: list[tuple[Span, ...]] = [(Span(0, length),) for length in array.shape]
     moved = dict(used)
     for axis, positions in used.items():

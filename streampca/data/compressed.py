@@ -125,7 +125,7 @@ class Compressed(Source):
         return offsets
 
     def _checked_indices(self, read: ReadBox, entries: Span) -> Array:
-        """Compiled loops trust the indices, so one out of range would crash the process."""
+        """Stop if an index is out of range, as it would crash the compiled loops."""
         indices, width = _read(read, self._indices, entries), self.shape[1 - self._major]
         for extreme in (indices.min(), indices.max()) if entries.size else ():
             if not 0 <= extreme < width:

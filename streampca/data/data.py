@@ -162,7 +162,10 @@ class Data:
     def describe_row(self, row: int) -> str:
         index = self.source.member_at(row)
         member = self.members[index]
-        return f"{member.label}, row {member.describe(row - self.source.starts[index])}"
+        others = [name for name in dict.fromkeys(member.others) if name != member.label]
+        beside = f" with {others[0]}" if others else ""
+        beside += f" and {len(others) - 1:,} more" if others[1:] else ""
+        return f"{member.label}{beside}, row {member.describe(row - self.source.starts[index])}"
 
 
 def _with_time_axis_as(dim: str, axes: Axes, labels: Mapping[str, Label]) -> Mapping[str, Label]:

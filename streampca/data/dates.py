@@ -24,12 +24,12 @@ _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"], object)
 
 
 def calendar_kind(label: Label) -> str:
-    """Equal for labels whose seconds, as `in_seconds` gives them, are on one time line."""
+    """The calendar of a time, with one name for those that count the same seconds since 1970."""
     return times.calendar_of(label.attrs).replace("proleptic_gregorian", "standard")
 
 
 def in_seconds(label: Label) -> Label:
-    """Since 1970 in its own calendar, whatever its units are."""
+    """A time as seconds since 1970 in its own calendar, whatever its units are."""
     attrs = {"units": _SECONDS, "calendar": times.calendar_of(label.attrs)}
     return replace(label, dtype=FLOAT64, read=partial(_seconds, label, attrs), attrs=attrs)
 

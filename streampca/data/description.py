@@ -49,7 +49,7 @@ def variable_of(dataset: str) -> str:
 
 @dataclass(frozen=True)
 class Description:
-    """Of one input, or of all the data behind a model or statistics. None is unknown."""
+    """What one input is, or all the data behind a model or statistics. None is unknown."""
 
     features: Axes
     quantity: Quantity = field(default_factory=Quantity)
@@ -98,7 +98,7 @@ class Description:
         return found
 
     def attributes(self) -> dict[str, str]:
-        """For an array of such values, as CF names them. Any that it lacks is empty."""
+        """The CF attributes of an array of such values. Any that is unknown is empty."""
         return {"units": self.quantity.units, "grid_mapping": next(iter(self.projection), "")}
 
     def without_units(self) -> "Description":
@@ -109,7 +109,7 @@ class Description:
         return replace(self, quantity=self.quantity._replace(units=""), variables=variables)
 
     def doubt_unlike_units(self, accepted: Collection[str]) -> None:
-        """For a fit that takes the values as they are, where the largest numbers would prevail."""
+        """Stop if the variables have different units, as the largest numbers would prevail."""
         units = [
             (n, own.quantity.units) for n, own in self.by_variable().items() if own.quantity.units
         ]
@@ -125,7 +125,7 @@ class Description:
         return replace(self.reading, label_names=label_names, feature_names=names)
 
     def joined(self, other: "Description") -> "Description":
-        """Of both sets of data: what this one does not know comes from the other."""
+        """A description of both sets of data. What this one lacks comes from the other."""
         own, more = self.quantity, other.quantity
         log_base = more.log_base if own.log_base is None else own.log_base
         selections = {*(self.selections or ()), *(other.selections or ())}
@@ -211,7 +211,7 @@ def refuse_repeated(found: Indices, features: Axes, name: str) -> None:
 
 
 def are_same_units(a: str, b: str) -> bool:
-    """Two spellings, such as K and kelvin, are one unit if UDUNITS says so."""
+    """Whether two spellings, such as K and kelvin, are one unit. An empty one fits any."""
     if not (a and b) or a == b:
         return True
     with suppress(ImportError, ValueError):  # it comes with the climate extra

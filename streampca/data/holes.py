@@ -37,7 +37,7 @@ class Holes(ABC):
 
 
 class ChunkHoles(Holes):
-    """With a bit for each chunk."""
+    """The holes of a chunked array, with one bit for whether each chunk is stored."""
 
     def __init__(self, shape: Shape, chunks: Shape, fill: Any) -> None:
         self.shape, self.steps, self.fills, self.n_stored = shape, chunks, (fill,), 0
@@ -75,7 +75,7 @@ class ChunkHoles(Holes):
 
 
 class BoxHoles(Holes):
-    """All that lies outside some boxes, which do not overlap."""
+    """The holes of an array that is stored only in some boxes, which do not overlap."""
 
     def __init__(self, shape: Shape, stored: Iterable[Box], fills: tuple[Any, ...]) -> None:
         self.shape, self.fills = shape, fills
@@ -96,5 +96,5 @@ class BoxHoles(Holes):
 
 
 def stored_regions(shape: Shape, holes: Holes | None) -> Iterable[Box]:
-    """Of an array that may have no holes."""
+    """The boxes of an array that are stored: all of it, if it has no holes."""
     return holes.stored() if holes else [boxes.whole(shape)]

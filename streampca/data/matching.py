@@ -75,7 +75,8 @@ def with_ids(axes: Axes, table: Mapping[str, Label]) -> Axes:
     for name, column in table.items():
         if name.lower() in _ID_COLUMNS and column.is_text:
             ids = column.values
-            if len({*ids} - {""}) == axes.size:
+            # Numerals may only count the rows of each file.
+            if len({*ids} - {""}) == axes.size and not all(str(each).isdigit() for each in ids):
                 marked = Label.of(column.dims, ids, {_MARK: "by default"})
                 return replace(axes, coords={**axes.coords, name: marked})
     return axes
@@ -88,7 +89,7 @@ def matched_on(axes: Axes, name: str, label: Label) -> Axes:
 
 
 def joined(first: Axes, other: Axes, how: str) -> Axes:
-    """What both have ("inner"), or either ("outer"), in the order of the first."""
+    """The features that both have ("inner"), or either ("outer"), in the order of the first."""
     for axis, other_axis in (_paired(other, first) or {}).items():
         own, theirs = _keys(first, axis, other, other_axis)
         if not (own and theirs) or (here := _along(other, other_axis, first, axis)) is None:

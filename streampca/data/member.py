@@ -51,6 +51,7 @@ class Member:
     selection: str = ""  # a digest, if it is not simply the rows of its first array
     describe_stored: Callable[[int], str] | None = None  # then, which of those a row is
     name: str = ""  # the label `input`, which tells it from the other inputs of the job
+    others: tuple[str, ...] = ()  # the further inputs that it is made of, if it is stacked
     splits_features: bool = False  # other inputs with the same samples hold more of their features
 
     @property

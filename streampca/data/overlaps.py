@@ -93,7 +93,7 @@ def _some_bytes(member: Member) -> Hashable:
 
 
 def _first_time(member: Member) -> Hashable:
-    """Equal values at other times are other samples."""
+    """The time of its first row, since equal values at other times are other samples."""
     is_time, read = identity.of_samples(member)
     return read(Span(0, 1)).tobytes() if is_time and read else b""
 
@@ -103,7 +103,7 @@ def _middle_row(member: Member) -> Hashable:
 
 
 def _all_rows(member: Member) -> Hashable:
-    """None for a blank file, such as dark frames, which another may equal in its own right."""
+    """A digest of its values. None if they are all alike, as two blank files are no copies."""
     (n_rows, width), digest, values = member.source.shape, hashlib.sha256(), set[bytes]()
     with member.source.open() as read:
         for rows in Span(0, n_rows).split(max(1, _BLOCK_VALUES // width)):

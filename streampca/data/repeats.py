@@ -14,7 +14,7 @@ _POSITION_BITS = 40
 
 
 def has_repeats(keys: Iterable[Array], most: int, scratch: Path | None) -> bool:
-    """Whether any key comes twice. There are at most so many, spread evenly over uint64."""
+    """Whether any key comes twice. There are at most `most`, spread evenly over uint64."""
     runs = (np.sort(batch) for batch in _batches(piece[None] for piece in keys))
     shares = (np.sort(share[0]) for share in _shares(runs, most, scratch))
     return any((share[1:] == share[:-1]).any() for share in shares)
@@ -97,7 +97,7 @@ def _is_rising(label: Label) -> bool:
 
 
 def _hashes(label: Label) -> Iterator[Array]:
-    """In pieces of two rows: hashes, and their positions."""
+    """For each piece of a label, an array of two rows: its hashes, and their positions."""
     for (rows,) in label.pieces():
         values = label.filled((rows,))
         both = np.stack([_hashed(values), np.arange(*rows, dtype=np.uint64)])
@@ -105,7 +105,7 @@ def _hashes(label: Label) -> Iterator[Array]:
 
 
 def _hashed(values: Array) -> Array:
-    """Different numbers get different hashes."""
+    """A 64-bit hash of each value. Different numbers never share one."""
     if values.dtype == object:
         bits = np.fromiter(map(hash, values.tolist()), np.int64, len(values))
     elif values.dtype.kind == "f":

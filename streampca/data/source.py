@@ -238,7 +238,7 @@ class ValidRange:
         return (values < self.low) | (values > self.high)
 
     def packed(self, scaling: Scaling) -> "ValidRange":
-        """For the integers that are scaled to the values."""
+        """The same range, in the stored integers that are scaled to the values."""
         low, high = sorted((end - scaling.offset) / scaling.scale for end in (self.low, self.high))
         ends = [end if np.isinf(end) else int(end) for end in (np.ceil(low), np.floor(high))]
         return replace(self, low=ends[0], high=ends[1])

@@ -48,20 +48,22 @@ def _one_below_another(parts: Sequence[Data], join: str) -> Data:
     for own in distinct.values() if join != "exact" and len(distinct) > 1 else ():
         features = matching.joined(features, own, join)
     if not features.size:
-        raise InputError(f"no feature is in all of {parts[0].label} and the other inputs")
+        raise InputError(
+            f"no feature is in all of {parts[0].members[0].label} and the other inputs"
+        )
 
     known = replace(parts[0].described, features=features, quantity=standard.described.quantity)
-    owner = standard.label
+    owner = first = standard.members[0].label
     places: dict[int, Indices] = {}
     for part in parts:
-        new, own = part.described, part.features
+        new, own, name = part.described, part.features, part.members[0].label
         if own is features or id(own) in places:  # matching takes time for each feature
-            compare_values(new, known, (part.label, owner), new.reading.accept)
+            compare_values(new, known, (name, owner), new.reading.accept)
         else:
-            found = places[id(own)] = compare(new, known, (part.label, owner), new.reading.accept)
-            _check_features(found, own, features, join, (part.label, standard.label))
+            found = places[id(own)] = compare(new, known, (name, owner), new.reading.accept)
+            _check_features(found, own, features, join, (name, first))
         if (both := known.joined(new)).quantity != known.quantity:
-            owner = part.label
+            owner = name
         known = both
 
     notices = [notice for part in parts for notice in part.notices]
@@ -211,6 +213,7 @@ def _as_one_input(part: Data, rows: Indices | None = None) -> Data:
         samples=axes,
         absent=reduce(np.union1d, (member.absent for member in part.members)),
         describe_stored=None,
+        others=tuple(member.label for member in part.members[1:]),
     )
     if rows is not None:
         labels, columns = ({n: c.taken(rows) for n, c in own.items()} for own in (labels, columns))
@@ -286,6 +289,7 @@ def _beside(members: Sequence[Member], lead: int, owns: Sequence[Axes], features
         absent=np.concatenate(
             [m.absent + start for m, start in zip(members, starts, strict=False)]
         ),
+        others=tuple(name for member in members for name in (member.label, *member.others)),
         gap_advice=next(filter(None, (member.gap_advice for member in members)), ""),
         selection=hashlib.sha256(mixed.encode()).hexdigest()[:16],
     )

@@ -30,7 +30,7 @@ _CALL_SECONDS = {False: 2e-5, True: 3e-4}  # what one more read costs, if dense 
 
 
 def taken(source: Source, rows: Picked | None = None, columns: Indices | None = None) -> Source:
-    """A column of −1 is one that the source lacks: zeros if it is sparse, and otherwise gaps."""
+    """Some rows and columns of a source. Column −1 is zeros if it is sparse, and else gaps."""
     columns = np.arange(source.shape[1]) if columns is None else columns
     rows = None if rows and rows.size == rows.length else rows
     if rows is None and np.array_equal(columns, np.arange(source.shape[1])):
@@ -61,7 +61,7 @@ class _Taken(Source):
 
     @cached_property
     def _counts(self) -> Indices:
-        """Its rows in each chunk that has some."""
+        """How many of its rows lie in each chunk of the whole that has any."""
         pieces = self.rows.pieces() if self.rows else [np.arange(0)]
         size = ceil_div(self.whole.shape[0], self._step)
         counts = sum(np.bincount(piece // self._step, minlength=size) for piece in pieces)

@@ -1,6 +1,7 @@
 """Opening whatever is given as the inputs of a job."""
 
 import copy
+import itertools
 import math
 import operator
 import os
@@ -8,6 +9,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,7 +58,9 @@ def open_samples(
             raise OptionError("an iterator is read once, so it cannot give several variables")
         samples = _variables([*items], reading, fallback, join, scratch)
     else:
-        samples = _stacked(*_opened(items, reading, fallback, scratch), reading, join)
+        samples = _stacked(
+            *_opened(items, reading, fallback, scratch), reading, join, _names_of(data)
+        )
     names = naming.shortest_parts([member.label for member in samples.members])
     members = [replace(m, name=name) for m, name in zip(samples.members, names, strict=True)]
     samples = replace(samples, members=members, storage_options=storage_options, scratch=scratch)
@@ -142,16 +146,24 @@ def _held_by(item: Any, reading: Reading, scratch: Scratch) -> list[str]:
 
 
 def _variable_names(paths: Sequence[str]) -> list[str]:
-    """As short as tells them apart, and fit to end the name of an array."""
+    """The shortest names that tell these arrays or files apart, without slashes."""
     return [name.replace("/", "_") for name in naming.shortest_parts(paths)]
 
 
-def _stacked(members: list[Member], owns: list[Axes], reading: Reading, join: str) -> Data:
+def _names_of(data: Any) -> list[str]:
+    """What a list of xarray's arrays calls them, if that is what the inputs are."""
+    is_list = isinstance(data, list | tuple) and all(hasattr(item, "coords") for item in data)
+    return [str(getattr(item, "name", None) or "") for item in data] if is_list else []
+
+
+def _stacked(
+    members: list[Member], owns: list[Axes], reading: Reading, join: str, names: list[str]
+) -> Data:
     """Inputs with one array each, joined as --stack says, or else as their format does."""
     are_pieces = reading.stack != "samples" and all(member.splits_features for member in members)
     if len(members) == 1 or not (are_pieces or reading.stack == "features"):
         return _series(members, owns, reading, join)
-    parts = [_alone(member, own, reading) for member, own in zip(members, owns, strict=True)]
+    parts = [_as_data([opened], reading) for opened in zip(members, owns, strict=True)]
     if are_pieces:
         groups = defaultdict(list)
         for part in parts:
@@ -159,16 +171,17 @@ def _stacked(members: list[Member], owns: list[Axes], reading: Reading, join: st
         return stack([stack(group, COLUMNS, join) for group in groups.values()], ROWS, join)
 
     datasets = [member.dataset for member in members]
-    are_named = len({*map(variable_of, datasets)} - {""}) == len(members)
-    names = _variable_names(datasets if are_named else [member.label for member in members])
-    samples = stack(parts, COLUMNS, join, names)
+    names = names if any(names) else datasets
+    if len({*map(variable_of, names)} - {""}) < len(members):
+        names = [member.label for member in members]
+    samples = stack(parts, COLUMNS, join, _variable_names(names))
     if len({*datasets}) > 1:  # new data are searched for their own arrays
         samples = samples.describing(reading=replace(samples.reading, dataset=None))
     return samples
 
 
 def _sample_names(part: Data) -> Hashable:
-    """Equal for inputs that have the same samples, in whatever order."""
+    """A key that is equal for inputs with the same samples, in whatever order."""
     index = part.sample_axes().index_in(part.labels)
     return frozenset(map(sys.intern, index.values)) if index else part.shape[0]
 
@@ -186,11 +199,25 @@ def _series(members: list[Member], owns: list[Axes], reading: Reading, join: str
     for member in members:
         if member.columns and members[0].columns and join == "exact":
             _check_labels(members[0], member)
-    return stack([_alone(*pair, reading) for pair in zip(members, owns, strict=True)], ROWS, join)
+    # Inputs that are alike, as a series of thousands usually is, are described once.
+    runs = itertools.groupby(zip(members, owns, strict=True), partial(_traits, reading))
+    return stack([_as_data([*run], reading) for _, run in runs], ROWS, join)
 
 
-def _alone(member: Member, features: Axes, reading: Reading) -> Data:
-    """One input as data, with a description of it."""
+def _traits(reading: Reading, opened: tuple[Member, Axes]) -> tuple[Any, ...]:
+    """All that `_as_data` says of an input and that could differ from one to the next."""
+    member, features = opened
+    return (
+        id(features),
+        member.quantity,
+        member.label_units(reading.label_names),
+        member.stored_dtype,
+    )
+
+
+def _as_data(alike: Sequence[tuple[Member, Axes]], reading: Reading) -> Data:
+    """Inputs with the same features and traits, described by the first."""
+    member, features = alike[0]
     # Names outlast numbers when another file stores the same axes in another order.
     axes = reading.sample_axes and (member.samples.dims or member.sample_axes)
     described = Description(
@@ -204,11 +231,11 @@ def _alone(member: Member, features: Axes, reading: Reading) -> Data:
         sample_positions=member.sample_axes,
         projection=member.projection,
     )
-    return Data([member], described)
+    return Data([member for member, _ in alike], described)
 
 
 def _check_labels(first: Member, table: Member) -> None:
-    """Or a column would be missing from the output without a word."""
+    """Stop if two tables have different labels, as some would be missing from the output."""
 
     def kinds(member: Member) -> dict[str, str]:
         labels = member.sample_labels().items()

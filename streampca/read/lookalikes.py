@@ -22,7 +22,7 @@ _MOST_METADATA = 2**16
 
 
 class Template:
-    """An input that has been opened."""
+    """An input that has been opened, for later files to be compared with."""
 
     def __init__(self, member: Member) -> None:
         self._member = member
@@ -41,7 +41,7 @@ class Template:
 
     @cached_property
     def _metadata(self) -> tuple[bytes, bytes] | None:
-        """None if the member has anything else of its file: labels, packing or links."""
+        """The bytes around its values; None if it also has labels, packing or links."""
         member, array = self._member, self._member.arrays[0]
         is_bare = isinstance(member.source, Flattened) and not member.find_labels
         if not (is_bare and isinstance(array, RawArray) and {*array.files} == {member.location}):

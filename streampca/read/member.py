@@ -20,7 +20,7 @@ from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.files.scratch import Scratch
 from streampca.read import conventions
-from streampca.read.conventions import absent, gaps, marks
+from streampca.read.conventions import gaps, marks
 from streampca.read.conventions.convention import Convention, SampleAxes
 from streampca.read.conventions.stored_labels import check_numeric, label_array, stored_label
 from streampca.read.formats import reopener
@@ -119,7 +119,7 @@ def _member(
         major = ROWS if form.major == sample_axes[0] else COLUMNS
         source = Compressed(arrays, (samples.size, features.size), major, label)
     source, gap_notes = gaps.decoded(source, node, label, reading)
-    source, absent_note = absent.as_gaps(source, arrays, sample_axes, node, label, reading)
+    source, absent_note = gaps.with_absent_chunks(source, arrays, sample_axes, node, label, reading)
 
     reopened = Place(reopener(container), node.name)
     member = Member(
@@ -165,7 +165,7 @@ def _reopened(place: Place) -> Iterator[Convention]:
 def _find_labels(
     place: Place, samples: Axes, step: str | None, is_by_position: bool
 ) -> dict[str, Label]:
-    """Of the samples. If the array is one `step`, they are its scalar coordinates."""
+    """The labels of the samples. If the array is one `step`, its scalar coordinates."""
     with _reopened(place) as data:
         if step:
             found = {

@@ -70,7 +70,7 @@ def _spread(values: Array, own: Axes, features: Axes, label: str) -> Array:
 
 
 def _positions(own: Axes, features: Axes) -> Indices | None:
-    """Of each feature's value, in an array that may lack some of their axes."""
+    """The position of each feature's value, in an array that may lack some of their axes."""
     dims, features = features.dims or (), replace(features, cut=None)
     if own.dims and not {*own.dims} <= {*dims}:  # a fixed field may have one time step
         own = own.squeezed

@@ -232,3 +232,6 @@ def test_names_can_overrule_ids():
     by_name, by_id = (svd(np.vstack([dense(a), dense(b)[:, ::step]]), 3) for step in (1, -1))
     assert_allclose(variances([a, b]), by_id.variances, rtol=1e-5)
     assert_allclose(variances([a, b], match_on="feature"), by_name.variances, rtol=1e-5)
+    b = b[:, ::-1].copy()
+    a.var["gene_ids"] = b.var["gene_ids"] = [*map(str, range(15))]  # these only count rows
+    assert_allclose(variances([a, b]), by_name.variances, rtol=1e-5)

@@ -171,6 +171,18 @@ def test_new_data_are_matched_variable_by_variable():
         model.transform(["olr.nc", "other.nc", "u200.nc"])
 
 
+def test_arrays_in_memory_keep_their_names():
+    model = streampca.fit([field.rename(name) for name, field in FIELDS.items()], **COMBINED)
+    assert_allclose(model.transform(FILES[::-1]), streampca.fit(FILES, **COMBINED).transform(FILES))
+
+
+def test_a_gap_is_reported_with_its_variable():
+    field = FIELDS["u850"].copy()
+    field[3, 1, 1] = np.nan
+    with pytest.raises(InputError, match=r"u850.nc, row 3, .*lon=60.0\) of u850 is missing"):
+        streampca.fit(["olr.nc", write(field, "u850", "u850.nc")], **COMBINED)
+
+
 def test_selecting_by_a_label_that_variables_spell_differently():
     write(FIELDS["u200"].rename(lat="latitude"), "u200", "u200.nc")
     source = streampca.open_source(FILES, stack="features", select=["lat=0", "variable=u*"])

@@ -1,17 +1,31 @@
-"""Which stored values of an array are no data: as its file declares, or as the user says."""
+"""Which stored values of an array are no data: as its file declares, or as the user says.
 
-from dataclasses import replace
+Chunks that were never written count too, though HDF5 and Zarr read them as the fill value.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from streampca.data import boxes
+from streampca.data.arrays import LiveArray, StoredArray
+from streampca.data.boxes import Shape
+from streampca.data.holes import Holes
 from streampca.data.reading import Reading
-from streampca.data.source import Screened, Source
+from streampca.data.source import Flattened, ReadBlock, Screened, Source
 from streampca.doubts import advice, doubt
 from streampca.errors import InputError
 from streampca.read.conventions import packing
 from streampca.read.formats.container import Node
-from streampca.types import Array, Mask
+from streampca.types import FLOAT32, ROWS, Array, Indices, Layout, Mask, Matrix, Span
+
+_DOUBT = "absent-chunks"
+_MOST_PIECES_SEARCHED = 256
 
 
 def as_declared(node: Node, reading: Reading) -> Node:
@@ -50,3 +64,112 @@ def _doubt_zeros(label: str, values: Array) -> Mask:
         problem = f"{label} has zeros, and its Zarr fill_value is 0, so they may be gaps"
         doubt("zero-fill", (), problem, "if they are, use --nodata 0")
     return np.zeros(1, bool)
+
+
+def with_absent_chunks(
+    source: Source,
+    arrays: Sequence[StoredArray],
+    sample_axes: tuple[int, ...],
+    node: Node,
+    label: str,
+    reading: Reading,
+) -> tuple[Source, str]:
+    """The decoded source, and what to add to an error about a gap in it.
+
+    A sample that lies wholly in absent chunks becomes a gap. One that lies partly in them is a
+    doubt, unless the stored values include the fill value: writers leave out chunks of only that.
+    """
+    array, holes = arrays[0], arrays[0].holes
+    if _DOUBT in reading.accept:
+        return source, ""
+    if source.is_sparse:
+        if arrays[1].holes or (holes and not np.isnan(holes.fills).all()):
+            problem = f"chunks of the sparse matrix {label} are absent, so entries may be lost"
+            doubt(_DOUBT, reading.accept, problem, "restore them")
+        return source, ""
+    if holes is None or all(_is_gap(fill, array, node, reading) for fill in holes.fills):
+        return source, ""
+
+    samples = holes.occupied(sample_axes)
+    features = holes.occupied([a for a in range(len(array.shape)) if a not in sample_axes])
+    is_ragged = holes.n_stored < np.count_nonzero(samples) * np.count_nonzero(features)
+    if not holes.is_exact or (is_ragged and not _holds_fill(array, holes)):
+        problem = (
+            f"parts of some samples of {label} are absent, and would read as the fill value "
+            f"{holes.fills[-1]}, so they may be lost"
+        )
+        doubt(_DOUBT, reading.accept, problem, "restore them")
+    if samples.all():
+        return source, ""
+    shape, steps = (tuple(each[a] for a in sample_axes) for each in (holes.shape, holes.steps))
+    note = f"some samples are absent (never written, or lost); {advice(_DOUBT)}"
+    return _WithGaps(source, _StoredSamples(shape, steps, samples)), note
+
+
+def _is_gap(fill: Any, array: StoredArray, node: Node, reading: Reading) -> bool:
+    one = Flattened(LiveArray.of(np.full((1, 1), fill, array.dtype)), (0,))
+    return bool(np.isnan(packing.decoding(one, node, reading.nodata).read_rows(Span(0, 1))).all())
+
+
+def _holds_fill(array: StoredArray, holes: Holes) -> bool:
+    """Whether the fill value occurs among the first stored values."""
+    pieces = itertools.chain.from_iterable(map(array.pieces, holes.stored()))
+    with array.open() as read:
+        for piece in itertools.islice(pieces, _MOST_PIECES_SEARCHED):
+            read(piece, values := np.empty(boxes.shape_of(piece), array.dtype))
+            if any((values == fill).any() for fill in holes.fills):
+                return True
+    return False
+
+
+@dataclass(frozen=True)
+class _StoredSamples:
+    """The sample axes as a grid of cells of the shape `steps`."""
+
+    shape: Shape
+    steps: Shape
+    is_stored: Mask
+
+    def among(self, rows: Span) -> Mask:
+        if not self.shape:  # the whole array is one sample
+            return np.full(rows.size, self.is_stored)
+        index = np.unravel_index(np.arange(*rows), self.shape)
+        return self.is_stored[tuple(at // step for at, step in zip(index, self.steps, strict=True))]
+
+
+class _WithGaps(Source):
+    """A dense source with NaN in its absent samples."""
+
+    def __init__(self, whole: Source, stored: _StoredSamples) -> None:
+        self._whole, self._stored = whole, stored
+        self.shape, self.dtype = whole.shape, np.promote_types(whole.dtype, FLOAT32)
+
+    def narrowed(self, columns: Indices) -> tuple[Source, Indices]:
+        narrow, columns = self._whole.narrowed(columns)
+        return _WithGaps(narrow, self._stored), columns
+
+    def layout(self, axis: int) -> Layout:
+        layout = self._whole.layout(axis)
+        line_bytes, read_bytes = layout.line_bytes, layout.read_bytes + self._stored.is_stored.size
+        if self.dtype != self._whole.dtype:
+            line_bytes += self.shape[1 - axis] * self.dtype.itemsize
+        index_bytes = 16 * (1 + len(self._stored.shape))  # for each row
+        if axis == ROWS:
+            line_bytes += index_bytes
+        else:
+            read_bytes += index_bytes * self.shape[0]
+        return replace(layout, line_bytes=line_bytes, read_bytes=read_bytes)
+
+    @contextmanager
+    def open(self) -> Iterator[ReadBlock]:
+        def read(rows: Span, columns: Span, out: Array | None) -> Matrix:
+            out = self._block(rows, columns, out)
+            if self.dtype == self._whole.dtype:
+                read_whole(rows, columns, out)
+            else:
+                out[...] = read_whole(rows, columns, None)
+            out[~self._stored.among(rows)] = np.nan
+            return out
+
+        with self._whole.open() as read_whole:
+            yield read
