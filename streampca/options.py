@@ -14,12 +14,13 @@ Path: TypeAlias = str | os.PathLike[str]
 NAME_LISTS = ".txt", ".csv", ".tsv"  # `features` with such an ending is a file of names
 SIDE_ARRAYS = "sample_weights", "features", "feature_weights"
 FILLING_RULES = "mean", "iterate"
+_NOT_WITH_BINOMIAL = "normalize_total", "log1p", "center_by", "regress_out", "standardize"
 _GAP_RULES = "error", "drop-features", "drop-samples", *FILLING_RULES
 _ROW_SCALINGS = "normalize_total", "unit_length", "tf_idf"
 _NOT_WITH_POISSON = (
     *_ROW_SCALINGS,
     *("log1p", "variable_features", "center_by", "regress_out"),
-    *("standardize", "clip", "feature_weights", "balance"),
+    *("standardize", "binomial", "clip", "feature_weights", "balance"),
 )
 
 
@@ -212,6 +213,7 @@ class Modelling(TypedDict, total=False):
         ),
     ]
     standardize: Annotated[bool, flag("Divide each feature by its standard deviation.")]
+    binomial: Annotated[bool, flag("Divide allele counts by the root of 2p(1 - p).")]
     feature_weights: Annotated[
         Any, array("Multiply features by the roots of these weights.", "coslat|DATASET")
     ]
@@ -434,6 +436,8 @@ def _check_together(options: Mapping[str, Any], own: Collection[str]) -> None:
     for name in ("variable_method", "variable_by"):
         if options[name] and not options["variable_features"]:
             raise OptionError(f"{name} is for ranking features, so it needs variable_features")
+    for name in filter(options.get, _NOT_WITH_BINOMIAL) if options["binomial"] else ():
+        raise OptionError(f"binomial scales allele counts by their own mean, so leave out {name}")
     if options["part"] and options["update"]:
         raise OptionError("part and update exclude each other: merge the parts, then update")
     if scheduler and options["scheduler_file"]:

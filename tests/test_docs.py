@@ -12,6 +12,7 @@ import pytest
 import streampca
 from streampca.cli import main
 from tests.field_files import write_decades, write_donors, write_field_files, write_wiki
+from tests.genotype_files import write_cohorts
 from tests.image_files import write_images
 from tests.support import planted, write_h5
 
@@ -22,6 +23,7 @@ INPUTS = {
     "single-cell": write_donors,
     "climate": write_decades,
     "tables": write_wiki,
+    "genotypes": write_cohorts,
     "imaging": write_images,
 }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from bench import atlas
+from bench import atlas, genotypes
 from bench.datasets import Store
 
 
@@ -94,7 +94,13 @@ def _frames(path: Path, scale: float, random: np.random.Generator) -> None:
             frames[start : start + 16] = random.poisson(rates).reshape(16, 128, 128, 128)
 
 
+def _genotypes(path: Path, scale: float, random: np.random.Generator) -> None:
+    path.mkdir()
+    genotypes.write(path / "all.bed", 10_000, round(100_000 * scale), random)
+
+
 _WRITERS = {
+    "genotypes": _genotypes,
     "cells.h5ad": _cells,
     "sst": _sst,
     "embeddings": _embeddings,

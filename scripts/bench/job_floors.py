@@ -24,6 +24,7 @@ def floor(name: str, pattern: Path) -> Result:
         reading, n, d = perf_counter() - start, sum(rows for rows, _ in shapes), shapes[0][1]
         operations = {
             "sst": n * n * d * 2 / 3 + 4 * n * d * 2 / 3 * 10,  # the Gram matrix of the ocean
+            "genotypes": _KRYLOV_PASSES * 4 * n * d * 16,  # as floats, which packed calls can beat
             "frames": _KRYLOV_PASSES * 4 * n * d * _BLOCK,
         }.get(name, n * d * d + 2 * n * d * 128)
         if "cells" in name:
@@ -35,6 +36,9 @@ def floor(name: str, pattern: Path) -> Result:
 def _decode(path: Path) -> tuple[int, int]:
     if path.suffix == ".npy":
         return np.load(path).shape
+    if path.suffix == ".bed":
+        size, n_people = len(path.read_bytes()), path.with_suffix(".fam").read_text().count("\n")
+        return n_people, size // math.ceil(n_people / 4)
     if path.suffix == ".parquet":
         import pyarrow.parquet as pq
 

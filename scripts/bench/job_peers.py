@@ -1,7 +1,9 @@
 """Each field's tool on its job, as a program: PEER INPUTS SCORES VARIANCES. All hold the data."""
 
 import glob
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -98,6 +100,14 @@ def pyarrow_and_faiss(inputs: str, output: str) -> np.ndarray:
     fastest = {"compression": None, "write_statistics": False, "write_batch_size": 2**16}
     pq.write_table(table, output, use_dictionary=["lang"], **fastest)
     return variances
+
+
+def plink2(inputs: str, output: str) -> np.ndarray:
+    stem = inputs.removesuffix(".bed")
+    command = ["plink2", "--bfile", stem, "--pca", "10", "approx", "--out", output]
+    subprocess.run(command, check=True, capture_output=True)
+    n_people, n_variants = (Path(stem + end).read_text().count("\n") for end in (".fam", ".bim"))
+    return np.loadtxt(f"{output}.eigenval") * n_variants / (n_people - 1)
 
 
 def _trained(rows: np.ndarray) -> tuple[object, np.ndarray]:

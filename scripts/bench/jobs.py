@@ -21,6 +21,7 @@ JOBS = {
     "sst": ("sst/*.nc", "-k 10 --feature-weights coslat", ".nc", "xeofs"),
     "embeddings": ("embeddings/*.npy", "-k 128 --whiten", ".zarr", "faiss"),
     "frames": ("frames.h5", "-k 30 --sample-axes 0,1", ".h5", "sklearn"),
+    "genotypes": ("genotypes/all.bed", "-k 10 --missing mean --binomial", ".csv", "plink2"),
     "parquet": ("parquet/*.parquet", "-k 128 --whiten", ".parquet", "pyarrow_and_faiss"),
 }
 

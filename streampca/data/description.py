@@ -122,7 +122,8 @@ class Description:
         """How to read new data. In a table, the same columns are features, and these are labels."""
         each = [own.names for _, own, _ in self.features.by_variable()]
         names = tuple(name for own in each if own is not None for name in own)
-        return replace(self.reading, label_names=label_names, feature_names=names)
+        whole = self.features.cut.whole if self.features.cut else self.features
+        return replace(self.reading, label_names=label_names, feature_names=names, variants=whole)
 
     def joined(self, other: "Description") -> "Description":
         """A description of both sets of data. What this one lacks comes from the other."""

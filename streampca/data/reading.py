@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from streampca import parsers
+from streampca.data.axes import Axes
 from streampca.doubts import ABOUT_READING
 from streampca.options import Options
 
@@ -28,6 +29,7 @@ class Reading:
     # For a table, and not remembered: the columns that options name as labels, and a model's.
     label_names: tuple[str, ...] = field(default=(), compare=False)
     feature_names: tuple[str, ...] = field(default=(), compare=False)
+    variants: Axes | None = field(default=None, compare=False)  # a model's, whose alleles count
 
     @classmethod
     def of(cls, options: Options) -> "Reading":

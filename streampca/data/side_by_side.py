@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 import scipy.sparse
 
+from streampca.data.calls import Calls
 from streampca.data.source import ReadBlock, Source
 from streampca.types import COLUMNS, FLOAT64, ROWS, Array, Indices, Layout, Matrix, Segment, Span
 
@@ -26,6 +27,11 @@ class SideBySide(Source):
         self.shape = parts[0].shape[0], edges[-1]
         self.dtype = reduce(np.promote_types, (part.dtype for part in parts))
         self.is_sparse = any(part.is_sparse for part in parts)
+
+    @cached_property
+    def calls(self) -> Calls | None:
+        found = [each for part in self.parts if (each := part.calls)]
+        return found[0].beside(found[1:]) if len(found) == len(self.parts) else None
 
     def layout(self, axis: int) -> Layout:
         layouts = [part.layout(axis) for part in self.parts]

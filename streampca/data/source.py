@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -29,6 +29,9 @@ from streampca.types import (
     Segment,
     Span,
 )
+
+if TYPE_CHECKING:
+    from streampca.data.calls import Calls
 
 ReadBlock: TypeAlias = Callable[[Span, Span, Array | None], Matrix]
 """Reads rows × columns. A dense source fills the C-contiguous array if one is given; a sparse one
@@ -51,6 +54,11 @@ class Source(ABC):
     @property
     def packed(self) -> "tuple[Source, Scaling] | None":
         """The integers that its values are scaled from, if one scaling serves them all."""
+        return None
+
+    @property
+    def calls(self) -> "Calls | None":
+        """The same matrix as two-bit genotype calls, if it is made of nothing else."""
         return None
 
     def read_rows(self, rows: Span) -> Matrix:
@@ -148,6 +156,11 @@ class Stack(Source):
         if len(found) < len(self._members) or len(kinds) > 1:
             return None
         return Stack([raw for raw, _ in found]), found[0][1]
+
+    @property
+    def calls(self) -> "Calls | None":
+        found = [each for member in self._members if (each := member.calls)]
+        return found[0].below(found[1:]) if len(found) == len(self._members) else None
 
     def layout(self, axis: int) -> Layout:
         if axis not in self._layouts:  # planning asks often, and there may be thousands of members

@@ -35,6 +35,10 @@ def taken(source: Source, rows: Picked | None = None, columns: Indices | None = 
     rows = None if rows and rows.size == rows.length else rows
     if rows is None and np.array_equal(columns, np.arange(source.shape[1])):
         return source
+    if calls := source.calls:  # they are picked from while they are still packed
+        people = rows.positions(Span(0, rows.size)) if rows else np.arange(source.shape[0])
+        if calls := calls.with_people(people):
+            return calls.with_variants(columns)
     if isinstance(source, _Taken):  # one view copies less than two
         rows = source.rows.then(rows) if source.rows and rows else rows or source.rows
         columns = np.where(columns < 0, -1, source.columns[columns])

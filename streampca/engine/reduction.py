@@ -32,6 +32,10 @@ class Reduction(ABC, Generic[T]):
         """What the coordinator does with a round's result before adding it to the total."""
         return result
 
+    def finish(self, result: T) -> Any:
+        """What the pass gives, from the result for all its lines."""
+        return result
+
     def inputs(self, spans: list[Span]) -> Sequence[StoredArray]:
         """The arrays behind these lines, which must not change while they are read."""
         return ()

@@ -388,4 +388,4 @@ class Run:
                 self._watch.check()  # a new version often looks like damage
                 raise
         self._watch.check()
-        return cast(T, total)
+        return cast(T, reduction.finish(cast(T, total)))

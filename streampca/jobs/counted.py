@@ -13,8 +13,10 @@ from streampca.data.data import Data
 from streampca.data.picked import Picked
 from streampca.engine.plan import Plan
 from streampca.engine.planning import PassPlan, Stage, together
+from streampca.engine.reduction import Reduction
 from streampca.engine.run import Run
 from streampca.errors import InputError, MemoryLimitError
+from streampca.reductions.calls import CallCounting, calls_of
 from streampca.reductions.counts import CountingReduction, Counts
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, Floats
@@ -72,7 +74,7 @@ def within_counts(
 
 def _reduction(
     name: str, samples: Data, on_samples: tuple[Condition, ...], on_features: tuple[Condition, ...]
-) -> CountingReduction:
+) -> Reduction[Any]:
     raw, untouched = (
         replace(samples, weights=None, covariates=None),
         Preparation.none(samples.shape[1]),
@@ -80,6 +82,8 @@ def _reduction(
     shares = filter(counts.is_share, (condition.name for condition in on_samples))
     named = {share: counts.named_columns(share, samples.features) for share in shares}
     sums = counts.sums_for(condition.name for condition in on_features)
+    if calls_of(raw) and not on_samples:
+        return CallCounting(name, raw, untouched, Counts.of_calls)
     return CountingReduction(name, raw, untouched, FLOAT64, on_samples, named, sums)
 
 

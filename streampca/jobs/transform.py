@@ -32,7 +32,8 @@ def plan(
         matched = scoring.matched(run, samples, fitted)
         return matched if kind.kind == "scores" else samples
 
-    scorer = scoring.scorer_for(run, scoring.matched(run, opened, fitted), fitted)
+    matched = scoring.matched(run, opened, fitted)
+    scorer, n_matched = scoring.scorer_for(run, matched, fitted), scoring.n_matched(matched, fitted)
     samples = seen(opened)
     resume(run, samples, output, fitted)
     model_file = None if save_model is None else run.claim(save_model)
@@ -53,7 +54,7 @@ def plan(
             file.write(extended, model_file)
             facts["model"] = str(model_file.target)
         rows.publish()
-        return None, {**facts, "n_components": count}
+        return None, {**facts, "n_components": count, "n_features_matched": n_matched}
 
     return Plan(execute, stages, rows.nbytes(count))
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from streampca.loops import plain
-from streampca.types import FLOAT32, FLOAT64, UNSCALED, Array, Csr, Floats, Indices, Scaling
+from streampca.types import FLOAT32, FLOAT64, UNSCALED, Array, Csr, Floats, Indices, Scaling, Span
 
 if (_found := importlib.util.find_spec("streampca.loops._library")) is None:
     raise ImportError("streampca was installed without a C compiler")
@@ -15,6 +15,8 @@ _LIBRARY = ctypes.CDLL(_found.origin)
 
 _NAMES = "int8", "uint8", "int16", "uint16", "int32", "float16", "float32", "float64"
 _TYPES = {np.dtype(name): number for number, name in enumerate(_NAMES)}
+_REALS = {FLOAT32: "float", FLOAT64: "double"}
+_LINE_BYTES, _TABLE_LINES, _STRIP = 64, 8 * 257, 8192
 
 
 def _call(name: str, *arguments: Array | int | None) -> None:
@@ -90,6 +92,54 @@ def add_pairs(matrix: Csr, total: Floats) -> None:
     assert total.shape == (matrix.shape[1],) * 2 and total.dtype == FLOAT64 and total.flags.carray
     room = np.zeros(len(total) + 1, np.int32), np.empty((matrix.nnz, 2), np.int32)
     _call("add_pairs", *_parts(matrix), len(total), total, *room)
+
+
+def count_calls(calls: Array, mask: Array) -> Array:
+    assert _are_calls(calls) and _are_calls(mask) and mask.shape == calls.shape[1:]
+    counts = np.empty((len(calls), 4), np.int64)
+    _call("count_calls", calls, *calls.shape, mask, counts)
+    counts[:, 0] = np.bitwise_count(mask & 0x55).sum() - counts[:, 1:].sum(axis=1)
+    return counts
+
+
+def sum_people(calls: Array, fills: Floats, factors: Floats) -> Floats:
+    assert _are_calls(calls) and (len(fills), len(factors)) == (len(calls), 4 * calls.shape[1])
+    lines, fills = _in_lines(factors), np.ascontiguousarray(fills, FLOAT64)
+    name, width = f"sum_people_{_REALS[lines.dtype]}", lines.shape[1]
+    sums, room = np.zeros((len(calls), width)), _room(len(calls))
+    for at in range(0, width, _LINE_BYTES // lines.itemsize):
+        _call(name, calls, *calls.shape, fills, lines[:, at:], width, room, sums[:, at:])
+    return sums[:, : factors.shape[1]]
+
+
+def sum_variants(calls: Array, values: Floats, factors: Floats, total: Floats) -> None:
+    assert _are_calls(calls) and values.shape == (len(calls), 4) and len(factors) == len(calls)
+    assert total.shape == (4 * calls.shape[1], factors.shape[1])
+    lines, values = _in_lines(factors), np.ascontiguousarray(values, FLOAT64)
+    name, width = f"sum_variants_{_REALS[lines.dtype]}", lines.shape[1]
+    room = _room(min(_STRIP, len(total)))
+    for some in Span(0, calls.shape[1]).split_evenly(_STRIP // 4):
+        strip = calls[:, some.start :], *calls.shape, some.size
+        sums = np.zeros((4 * some.size, width))
+        for at in range(0, width, _LINE_BYTES // lines.itemsize):
+            _call(name, *strip, values, lines[:, at:], width, room, sums[:, at:])
+        total[4 * some.start : 4 * some.stop] += sums[:, : factors.shape[1]]
+
+
+def _are_calls(calls: Array) -> bool:
+    return calls.dtype == np.uint8 and calls.flags.c_contiguous
+
+
+def _in_lines(factors: Floats) -> Floats:
+    """With zeros that make each row a whole number of cache lines."""
+    spare = -factors.shape[1] % (_LINE_BYTES // factors.itemsize)
+    return np.ascontiguousarray(np.pad(factors, [(0, 0), (0, spare)]) if spare else factors)
+
+
+def _room(n_sums: int) -> Array:
+    """Zeros, from the start of a cache line, for the tables and so many lines of sums."""
+    room = np.zeros((_TABLE_LINES + n_sums + 1) * _LINE_BYTES, np.uint8)
+    return room[-room.ctypes.data % _LINE_BYTES :]
 
 
 def _parts(matrix: Csr) -> tuple[Floats, Indices, Indices, int]:

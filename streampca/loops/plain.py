@@ -1,12 +1,17 @@
 """The inner loops in NumPy and SciPy. These say what the compiled ones must do."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import scipy.sparse
 
 from streampca.types import UNSCALED, Array, Csr, Floats, Indices, Scaling, Span
 
 _CACHED_VALUES = 2**15
+_DECODED_SIDE = 256
 SPARSE_PANEL = 128
+CODES = np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3
+"""For each byte, the codes of its four genotype calls."""
 
 
 def unpack(values: Array, out: Floats, scaling: Scaling) -> None:
@@ -96,3 +101,34 @@ def add_pairs(matrix: Csr, total: Floats) -> None:
     columns = matrix.T.tocsr()
     for panel in Span(0, len(total)).split(SPARSE_PANEL):
         total[panel.slice] += (columns[panel.slice] @ matrix).toarray()
+
+
+def count_calls(calls: Array, mask: Array) -> Array:
+    """For each row of two-bit calls, how many of those that `mask` has set have each code."""
+    low, high = calls & mask & 0x55, (calls & mask) >> 1 & 0x55
+    kinds = ~(low | high) & mask & 0x55, low & ~high, high & ~low, low & high
+    return np.column_stack([np.bitwise_count(kind).sum(axis=1, dtype=np.int64) for kind in kinds])
+
+
+def sum_people(calls: Array, fills: Floats, factors: Floats) -> Floats:
+    """X @ factors, where the codes in each row of calls stand for 1, its fill, 0 and −1."""
+    values = np.column_stack(np.broadcast_arrays(1, fills, 0, -1)).astype(factors.dtype)
+    sums = np.zeros((len(calls), factors.shape[1]))
+    for rows, people, piece in _decoded(calls, values):
+        sums[rows] += piece @ factors[people]
+    return sums
+
+
+def sum_variants(calls: Array, values: Floats, factors: Floats, total: Floats) -> None:
+    """total += Xᵀ @ factors, where the codes in each row of calls stand for its four `values`."""
+    for rows, people, piece in _decoded(calls, values.astype(factors.dtype)):
+        total[people] += piece.T @ factors[rows]
+
+
+def _decoded(calls: Array, values: Floats) -> Iterator[tuple[slice, slice, Floats]]:
+    for rows in Span(0, len(calls)).split(_DECODED_SIDE):
+        by_byte = values[rows.slice][:, CODES].reshape(-1, 4)
+        starts = 256 * np.arange(rows.size)[:, None]
+        for some in Span(0, calls.shape[1]).split(_DECODED_SIDE):
+            piece = by_byte.take(calls[rows.slice, some.slice] + starts, axis=0)
+            yield rows.slice, slice(4 * some.start, 4 * some.stop), piece.reshape(rows.size, -1)

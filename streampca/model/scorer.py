@@ -11,6 +11,7 @@ from streampca.data.data import Data
 from streampca.numerics import kmeans
 from streampca.numerics.projection import Projection
 from streampca.numerics.tiles import BadValue, Dense, Tile
+from streampca.reductions.calls import Projected
 from streampca.reductions.writing import Results
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Indices
@@ -44,6 +45,8 @@ class Scorer:
 
         The tile is overwritten, and loses the samples that are dropped.
         """
+        if isinstance(tile, Projected):
+            return tile.stored, tile.per_row["distance"]
         self._preparation.apply(tile)
         return self.projection.project(tile, by_row)
 

@@ -19,6 +19,7 @@ from streampca.errors import InputError, OptionError
 from streampca.model.scorer import Scorer
 from streampca.numerics.tiles import BadValue, Tile, tile_of
 from streampca.options import FILLING_RULES, TransformOptions
+from streampca.reductions.calls import CallScoring, calls_of
 from streampca.reductions.tallying import TallyReduction, tallied
 from streampca.reductions.writing import WritingReduction, contents_for
 from streampca.steps.preparation import Preparation
@@ -135,6 +136,11 @@ def recentred(run: Run, samples: Data, scorer: Scorer) -> Scorer:
     return replace(scorer, preparation=preparation, projection=projection)
 
 
+def n_matched(samples: Data, model: "Model") -> int:
+    """How many of the features that the model uses are in all of these matched samples."""
+    return int(np.sum(~np.isin(model.preparation.columns, _absent(samples))))
+
+
 def _absent(samples: Data) -> Indices:
     return np.unique(np.concatenate([member.absent for member in samples.members]))
 
@@ -144,7 +150,10 @@ def scoring_pass(
 ) -> WritingReduction:
     """The pass that scores samples. Without a scorer it can only be planned."""
     count = contents.arrays["scores"].size
-    planned = WritingReduction("projection pass", samples, preparation, FLOAT64, contents, count)
+    given = "projection pass", samples, preparation, FLOAT64, contents, count
+    planned = WritingReduction(*given)
+    if calls_of(samples, preparation):
+        planned = CallScoring(*given, projection=scorer.projection if scorer else None)
     if scorer is None:
         return planned
     dtype = FLOAT64 if "q" in contents.arrays else scorer.dtype_for(samples)  # a small difference

@@ -52,7 +52,11 @@ class Projection:
     @cached_property
     def _matrix(self) -> Floats:
         """d × k, with the multiplier and the gain folded in."""
-        matrix = np.multiply(self.components.T, self.multiplier[:, None], order="C")
+        return self.directions(slice(None), self.multiplier)
+
+    def directions(self, features: slice, multiplier: Floats) -> Floats:
+        """What takes some centred features to the scores, with a row for each."""
+        matrix = np.multiply(self.components[:, features].T, multiplier[:, None], order="C")
         if self.rotation is not None:
             matrix = matrix @ self._turn
         matrix *= self._gain

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.data import matching, naming
+from streampca.data import matching, naming, variants
 from streampca.data.axes import Axes
 from streampca.data.data import Data
 from streampca.data.description import Description, variable_of
@@ -58,9 +58,8 @@ def open_samples(
             raise OptionError("an iterator is read once, so it cannot give several variables")
         samples = _variables([*items], reading, fallback, join, scratch)
     else:
-        samples = _stacked(
-            *_opened(items, reading, fallback, scratch), reading, join, _names_of(data)
-        )
+        opened = _opened(items, reading, fallback, scratch)
+        samples = _stacked(*opened, reading, join, _names_of(data), fallback.variants)
     names = naming.shortest_parts([member.label for member in samples.members])
     members = [replace(m, name=name) for m, name in zip(samples.members, names, strict=True)]
     samples = replace(samples, members=members, storage_options=storage_options, scratch=scratch)
@@ -157,18 +156,25 @@ def _names_of(data: Any) -> list[str]:
 
 
 def _stacked(
-    members: list[Member], owns: list[Axes], reading: Reading, join: str, names: list[str]
+    members: list[Member],
+    owns: list[Axes],
+    reading: Reading,
+    join: str,
+    names: list[str],
+    known: Axes | None,
 ) -> Data:
     """Inputs with one array each, joined as --stack says, or else as their format does."""
-    are_pieces = reading.stack != "samples" and all(member.splits_features for member in members)
-    if len(members) == 1 or not (are_pieces or reading.stack == "features"):
+    are_pieces = all(member.splits_features for member in members)
+    if not (are_pieces or (reading.stack == "features" and len(members) > 1)):
         return _series(members, owns, reading, join)
     parts = [_as_data([opened], reading) for opened in zip(members, owns, strict=True)]
     if are_pieces:
         groups = defaultdict(list)
         for part in parts:
-            groups[None if reading.stack else _sample_names(part)].append(part)
-        return stack([stack(group, COLUMNS, join) for group in groups.values()], ROWS, join)
+            groups[None if reading.stack or len(parts) == 1 else _sample_names(part)].append(part)
+        if reading.stack != "samples":
+            parts = [stack(group, COLUMNS, join) for group in groups.values()]
+        return stack(variants.aligned(parts, known, join), ROWS, join)
 
     datasets = [member.dataset for member in members]
     names = names if any(names) else datasets

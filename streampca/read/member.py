@@ -15,13 +15,14 @@ from streampca.data.description import Quantity, variable_of
 from streampca.data.labels import Label
 from streampca.data.member import Member
 from streampca.data.reading import Reading
-from streampca.data.source import Flattened, Source
+from streampca.data.source import Source
 from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.files.scratch import Scratch
 from streampca.read import conventions
 from streampca.read.conventions import gaps, marks
 from streampca.read.conventions.convention import Convention, SampleAxes
+from streampca.read.conventions.genotypes import VcfZarr
 from streampca.read.conventions.stored_labels import check_numeric, label_array, stored_label
 from streampca.read.formats import reopener
 from streampca.read.formats.container import Container, Node, joined_path
@@ -50,6 +51,8 @@ def open_member(
         if not (given and conventions.is_matrix(container, given)):
             given = _chosen(container, place.path, reading.dataset, fallback.dataset)
         data = conventions.followed_by(container, given)
+        if reading.is_by_position and isinstance(data, VcfZarr):  # then each allele was a feature
+            data = Convention(container, given)
         return _member(data, reading, fallback.sample_axes, place.path, scratch)
 
 
@@ -112,7 +115,7 @@ def _member(
         arrays = tuple(replace(array, kept=(scratch, uuid.uuid4().int)) for array in arrays)
     source: Source
     if form is None:
-        source = Flattened(arrays[0], sample_axes)
+        source = data.source(arrays[0], sample_axes)
     elif step:
         raise InputError(f"{label} is sparse, so its samples must lie along one of its axes")
     else:

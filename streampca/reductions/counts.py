@@ -23,6 +23,13 @@ class Counts:
     sums: Mapping[str, Floats]  # for each feature, as `Tile.counted` names them
     ranges: Floats  # for each condition, the least and the most that was counted
 
+    @classmethod
+    def of_calls(cls, tallies: Array) -> "Counts":
+        """For no condition on samples, from how many calls of each variant have each code."""
+        twos, gaps, ones, _ = tallies.T.astype(FLOAT64)
+        sums = {"total": 2 * twos + ones, "gaps": gaps, "nonzero": twos + ones}
+        return cls(Picked.blank(0), {**sums, "no genotypes": 0 * gaps}, np.empty((0, 2)))
+
 
 @dataclass(frozen=True)
 class CountingReduction(RowReduction[Counts]):

@@ -16,6 +16,7 @@ from streampca.reductions.rows import RowReduction
 from streampca.types import FLOAT32, FLOAT64, DType, Floats
 
 if TYPE_CHECKING:
+    from streampca.reductions.calls import CallCounting
     from streampca.steps.preparation import Preparation
 
 PILOT_ROWS = 1024
@@ -75,7 +76,7 @@ class PilotReduction(RowReduction[tuple[Tally, Tally]]):
         return tally.merge(a[0], b[0], join), tally.merge(a[1], b[1], join)
 
 
-def tallied(run: Run, reduction: TallyReduction) -> "tuple[Preparation, Tally]":
+def tallied(run: Run, reduction: "TallyReduction | CallCounting") -> "tuple[Preparation, Tally]":
     """The moments of what PCA is to see, and the preparation with any regression fitted.
 
     Where the regression cancels too many digits, dense rows are read again, as residuals.

@@ -14,7 +14,7 @@ from streampca.numerics import krylov, precision, spectrum
 from streampca.numerics.krylov import Ritz, Subspace
 from streampca.numerics.noise import WITNESSES, Noise
 from streampca.numerics.spectrum import Space, Spectrum
-from streampca.reductions.products import ProductReduction, stand_in
+from streampca.solvers.operators import operator_for
 from streampca.solvers.problem import Goal, Problem, Solution
 from streampca.types import FLOAT32, ROWS, Floats, Span, union
 
@@ -50,13 +50,17 @@ def plan(problem: Problem, capacity: Capacity) -> list[Stage]:
         each = _stages(problem, count, _basis_rows(problem, count, capacity), capacity)
         return each * _EXPECTED_PASSES * widenings
 
-    return together(lambda: problem.survey.plan(capacity), iterations)
+    return together(
+        lambda: problem.survey.plan(capacity),
+        iterations,
+        lambda: operator_for(problem).plan_components(count, capacity),
+    )
 
 
 def solve(run: Run, problem: Problem) -> Solution:
     problem, tally, space = problem.surveyed(run)
-    goal, width = problem.goal, len(tally.columns)
-    most = goal.count(tally.n_rows, width)
+    goal, operator = problem.goal, operator_for(problem)
+    most = goal.count(tally.n_rows, len(tally.columns))
 
     def advance(search: _Search) -> tuple[_Search, bool]:
         ritz, search = _advance(run, problem, space, search)
@@ -69,13 +73,14 @@ def solve(run: Run, problem: Problem) -> Solution:
         if shortfall > 1:
             return _keep_patience(search, shortfall, problem), False
         if (count := min(most, _count_needed(goal, variances, space, noise))) > search.count:
-            wider = search.subspace.widened(krylov.block_size(count, width))
+            wider = search.subspace.widened(operator.block_size(count))
             return _Search(wider, count, best_step=steps, first_step=steps), False
-        return replace(search, found=_converged(problem, ritz, variances, space)), True
+        found = _converged(problem, ritz, variances, space)
+        return _Search(Subspace.starting_from(np.empty((0, 0))), search.count, found=found), True
 
     search = run.loop("search", lambda: _start(run, problem, space, most), advance)
     assert search.found is not None
-    found = goal.keep(search.found, space, tally)
+    found = goal.keep(operator.components(run, space, search.found), space, tally)
     return Solution.of(problem.preparation, tally, space, found, problem.dtype.name)
 
 
@@ -117,8 +122,8 @@ def _count_needed(goal: Goal, variances: Floats, space: Space, noise: Noise | No
 
 def _basis_rows(problem: Problem, count: int, capacity: Capacity) -> int:
     """The size of the largest basis that fits."""
-    width = problem.extent.width
-    block = krylov.block_size(count, width)
+    operator = operator_for(problem)
+    width, block = operator.size, operator.block_size(count)
     *larger, least = (min(width, blocks * block) for blocks in _BASIS_BLOCKS)
     for rows in larger:
         with suppress(MemoryLimitError):
@@ -130,40 +135,32 @@ def _basis_rows(problem: Problem, count: int, capacity: Capacity) -> int:
 
 def _stages(problem: Problem, count: int, rows: int, capacity: Capacity) -> list[Stage]:
     """One pass, and what is done with its product, for a basis of `rows`."""
-    width = problem.extent.width
-    block = krylov.block_size(count, width)
-    products = _pass(problem, Space.blank(width), stand_in(width, block), rows)
+    operator = operator_for(problem)
+    width, block = operator.size, operator.block_size(count)
+    kept = _kept_bytes(width, block, rows)
     seconds = width * rows * (rows + 6 * block) / 3e10 + rows**3 / 5e9
     # The basis and its products are copied as they grow, and a restart copies one of them again.
-    peak = products.kept_bytes + 8 * width * (3 * rows + 5 * block) + 40 * rows**2
+    peak = kept + 8 * width * (3 * rows + 5 * block) + 40 * rows**2
     return together(
-        lambda: products.plan(capacity),
+        lambda: operator.plan(block, kept, capacity),
         lambda: plan_stage("Krylov step", peak, seconds, capacity),
     )
 
 
-def _pass(problem: Problem, space: Space, directions: Floats, rows: int) -> ProductReduction:
-    width, block = directions.shape
-    return ProductReduction(
-        f"{problem.dtype} Krylov pass",
-        problem.samples,
-        problem.preparation,
-        problem.dtype,
-        space.origin,
-        directions,
-        projects=True,
-        kept_bytes=8 * width * (2 * rows + block + 12),
-    )
+def _kept_bytes(width: int, block: int, rows: int) -> int:
+    """What the search holds during a pass."""
+    return 8 * width * (2 * rows + block + 12)
 
 
 def _start(run: Run, problem: Problem, space: Space, most: int) -> _Search:
     """From the components of a sample, where that is much cheaper than whole passes."""
     extent, count = problem.extent, _first_count(problem.goal, most)
-    n_rows, width = extent.n_rows, extent.width
-    guess = krylov.random_rows(krylov.block_size(count, width), width)
+    operator = operator_for(problem)
+    n_rows, width = extent.n_rows, operator.size
+    guess = krylov.random_rows(operator.block_size(count), width)
     rows = n_rows // (_SAMPLE_SHARE * _SAMPLE_PLACES)
     reads_part = all(chunk <= rows for _, chunk in extent.layout(ROWS).segments)
-    if reads_part and rows >= 4 * len(guess) and width > 20 * len(guess):
+    if operator.can_sample and reads_part and rows >= 4 * len(guess) and width > 20 * len(guess):
         starts = range(0, n_rows - rows, n_rows // _SAMPLE_PLACES)
         sample = union(Span(start, start + rows) for start in starts)
         search = _Search(Subspace.starting_from(guess), count)
@@ -177,17 +174,11 @@ def _start(run: Run, problem: Problem, space: Space, most: int) -> _Search:
 def _advance(
     run: Run, problem: Problem, space: Space, search: _Search, sample: list[Span] | None = None
 ) -> tuple[Ritz, _Search]:
-    """Multiply the next block by the covariance, scaled to unit trace."""
-    rows = _basis_rows(problem, search.count, run.capacity)
-    factors = space.multiplier / math.sqrt(space.unit)
-    directions = np.ascontiguousarray((search.subspace.block * factors).T, problem.dtype)
-    reduction = _pass(problem, space, directions, rows)
-    if sample:
-        reduction = replace(reduction, name=f"{problem.dtype} sample pass")
-    product = run.reduce(reduction, sample, is_kept=False)
-    del directions, reduction
-    product *= factors / space.divisor
-    block = krylov.block_size(search.count, problem.extent.width)
+    """Multiply the next block, and take the product in."""
+    operator, rows = operator_for(problem), _basis_rows(problem, search.count, run.capacity)
+    kept = _kept_bytes(operator.size, len(search.subspace.block), rows)
+    product = operator.multiply(run, space, search.subspace.block, kept, sample)
+    block = operator.block_size(search.count)
     subspace, ritz = search.subspace.advance(product, block, rows)
     return ritz, replace(search, subspace=subspace)
 

@@ -8,18 +8,20 @@ import numpy as np
 from streampca.data.axes import Axes
 from streampca.data.data import Data
 from streampca.engine.run import Run
-from streampca.errors import InputError
+from streampca.errors import InputError, OptionError
 from streampca.numerics import precision, spectrum
 from streampca.numerics.noise import Noise
 from streampca.numerics.spectrum import Space, Spectrum
 from streampca.numerics.tally import Tally
 from streampca.options import Modelling
+from streampca.reductions import calls
 from streampca.reductions.extent import Extent
 from streampca.reductions.tallying import TallyReduction, tallied
 from streampca.steps.features import one_each
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT32, FLOAT64, DType, Floats
 
+_ROUNDING = 1e-14
 FLOAT32_DOUBT = "float32 products may not give these variances to 1e-5; leave --precision on auto"
 
 
@@ -106,6 +108,8 @@ class Goal:
         scale = None if preparation.scale is None else preparation.scale[columns]
         if scale is None and options["standardize"]:
             scale = spectrum.standard_deviations(tally.moments, options["ddof"])
+        if options["binomial"]:
+            scale = self._binomial_scale(preparation, tally)
         weights = None if self.weights is None else self.weights[columns]
         if weights is not None and not (valid := np.isfinite(weights) & (weights >= 0)).all():
             at = int(np.argmin(valid))
@@ -117,6 +121,19 @@ class Goal:
         starts = [span.start for _, _, span in self.features.by_variable()]
         variables = np.searchsorted(starts, columns, "right") if options["balance"] else None
         return Space.of(*given, variables)
+
+    def _binomial_scale(self, preparation: Preparation, tally: Tally) -> Floats:
+        """√(2p(1 − p)), with p half the mean; and 1 for a variant that has a single allele."""
+        if preparation.n_regressors or preparation.scale is not None or not preparation.keeps_units:
+            raise OptionError("binomial needs the mean allele counts, and these were prepared away")
+        means = tally.moments.mean.value
+        for at in np.flatnonzero((means < -_ROUNDING) | (means > 2 + _ROUNDING))[:1]:
+            raise InputError(
+                f"--binomial is for allele counts from 0 to 2, and the mean of feature "
+                f"{self.features.describe(int(tally.columns[at]))} is {means[at]:g}"
+            )
+        variances = means * (1 - means / 2)
+        return np.sqrt(np.where(variances > _ROUNDING, variances, 1.0))
 
     def keep(self, found: Spectrum, space: Space, tally: Tally) -> Spectrum:
         """As many of the components found as were asked for."""
@@ -173,8 +190,10 @@ class Problem:
         return self.goal.count(self.samples.shape[0], len(self.preparation.columns))
 
     @property
-    def survey(self) -> TallyReduction:
+    def survey(self) -> TallyReduction | calls.CallCounting:
         """The pass for each feature's mean and variance."""
+        if calls.calls_of(self.samples, self.preparation):
+            return calls.survey("survey pass", self.samples, self.preparation)
         return TallyReduction("survey pass", self.samples, self.preparation, FLOAT64)
 
     def surveyed(self, run: Run) -> "tuple[Problem, Tally, Space]":

@@ -14,7 +14,9 @@ from streampca.data.data import Data
 from streampca.engine.reduction import Reduction
 from streampca.engine.run import Run
 from streampca.errors import InputError
+from streampca.numerics import genotypes
 from streampca.numerics.tiles import BadValue, Tile
+from streampca.reductions.calls import CallCounting, calls_of
 from streampca.reductions.gaps import CensusReduction
 from streampca.steps.step import Step
 from streampca.types import FLOAT64, Floats, Indices, Mask
@@ -240,5 +242,7 @@ class FillMean(Missing):
         tile.filled = gaps
 
 
-def _census(samples: Data, earlier: "Preparation") -> CensusReduction:
+def _census(samples: Data, earlier: "Preparation") -> Reduction[Any]:
+    if calls_of(samples):
+        return CallCounting("census pass", samples, earlier, genotypes.census_of)
     return CensusReduction("census pass", samples, earlier, FLOAT64)

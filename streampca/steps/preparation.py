@@ -23,7 +23,7 @@ from streampca.options import FILLING_RULES, Preparing, declared
 from streampca.steps.center_by import Regression
 from streampca.steps.clip import Clip
 from streampca.steps.filling import AtMean, FromComponents
-from streampca.steps.missing import DropFeatures, DropSamples, FillMean, Missing
+from streampca.steps.missing import DropFeatures, DropSamples, FillMean, Missing, Refuse
 from streampca.steps.step import Step, doubt_logarithms
 from streampca.steps.variable_features import VariableFeatures
 from streampca.types import FLOAT64, Floats, Indices
@@ -110,6 +110,19 @@ class Preparation:
     def only_refuses_gaps(self) -> bool:
         """Whether the kept features either stay as they are, or have a gap that is an error."""
         return self.missing.refuses and len(self.steps) == 1
+
+    @property
+    def only_treats_gaps(self) -> bool:
+        """Whether every sample and value stays, and each gap is an error or becomes its `fills`."""
+        kinds = [type(step) for step in self.steps]
+        is_simple = kinds in ([Refuse], [DropFeatures], [FillMean], [FillMean, AtMean])
+        return is_simple and not self.missing.iterates
+
+    def fills(self) -> Floats:
+        """For each kept feature, what takes the place of a gap; NaN if nothing does."""
+        last = self.steps[-1]
+        values = last.setting if isinstance(last, AtMean) else getattr(last, "fill", None)
+        return np.full(len(self.columns), np.nan) if values is None else values[self.columns]
 
     @property
     def keeps_values(self) -> bool:

@@ -115,7 +115,7 @@ def test_missing_genotype_calls_are_gaps():
     zarr.open_group("g.vcz", mode="w", zarr_format=2).create_array(
         "call_genotype", data=calls, attributes=dims
     )
-    assert_fits(np.delete(calls, 4, 1).swapaxes(0, 1), "g.vcz", missing="drop-samples")
+    assert_fits(np.delete(calls, 4, 1).sum(axis=2).T, "g.vcz", missing="drop-samples")
 
 
 def stamped_at_the_end(rows):

@@ -164,3 +164,11 @@ def test_memory_holds_for_a_large_cube(tmp_path):
     limit = "--memory-limit", "400MB"
     summary, peak = run_measured("denoise", path, "-k", 3, "-o", tmp_path / "out.tif", *limit)
     assert peak <= summary["plan"]["peak_memory_bytes"] <= 400e6
+
+
+def test_clusters_are_bands_beside_the_scores(cli):
+    write_scene("in.tif", 0, "u2")
+    cli("cluster", "in.tif", "-k", 3, "--clusters", 4, "-o", "classes.tif")
+    assert {*read_map("classes.tif", 0)[:, 3].round()} == {0, 1, 2, 3}
+    with rasterio.open("classes.tif") as raster:
+        assert raster.descriptions[3:] == ("cluster", "distance")

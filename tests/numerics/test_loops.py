@@ -99,3 +99,29 @@ def test_sparse_loops(shape, density, random):
     compiled.add_pairs(matrix, fast)
     plain.add_pairs(matrix, slow)
     assert_allclose(np.tril(fast), np.tril(slow), rtol=1e-14)
+
+
+@pytest.mark.parametrize("loops", [plain, compiled])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (37, 67, 10), (5, 2051, 17), (2085, 9, 32)])
+def test_products_with_packed_calls(loops, shape, dtype):
+    (n_variants, n_bytes, count), random = shape, np.random.default_rng(0)
+    calls = random.integers(0, 256, (n_variants, n_bytes), np.uint8)
+    calls[::2, 1:] |= 0b10101010  # rows with few gaps
+    codes = plain.CODES[calls].reshape(n_variants, -1)
+    tolerance = 1e3 * np.finfo(dtype).eps
+
+    mask = np.bitwise_or.reduce(3 * random.integers(0, 2, (n_bytes, 4)) << [0, 2, 4, 6], axis=1)
+    counted = codes[:, plain.CODES[mask].ravel() > 0]
+    tallies = np.column_stack([np.sum(counted == code, axis=1) for code in range(4)])
+    assert (loops.count_calls(calls, mask.astype(np.uint8)) == tallies).all()
+
+    fills, factors = random.random(n_variants), random.normal(size=(4 * n_bytes, count))
+    matrix = np.choose(codes, [1, fills[:, None], 0, -1])
+    found = loops.sum_people(calls, fills, factors.astype(dtype))
+    assert_allclose(found, matrix @ factors, atol=tolerance)
+
+    values, factors = random.normal(size=(n_variants, 4)), random.normal(size=(n_variants, count))
+    loops.sum_variants(calls, values, factors.astype(dtype), total := np.ones((4 * n_bytes, count)))
+    expected = 1 + np.take_along_axis(values, codes, axis=1).T @ factors
+    assert_allclose(total, expected, atol=tolerance)

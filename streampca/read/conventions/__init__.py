@@ -9,16 +9,17 @@ from streampca.errors import InputError
 from streampca.read.conventions import cf
 from streampca.read.conventions.anndata import AnnData
 from streampca.read.conventions.convention import Convention, SparseForm
+from streampca.read.conventions.genotypes import Plink, VcfZarr
 from streampca.read.conventions.hyperspy import HyperSpy
 from streampca.read.conventions.images import Frames, Raster
 from streampca.read.conventions.loom import Loom
 from streampca.read.conventions.matlab import Matlab
 from streampca.read.conventions.stored_labels import stored_label
 from streampca.read.conventions.tenx import TenX
-from streampca.read.conventions.vcf_zarr import VcfZarr
 from streampca.read.formats.container import Container, Node, joined_path
 
 CONVENTIONS: tuple[type[Convention], ...] = (
+    Plink,
     VcfZarr,
     Frames,
     Raster,

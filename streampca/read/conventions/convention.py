@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
+from streampca.data.arrays import StoredArray
 from streampca.data.boxes import Shape
 from streampca.data.description import Quantity, variable_of
 from streampca.data.labels import Label
+from streampca.data.source import Flattened, Source
 from streampca.read.conventions.stored_labels import stored_label
 from streampca.read.formats.container import Container, Node
 
@@ -63,6 +65,10 @@ class Convention:
 
     def dims(self) -> tuple[str, ...] | None:
         return None
+
+    def source(self, array: StoredArray, sample_axes: tuple[int, ...]) -> Source:
+        """The matrix that a dense array holds."""
+        return Flattened(array, sample_axes)
 
     def home(self) -> str:
         """The group that holds what belongs to the array, if it is not the root."""

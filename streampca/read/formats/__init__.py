@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
@@ -34,6 +35,7 @@ FORMATS = {
     b"ARROW1\0": "arrow:ArrowFile",
     b"\xff\xff\xff\xff": _ARROW_STREAM,
     b"%%MatrixMarket": _MATRIX_MARKET,
+    b"l\x1b\x01": "plink:open_plink",
     **dict.fromkeys([b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"], "tiff:open_tiff"),
 }
 """By a file's first bytes, its container as module:class, since some are slow to import."""
@@ -52,8 +54,10 @@ ENVI_SUFFIXES = "", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".en
 _MAY_BE_TEXT = re.compile(r"(?i).*\.(txt|tab|psv|dat|data)(\.gz)?")
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
 _SPREADSHEETS = ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"
+_FOR_PLINK2 = re.compile(r"(?i)(.*)\.(pgen|bcf|vcf)(\.b?gz)?")
 
 _ADVICE = {
+    b"l\x1b\0": "has a row for each person; rewrite it with `plink2 --bfile NAME --make-bed`",
     b"MATLAB 5": "is an old MATLAB file; save it again with -v7.3",
     GZIP: "is gzipped; unpack it first",
     b"version https://git-lfs": "is a Git LFS pointer; run `git lfs pull`",
@@ -111,6 +115,16 @@ def envi_header(values: Location) -> Location | None:
     return None
 
 
+def _refuse_other_genotypes(location: Location) -> None:
+    if location.suffix in (".bim", ".fam"):
+        raise InputError(f"{location} has only labels; give the .bed that lies beside it")
+    if found := _FOR_PLINK2.fullmatch(str(location)):
+        stem, kind = found[1], found[2].lower()
+        given = ["--pfile", stem] if kind == "pgen" else [f"--{kind}", str(location)]
+        command = shlex.join(["plink2", *given, "--max-alleles", "2", "--make-bed", "--out", stem])
+        raise InputError(f"{location} must be converted to a .bed first: {command}")
+
+
 def _format_of(location: Location, is_text: bool) -> str:
     """With `is_text`, a file of no other format is a text table, whatever its name."""
     is_folder = location.is_directory()
@@ -128,6 +142,7 @@ def _format_of(location: Location, is_text: bool) -> str:
             raise InputError(f"{location} is empty")
         if location.suffix in _SPREADSHEETS:
             raise InputError(f"{location} is a spreadsheet; save the sheet as a .csv file")
+        _refuse_other_genotypes(location)
         is_header = location.suffix == ".hdr" and head.startswith(b"ENVI")
         may_be_raw = location.suffix in ENVI_SUFFIXES and not head.startswith((PARQUET, _HDF5))
         if is_header or (may_be_raw and envi_header(location)):  # its values begin with anything
