@@ -18,6 +18,7 @@ from streampca.data.source import Source, Stack
 from streampca.data.taken import taken
 from streampca.files.location import Location
 from streampca.files.scratch import Scratch
+from streampca.read.formats.places import Place
 from streampca.types import DType, Indices, Span
 
 
@@ -75,6 +76,26 @@ class Data:
     @property
     def files(self) -> list[Location]:
         return [file for member in self.members for array in member.arrays for file in array.files]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The path of each input, or what messages call it."""
+        names = (name for member in self.members for name in (member.label, *member.others))
+        return [*dict.fromkeys(names)] if self.members[0].others else [*names]
+
+    @property
+    def home(self) -> Place:
+        """Where the arrays that options name, such as masks, are looked for."""
+        return self.members[0].home
+
+    @property
+    def absent(self) -> Indices:
+        """The features that some input lacks."""
+        return np.unique(np.concatenate([member.absent for member in self.members]))
+
+    def stores_label(self, name: str) -> bool:
+        """Whether every input has this label for its samples."""
+        return all(member.spelling(name) in member.labels_by_name for member in self.members)
 
     def sample_axes(self) -> Axes:
         """The shape and the names of the sample axes. Their coordinates are `labels`."""

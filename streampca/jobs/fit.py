@@ -81,7 +81,7 @@ def plan_with_output(
         with run.caching():
             solution = fit.solve()
         run.warn(modelling.notices_on(solution, wanted.columns, goal))
-        inputs = [member.label for member in samples.members]
+        inputs = samples.inputs
         model, facts = modelling.model_of(
             run, solution, samples.described, inputs, fit.choice, alignment
         )
@@ -121,6 +121,6 @@ def refuse_nested(run: Run, *paths: Path | None) -> list[str]:
 def _asked(run: Run, samples: Data) -> tuple[Preparation, Goal]:
     (wanted, notices), n_rows = asked_for(run.options, samples), samples.shape[0]
     run.warn(notices)
-    goal = modelling.goal_for(run, samples.described, samples.members[0].home)
+    goal = modelling.goal_for(run, samples.described, samples.home)
     goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.expected().columns))
     return wanted, goal

@@ -43,7 +43,7 @@ def _for_the_way_back(run: Run, samples: Data, model: Model) -> tuple[Data, Desc
     wants_residuals = bool(preparation.label_names) and "residuals" in run.accepted
     if not wants_residuals:
         for name in preparation.label_names:
-            if not all(m.spelling(name) in m.labels_by_name for m in samples.members):
+            if not samples.stores_label(name):
                 scoring.doubt_residuals(f"{samples.label} has no {name}", run.accepted)
         _, samples = preparation.bound(samples)
     is_normalised = preparation.scales_samples

@@ -23,7 +23,7 @@ from streampca.reductions.calls import CallScoring, calls_of
 from streampca.reductions.tallying import TallyReduction, tallied
 from streampca.reductions.writing import WritingReduction, contents_for
 from streampca.steps.preparation import Preparation
-from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Indices
+from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats
 from streampca.write.memory import MemoryWriter
 from streampca.write.writer import Contents
 
@@ -73,7 +73,7 @@ def matched(run: Run, samples: Data, model: "Model") -> Data:
     if not model.description.quantity.log_base:  # or else that doubt was settled in the fit
         preparation.check(samples)
 
-    absent = _absent(samples)
+    absent = samples.absent
     if (used := np.flatnonzero(np.isin(preparation.columns, absent))).size:
         first = int(preparation.columns[used[0]])
         owner = next(member.label for member in samples.members if first in member.absent)
@@ -97,7 +97,7 @@ def matched(run: Run, samples: Data, model: "Model") -> Data:
 
 def scorer_for(run: Run, samples: Data, model: "Model") -> Scorer:
     """For these matched samples: with --missing in place of the model's own rule, if given."""
-    preparation = model.preparation.lacking(_absent(samples))
+    preparation = model.preparation.lacking(samples.absent)
     rule = run.options["missing"] if run.is_given("missing") else None
     is_centred, recentres = model.provenance["options"]["center"], run.options["recenter"]
     if rule in FILLING_RULES and preparation.missing.setting not in FILLING_RULES:
@@ -138,11 +138,7 @@ def recentred(run: Run, samples: Data, scorer: Scorer) -> Scorer:
 
 def n_matched(samples: Data, model: "Model") -> int:
     """How many of the features that the model uses are in all of these matched samples."""
-    return int(np.sum(~np.isin(model.preparation.columns, _absent(samples))))
-
-
-def _absent(samples: Data) -> Indices:
-    return np.unique(np.concatenate([member.absent for member in samples.members]))
+    return int(np.sum(~np.isin(model.preparation.columns, samples.absent)))
 
 
 def scoring_pass(

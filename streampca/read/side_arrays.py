@@ -86,7 +86,7 @@ def is_list_file(given: Any, samples: Data) -> bool:
     if not isinstance(given, str) or file_of(given):
         return False
     is_file = given.lower().endswith(NAME_LISTS) or os.path.isfile(given)
-    return is_file and not _has_array(given, samples.members[0].home)
+    return is_file and not _has_array(given, samples.home)
 
 
 def _has_array(name: str, home: Place) -> bool:

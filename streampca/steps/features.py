@@ -28,9 +28,7 @@ def asked_for(options: Preparing, samples: Data) -> tuple[Preparation, list[str]
     elif _is_list_of_names(given):
         columns = _selected(named([*given], features, "features"), features)
     elif given is not None:
-        values = read_feature_array(
-            given, features, samples.members[0].home, samples.storage_options
-        )
+        values = read_feature_array(given, features, samples.home, samples.storage_options)
         columns = _selected(values, features)
     if options["missing"] == "error" and (rule := samples.members[0].gap_rule):
         options = {**options, "missing": rule}

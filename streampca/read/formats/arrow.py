@@ -10,7 +10,7 @@ import numpy as np
 from streampca.errors import InputError, StreamPCAError
 from streampca.files.location import Location
 from streampca.files.scratch import Scratch
-from streampca.read.formats.table import BATCH_BYTES, Table, pa, sizes_of
+from streampca.read.formats.table import BATCH_BYTES, Table, pa, pc, sizes_of
 from streampca.types import Span
 
 
@@ -58,6 +58,7 @@ class Batches(Table):
     def __init__(self, batches: Iterable[Any], schema: Any, scratch: Scratch | None) -> None:
         self._kept, lengths = list[Any](), []
         self._sizes: dict[str, float] = {}  # of each column, where its values are longest
+        self._longest: dict[str, int] = {}  # the bytes of the longest text in each column of text
         for whole in batches:
             longest = max(1, len(whole) * 4 * BATCH_BYTES // (whole.nbytes or 1))
             for rows in Span(0, len(whole)).split(longest):
@@ -66,7 +67,16 @@ class Batches(Table):
                 lengths.append(rows.size)
                 for name, size in sizes_of(batch).items():
                     self._sizes[name] = max(size, self._sizes.get(name, 0))
+                for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                    if column.type in (pa.string(), pa.large_string()):
+                        size = pc.max(pc.binary_length(column)).as_py() or 0
+                        self._longest[name] = max(size, self._longest.get(name, 0))
         super().__init__(schema, lengths)
+
+    def piece_rows(self, column: str) -> int:
+        """Long texts may lie together, and then a batch's average says too little."""
+        most = max(1, BATCH_BYTES // (self._longest.get(column) or 1))
+        return min(super().piece_rows(column), most)
 
     def row_bytes(self, columns: Sequence[str]) -> float:
         return sum(self._sizes.get(name, 0) for name in columns)
