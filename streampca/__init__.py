@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from streampca.api import (
     accumulate,
     cluster,
+    compress,
+    decompress,
     denoise,
     export,
     fit,
@@ -39,6 +41,8 @@ __all__ = [
     "__version__",
     "accumulate",
     "cluster",
+    "compress",
+    "decompress",
     "denoise",
     "export",
     "fit",

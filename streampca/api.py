@@ -79,14 +79,12 @@ def _verb(
     return declare
 
 
-def _value(function: Callable[..., Any], inputs: Any, options: Any, **paths: Any) -> Any:
-    return VERBS[function.__name__](inputs, options, **paths)[0]
+def _value(name: str, inputs: Any, options: Any, **paths: Any) -> Any:
+    return VERBS[name](inputs, options, **paths)[0]
 
 
-def _summary(
-    function: Callable[..., Any], inputs: Any, options: Any, **paths: Any
-) -> dict[str, Any]:
-    return VERBS[function.__name__](inputs, options, **paths)[1]
+def _summary(name: str, inputs: Any, options: Any, **paths: Any) -> dict[str, Any]:
+    return VERBS[name](inputs, options, **paths)[1]
 
 
 _MODEL_IN, _MODEL_OUT = "The model to apply.", "The model file (.h5)."
@@ -104,14 +102,14 @@ def open_source(data: Any, **options: Unpack[groups.OpenOptions]) -> "Data":
     list of those, stacked along the samples. The result has `shape` and `dtype`, and every verb
     takes it in place of `data`.
     """
-    opened: Data = _value(open_source, data, options)
+    opened: Data = _value("open_source", data, options)
     return opened
 
 
 @_verb("jobs.fit:plan", "INPUT...", output=_MODEL_OUT)
 def fit(data: Any, output: Path | None = None, **options: Unpack[groups.FitOptions]) -> "Model":
     """Find the principal components, and save the model."""
-    model: Model = _value(fit, data, options, output=output)
+    model: Model = _value("fit", data, options, output=output)
     return model
 
 
@@ -128,7 +126,7 @@ def transform(
     Returns the summary that --json prints, with `variance_explained` to watch for drift.
     Without an `output` it gives only that.
     """
-    return _summary(transform, data, options, output=output, model=model)
+    return _summary("transform", data, options, output=output, model=model)
 
 
 @_verb("jobs.fit:plan_with_output", "INPUT...", output=_SCORES, save_model=_SAVE_MODEL)
@@ -140,7 +138,7 @@ def fit_transform(
     **options: Unpack[groups.FitOptions],
 ) -> "Model":
     """Fit a model, and write the scores of the same samples."""
-    model: Model = _value(fit_transform, data, options, output=output, save_model=save_model)
+    model: Model = _value("fit_transform", data, options, output=output, save_model=save_model)
     return model
 
 
@@ -149,7 +147,7 @@ def inverse_transform(
     scores: Any, output: Path, *, model: "Model | Path", **options: Unpack[groups.InverseOptions]
 ) -> dict[str, Any]:
     """Rebuild samples from their scores."""
-    return _summary(inverse_transform, scores, options, output=output, model=model)
+    return _summary("inverse_transform", scores, options, output=output, model=model)
 
 
 @_verb(
@@ -168,7 +166,7 @@ def denoise(
     **options: Unpack[groups.DenoiseOptions],
 ) -> dict[str, Any]:
     """Rebuild the inputs from a few components, in their own shape."""
-    return _summary(denoise, data, options, output=output, model=model, save_model=save_model)
+    return _summary("denoise", data, options, output=output, model=model, save_model=save_model)
 
 
 @_verb("jobs.cluster:plan", "INPUT...", output=_SCORES, model=_MODEL_GIVEN, save_model=_SAVE_MODEL)
@@ -185,7 +183,38 @@ def cluster(
     The output has the scores, with each sample's `cluster` and its `distance` from that centre.
     Returns the summary that --json prints, with `inertia` and `cluster_sizes`.
     """
-    return _summary(cluster, data, options, output=output, model=model, save_model=save_model)
+    return _summary("cluster", data, options, output=output, model=model, save_model=save_model)
+
+
+@_verb(
+    "jobs.compress:plan",
+    "INPUT...",
+    output="The store (.zarr).",
+    model=_MODEL_GIVEN,
+    save_model=_SAVE_MODEL,
+)
+def compress(
+    data: Any,
+    output: Path,
+    *,
+    model: "Model | Path | None" = None,
+    save_model: Path | None = None,
+    **options: Unpack[groups.CompressOptions],
+) -> dict[str, Any]:
+    """Store the inputs so that no value changes by more than a bound.
+
+    Without `n_components` it takes as many as make the store smallest. Returns the summary that
+    --json prints, with the measured `ratio`, `max_error` and `rms_error`.
+    """
+    return _summary("compress", data, options, output=output, model=model, save_model=save_model)
+
+
+@_verb("jobs.compress:plan_decompression", "STORE", output=_RECONSTRUCTION)
+def decompress(
+    store: Path, output: Path, **options: Unpack[groups.DecompressOptions]
+) -> dict[str, Any]:
+    """Write out what a store holds, or the part of it that is selected."""
+    return _summary("decompress", store, options, output=output)
 
 
 @_verb("jobs.accumulate:plan", "INPUT...", needs_output=True, output=_STATISTICS)
@@ -193,7 +222,7 @@ def accumulate(
     data: Any, output: Path | None = None, **options: Unpack[groups.AccumulateOptions]
 ) -> "Statistics":
     """Run pass one alone, and save its statistics."""
-    counted: Statistics = _value(accumulate, data, options, output=output)
+    counted: Statistics = _value("accumulate", data, options, output=output)
     return counted
 
 
@@ -205,7 +234,7 @@ def merge(
 
     They are given as a path, a glob, or a list of those and of `Statistics`.
     """
-    merged: Statistics = _value(merge, statistics, options, output=output)
+    merged: Statistics = _value("merge", statistics, options, output=output)
     return merged
 
 
@@ -217,7 +246,7 @@ def solve(
 
     They are given as for `merge`.
     """
-    model: Model = _value(solve, statistics, options, output=output)
+    model: Model = _value("solve", statistics, options, output=output)
     return model
 
 
@@ -230,7 +259,7 @@ def export(
     model: "Model | Path", output: Path, **options: Unpack[groups.Writing]
 ) -> dict[str, Any]:
     """Write a model's components as maps, or as a table of the features."""
-    return _summary(export, model, options, output=output)
+    return _summary("export", model, options, output=output)
 
 
 @_verb(
@@ -251,13 +280,13 @@ def report(
     With `scores`, a file or array that the model made, the page also shows where the samples lie
     and which lie furthest out; `color_by` names a label of theirs.
     """
-    return _summary(report, model, options, output=output, scores=scores)
+    return _summary("report", model, options, output=output, scores=scores)
 
 
 @_verb("jobs.inspect:plan", "PATH")
 def inspect(path: Path, **options: Unpack[groups.InspectOptions]) -> dict[str, Any]:
     """List a file's arrays, or summarise one that streampca wrote."""
-    return _summary(inspect, path, options)
+    return _summary("inspect", path, options)
 
 
 COMMANDS = {name: verb for name, verb in VERBS.items() if verb.inputs}

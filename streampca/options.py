@@ -57,6 +57,9 @@ def array(help: str, metavar: str = "DATASET") -> Option:
     return Option(parsers.array_or_name, metavar, help)
 
 
+_SELECT = several("LABEL=VALUES", "Keep the samples or features that match")
+
+
 class Accepting(TypedDict, total=False):
     """For any verb that may have a doubt."""
 
@@ -118,10 +121,7 @@ class Choosing(Accepting, Parsing, total=False):
         Option(parsers.names, "A,B,'C*'", "The columns of a table that are labels."),
     ]
     nodata: Annotated[float | None, Option(parsers.finite, "VALUE", "This value is a gap.")]
-    select: Annotated[
-        str | Sequence[str] | None,
-        several("LABEL=VALUES", "Keep the samples or features that match"),
-    ]
+    select: Annotated[str | Sequence[str] | None, _SELECT]
     join: Annotated[
         str, choice("exact", "inner", "outer", help="For inputs whose features differ.")
     ]
@@ -356,6 +356,25 @@ class ClusterOptions(FitOptions, total=False):
     seed: Annotated[int, Option(parsers.at_least(0), "N", "For random choices. Default: 0.", 0)]
 
 
+class CompressOptions(Fitting, total=False):
+    """The keywords of `compress`."""
+
+    max_error: Annotated[
+        float | str | None,
+        Option(
+            parsers.error_bound,
+            "E",
+            "The most that a value may change: in the data's units, or as 1% of their range.",
+        ),
+    ]
+
+
+class DecompressOptions(Running, total=False):
+    """The keywords of `decompress`."""
+
+    select: Annotated[str | Sequence[str] | None, _SELECT]
+
+
 class InverseOptions(Accepting, Running):
     """The keywords of `inverse_transform`."""
 
@@ -390,7 +409,9 @@ class ReportOptions(Writing, total=False):
     ]
 
 
-class Options(ClusterOptions, DenoiseOptions, AccumulateOptions, ReportOptions, total=False):
+class Options(
+    ClusterOptions, CompressOptions, DenoiseOptions, AccumulateOptions, ReportOptions, total=False
+):
     """Every option, as `parsed` gives them."""
 
     recenter: Annotated[bool, flag("")]

@@ -108,6 +108,14 @@ def components(value: Any) -> int | float | str:
     )
 
 
+def error_bound(value: Any) -> float | str:
+    """A percentage stays text."""
+    is_share = isinstance(value, str) and value.strip().endswith("%")
+    if not 0 <= (number := _as_number(value.strip()[:-1] if is_share else value)) < math.inf:
+        raise ValueError("a number from 0, or a share of the range such as 1%")
+    return f"{number!r}%" if is_share else number
+
+
 def jobs(value: Any) -> int | None:
     return None if _as_number(value) == -1 else int(at_least(1)(value))
 

@@ -40,6 +40,12 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Inputs that were not in the cache: {summary['n_files_read']:,}"
     if "t2_limit" in summary:
         yield _limits(summary)
+    if "ratio" in summary:
+        yield (
+            f"{summary['n_components']:,} components; {summary['bytes']:,} bytes, which is "
+            f"{summary['ratio']:.3g} times smaller. The largest error is "
+            f"{summary['max_error']:.4g}, and the RMS error {summary['rms_error']:.4g}."
+        )
     if "cluster_sizes" in summary:
         sizes = _some([f"{size:,}" for size in summary["cluster_sizes"]], between="; ")
         yield f"Cluster sizes: {sizes}. Inertia: {summary['inertia']:.7g}"

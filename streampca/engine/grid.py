@@ -8,7 +8,7 @@ from typing import NamedTuple
 from streampca.types import Segment, Span, ceil_div
 
 
-class _Run(NamedTuple):
+class _Stretch(NamedTuple):
     """Every `period` lines of `span` are cut into `pieces` blocks."""
 
     span: Span
@@ -28,7 +28,7 @@ class Grid:
 
     def __init__(self, segments: Iterable[Segment], longest: int) -> None:
         self.longest = longest
-        self._runs: list[_Run] = []
+        self._runs: list[_Stretch] = []
         self.length = 0
         for length, step in segments:
             if length:
@@ -40,11 +40,11 @@ class Grid:
         if self._runs and span.stop - self._runs[-1].span.start <= self.longest:
             span = Span(self._runs.pop().span.start, span.stop)
         if span.size <= self.longest:
-            self._runs.append(_Run(span, span.size, 1))
+            self._runs.append(_Stretch(span, span.size, 1))
         elif step <= self.longest:
-            self._runs.append(_Run(span, self.longest // step * step, 1))
+            self._runs.append(_Stretch(span, self.longest // step * step, 1))
         else:
-            self._runs.append(_Run(span, step, ceil_div(step, self.longest)))
+            self._runs.append(_Stretch(span, step, ceil_div(step, self.longest)))
 
     def __len__(self) -> int:
         return self._firsts[-1]

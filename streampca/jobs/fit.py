@@ -12,7 +12,7 @@ from streampca.errors import OptionError
 from streampca.jobs import modelling
 from streampca.jobs.alignment import Alignment
 from streampca.jobs.counted import within_counts
-from streampca.jobs.outputs import RowOutput
+from streampca.jobs.outputs import ModelOutput
 from streampca.jobs.scores import Scores
 from streampca.model import Model, file
 from streampca.model.scorer import Scorer
@@ -37,7 +37,7 @@ def plan_with_output(
     data: Any,
     output: Path | None,
     save_model: Path | None = None,
-    kind: type[RowOutput] = Scores,
+    kind: type[ModelOutput] = Scores,
 ) -> Plan[Model]:
     """Fit a model, and write what it makes of the same samples: by default their scores."""
     targets = refuse_nested(run, output, save_model)

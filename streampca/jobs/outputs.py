@@ -26,20 +26,14 @@ from streampca.types import FLOAT64, Span
 from streampca.write.writer import Contents, Fitted
 
 
-class RowOutput(ABC):
-    """What a model makes of samples, and the file that takes it.
+class RowOutput:
+    """A file with a row for each sample. It is claimed before any work is done."""
 
-    It is made before any work, so that a bad name is refused at once, and it can be planned
-    before there is a model.
-    """
+    kind: ClassVar[str] = "reconstruction"
 
-    kind: ClassVar[str]
-    fate_of_dropped: ClassVar[str]  # of samples with gaps
-    adds_to_model: ClassVar[bool] = False  # so that a given one is worth saving again
-
-    def __init__(self, run: Run, samples: Data, path: Path | None, model: Model | None) -> None:
-        """`model` is one that is given. Without a `path`, only the summary is made."""
-        self._run, self._given = run, model
+    def __init__(self, run: Run, samples: Data, path: Path | None) -> None:
+        """Without a `path`, nothing is written and only the sums are made."""
+        self._run = run
         self.output = None if path is None else run.claim(path, write.suffixes(self.kind))
         self.take(samples)
 
@@ -48,46 +42,19 @@ class RowOutput(ABC):
         self.samples, self._weights = replace(samples, weights=None), samples.weights
         self.writer = None
         if output := self.output:
-            self.writer = write.writer_for(output.target)(samples, output.staging, output.target)
+            kind = write.writer_for(output.target, self.kind)
+            self.writer = kind(samples, output.staging, output.target)
 
-    @abstractmethod
-    def contents(self, count: int) -> Contents:
-        """The arrays that it holds, for a model of so many components."""
-
-    @abstractmethod
-    def reduction(
-        self, preparation: Preparation, count: int, fitted: tuple[Model, Scorer] | None
-    ) -> WritingReduction:
-        """The pass that fills them. Without a model it can only be planned."""
-
-    def plan(self, preparation: Preparation, count: int) -> list[Stage]:
-        reduction = self._sized(self.reduction(preparation, count, None))
+    def planned(self, reduction: WritingReduction) -> Stage:
+        """Refuses what does not fit in memory, or on the disk."""
         output, writer = self.output, self.writer
         if output and writer and not (self._run.caller.dry_run or output.staging.exists()):
             output.require_space(writer.copies * reduction.contents.nbytes())
-        return [reduction.plan(self._run.capacity)]
+        return self._sized(reduction).plan(self._run.capacity)
 
-    def nbytes(self, count: int) -> int:
-        return self.contents(count).nbytes() if self.output else 0
-
-    def write(self, model: Model, scorer: Scorer) -> tuple[Model, dict[str, Any]]:
-        """Write all the rows, without publishing them.
-
-        Returns the model, with whatever this has added to it, and facts for the summary.
-        """
-        sums = self._sums(model, scorer)
-        return model, self._facts(model, sums)
-
-    def publish(self) -> None:
-        if self.output:
-            self.output.publish()
-
-    def _sums(self, model: Model, scorer: Scorer) -> Mapping[str, Any]:
-        """Those of the pass that writes the rows."""
-        run, output, writer = self._run, self.output, self.writer
-        reduction = self._sized(
-            self.reduction(scorer.preparation, model.n_components, (model, scorer))
-        )
+    def fill(self, reduction: WritingReduction, model: Model | None = None) -> Mapping[str, Any]:
+        """Write all the rows, without publishing them. Returns the sums of the pass."""
+        run, output, writer, reduction = self._run, self.output, self.writer, self._sized(reduction)
         if not (output and writer):
             return run.reduce(reduction).sums
         reduction.plan(run.capacity)  # so that a refusal comes before the file is laid out
@@ -95,28 +62,15 @@ class RowOutput(ABC):
 
         def lay_out(marks: Mapping[str, str]) -> None:
             output.require_space(writer.copies * contents.nbytes())
-            attrs = {**records.header(self.kind), **model.marks, **marks}
-            writer.lay_out(replace(contents, attrs=attrs), _fitted(model))
+            attrs = {**records.header(self.kind), **(model.marks if model else {}), **marks}
+            writer.lay_out(replace(contents, attrs=attrs), _fitted(model) if model else None)
 
         filling = writer.filling(contents, signals.check)
         return run.write(output, lay_out, filling, lambda sink: replace(reduction, sink=sink)).sums
 
-    def _facts(self, model: Model, sums: Mapping[str, Any]) -> dict[str, Any]:
-        explained = min(1.0, sums["explained"] / sums["total"]) if sums["total"] > 0 else None
-        facts = {
-            "variance_explained": explained,
-            "variance_explained_at_fit": min(1.0, float(model.explained_variance_ratio.sum())),
-            "output": self.output and str(self.output.target),
-        }
-        if self._given:  # or else the fit has told of them
-            n_dropped = sums["n_dropped"]
-            facts |= {
-                "n_samples": self.samples.shape[0] - n_dropped,
-                "n_samples_dropped": n_dropped,
-            }
-            if n_dropped:
-                self._run.warn([f"{n_dropped:,} samples have gaps and {self.fate_of_dropped}"])
-        return facts
+    def publish(self) -> None:
+        if self.output:
+            self.output.publish()
 
     def _sized(self, reduction: WritingReduction) -> WritingReduction:
         if self.writer is None:
@@ -124,10 +78,10 @@ class RowOutput(ABC):
         return replace(
             reduction,
             returns_rows=not (self.writer.is_shared or self._run.is_local),
-            kept_bytes=self.writer.filling_bytes(reduction.contents),
+            kept_bytes=reduction.kept_bytes + self.writer.filling_bytes(reduction.contents),
         )
 
-    def _like_input(self, described: Description) -> Contents:
+    def like_input(self, described: Description) -> Contents:
         """For a reconstruction, with the axes, units and projection described."""
         arrays = {name: own for name, (own, _) in described.arrays(self.kind).items()}
         axes = {name: own.features for name, own in arrays.items()}
@@ -145,18 +99,70 @@ class RowOutput(ABC):
     def _by_variable(
         self, described: Description, compute: Callable[[Tile], Results]
     ) -> Callable[[Tile], Results]:
-        """The reconstruction, in the arrays that `_like_input` gives."""
+        """The reconstruction, in the arrays that `like_input` gives."""
         spans = {name: span for name, (_, span) in described.arrays(self.kind).items()}
         return partial(_split, compute, spans)
 
 
-class Denoised(RowOutput):
+class ModelOutput(RowOutput, ABC):
+    """What a model makes of samples. It can be planned before there is a model."""
+
+    fate_of_dropped: ClassVar[str]  # of samples with gaps
+    adds_to_model: ClassVar[bool] = False  # so that a given one is worth saving again
+
+    def __init__(self, run: Run, samples: Data, path: Path | None, model: Model | None) -> None:
+        """`model` is one that is given, and not fitted by this job."""
+        super().__init__(run, samples, path)
+        self._given = model
+
+    @abstractmethod
+    def contents(self, count: int) -> Contents:
+        """The arrays that it holds, for a model of so many components."""
+
+    @abstractmethod
+    def reduction(
+        self, preparation: Preparation, count: int, fitted: tuple[Model, Scorer] | None
+    ) -> WritingReduction:
+        """The pass that fills them. Without a model it can only be planned."""
+
+    def plan(self, preparation: Preparation, count: int) -> list[Stage]:
+        return [self.planned(self.reduction(preparation, count, None))]
+
+    def nbytes(self, count: int) -> int:
+        return self.contents(count).nbytes() if self.output else 0
+
+    def write(self, model: Model, scorer: Scorer) -> tuple[Model, dict[str, Any]]:
+        """Returns the model, with whatever this has added to it, and facts for the summary."""
+        sums = self.fill(
+            self.reduction(scorer.preparation, model.n_components, (model, scorer)), model
+        )
+        return self._concluded(model, sums)
+
+    def _concluded(self, model: Model, sums: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
+        explained = min(1.0, sums["explained"] / sums["total"]) if sums["total"] > 0 else None
+        facts = {
+            "variance_explained": explained,
+            "variance_explained_at_fit": min(1.0, float(model.explained_variance_ratio.sum())),
+            "output": self.output and str(self.output.target),
+        }
+        if self._given:  # or else the fit has told of them
+            n_dropped = sums["n_dropped"]
+            facts |= {
+                "n_samples": self.samples.shape[0] - n_dropped,
+                "n_samples_dropped": n_dropped,
+            }
+            if n_dropped:
+                self._run.warn([f"{n_dropped:,} samples have gaps and {self.fate_of_dropped}"])
+        return model, facts
+
+
+class Denoised(ModelOutput):
     """The inputs, rebuilt. It has their own features and axes, whatever the model's are."""
 
-    kind, fate_of_dropped = "reconstruction", "are copied"
+    fate_of_dropped = "are copied"
 
     def contents(self, count: int) -> Contents:
-        return self._like_input(self.samples.described)
+        return self.like_input(self.samples.described)
 
     def reduction(
         self, preparation: Preparation, count: int, fitted: tuple[Model, Scorer] | None
@@ -178,10 +184,8 @@ class Denoised(RowOutput):
         )
 
 
-class Restored(RowOutput):
+class Restored(ModelOutput):
     """Samples from their scores, which are its own samples."""
-
-    kind = "reconstruction"
 
     def __init__(
         self, run: Run, scores: Data, path: Path, model: Model, described: Description
@@ -189,12 +193,12 @@ class Restored(RowOutput):
         super().__init__(run, scores, path, model)
         self._described = described
 
-    def _facts(self, model: Model, sums: Mapping[str, Any]) -> dict[str, Any]:
+    def _concluded(self, model: Model, sums: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
         counts = {"n_samples": self.samples.shape[0], "n_features": model.n_features}
-        return {"output": self.output and str(self.output.target), **counts}
+        return model, {"output": self.output and str(self.output.target), **counts}
 
     def contents(self, count: int) -> Contents:
-        return self._like_input(self._described)
+        return self.like_input(self._described)
 
     def reduction(
         self, preparation: Preparation, count: int, fitted: tuple[Model, Scorer] | None

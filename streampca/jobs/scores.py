@@ -10,7 +10,7 @@ import numpy as np
 from streampca.data.axes import Axes
 from streampca.data.labels import Label
 from streampca.errors import OptionError
-from streampca.jobs.outputs import RowOutput
+from streampca.jobs.outputs import ModelOutput
 from streampca.model import Model, limits, scoring
 from streampca.model.scorer import Scorer
 from streampca.reductions.writing import WritingReduction, contents_for
@@ -18,7 +18,7 @@ from streampca.steps.preparation import Preparation
 from streampca.write.writer import Contents
 
 
-class Scores(RowOutput):
+class Scores(ModelOutput):
     """Its samples have the model's features, which .h5ad lists."""
 
     kind, fate_of_dropped = "scores", "score NaN"
@@ -67,21 +67,17 @@ class Scores(RowOutput):
         finding = partial(limits.finding, score, samples.shape[0], contents.dtype)
         return replace(reduction, samples=samples, compute=finding)
 
-    def write(self, model: Model, scorer: Scorer) -> tuple[Model, dict[str, Any]]:
-        sums = self._sums(model, scorer)
-        if self._run.options["diagnostics"] and not self._given:
-            model = replace(model, **limits.found(sums))
-        return model, self._facts(model, sums)
-
-    def _facts(self, model: Model, sums: Mapping[str, Any]) -> dict[str, Any]:
-        facts = super()._facts(model, sums)
+    def _concluded(self, model: Model, sums: Mapping[str, Any]) -> tuple[Model, dict[str, Any]]:
+        _, facts = super()._concluded(model, sums)
         if self._run.options["diagnostics"]:
+            if self._given:
+                facts |= {key: sums.get(key) for key in ("n_over_t2", "n_over_q")}
+            else:
+                model = replace(model, **limits.found(sums))
             facts |= {"t2_limit": model.t2_limit, "q_limit": model.q_limit}
-        if self._run.options["diagnostics"] and self._given:
-            facts |= {key: sums.get(key) for key in ("n_over_t2", "n_over_q")}
         if self.n_clusters:
             facts |= {"inertia": sums["inertia"], "cluster_sizes": sums["cluster_sizes"].tolist()}
-        return facts
+        return model, facts
 
     def _refuse_npy(self, what: str) -> None:
         if self.output and self.output.target.suffix == ".npy":

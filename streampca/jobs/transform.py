@@ -10,7 +10,7 @@ from streampca.engine.run import Run
 from streampca.errors import InputError, OptionError
 from streampca.jobs import fit
 from streampca.jobs.counted import within_counts
-from streampca.jobs.outputs import Denoised, RowOutput
+from streampca.jobs.outputs import Denoised, ModelOutput
 from streampca.jobs.scores import Scores
 from streampca.model import Model, file, scoring
 from streampca.options import Fitting, Path, TransformOptions, declared
@@ -22,7 +22,7 @@ def plan(
     output: Path | None,
     model: Model | Path,
     save_model: Path | None = None,
-    kind: type[RowOutput] = Scores,
+    kind: type[ModelOutput] = Scores,
 ) -> Plan[None]:
     fit.refuse_nested(run, output, save_model)
     fitted = load(run, model)
@@ -73,16 +73,20 @@ def plan_either(
     output: Path,
     model: Model | Path | None,
     save_model: Path | None,
-    kind: type[RowOutput],
+    kind: type[ModelOutput],
 ) -> Plan[Any]:
     """For a verb that fits a model, unless it is given one."""
     if model is None:
         return fit.plan_with_output(run, data, output, save_model, kind)
-    fitting = sorted(declared(Fitting).keys() - declared(TransformOptions).keys())
-    saving = "save_model" if save_model and not kind.adds_to_model else None
-    if given := next(filter(run.is_given, fitting), saving):
-        raise OptionError(f"{given} is for fitting a model, and one is given; leave one out")
+    refuse_fitting_options(run, None if kind.adds_to_model else save_model)
     return plan(run, data, output, model, save_model, kind)
+
+
+def refuse_fitting_options(run: Run, save_model: Path | None) -> None:
+    """For a verb that can fit a model, and is given one."""
+    fitting = sorted(declared(Fitting).keys() - declared(TransformOptions).keys())
+    if given := next(filter(run.is_given, fitting), "save_model" if save_model else None):
+        raise OptionError(f"{given} is for fitting a model, and one is given; leave one out")
 
 
 def load(run: Run, model: Model | Path) -> Model:

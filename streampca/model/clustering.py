@@ -86,7 +86,7 @@ class _SampleReduction(RowReduction[_Drawn]):
 
 
 @dataclass(frozen=True)
-class _Search:
+class _Training:
     """How far k-means has got."""
 
     centres: Floats
@@ -147,11 +147,11 @@ def _trained(run: Run, samples: Data, scorer: Scorer, n_clusters: int) -> Floats
             first, points, few = more, _joined([others, points]), few + len(others)
 
         advance = partial(_advanced, sample=points, map=map)
-        search: _Search = run.loop("k-means", lambda: _Search(first, few), advance)
+        search: _Training = run.loop("k-means", lambda: _Training(first, few), advance)
     return search.centres
 
 
-def _advanced(search: _Search, sample: Points, map: kmeans.Map) -> tuple[_Search, bool]:
+def _advanced(search: _Training, sample: Points, map: kmeans.Map) -> tuple[_Training, bool]:
     """One step. Most are taken on the first part of the sample, and the last ones on all of it."""
     points, centres = sample[: search.n_rows], search.centres
     labels, squares = kmeans.assigned(points, centres, map)
@@ -165,8 +165,8 @@ def _advanced(search: _Search, sample: Points, map: kmeans.Map) -> tuple[_Search
         raise InputError("some clusters stay empty, as too few samples differ; lower --clusters")
     better = kmeans.improved(points, centres, labels, squares, may_move=True)
     if has_settled and len(points) < len(sample):
-        return _Search(better, len(sample)), False
-    return _Search(better, len(points), inertia, search.steps + 1), False
+        return _Training(better, len(sample)), False
+    return _Training(better, len(points), inertia, search.steps + 1), False
 
 
 def _shuffled(drawn: _Drawn, sampling: _SampleReduction) -> Points:

@@ -18,18 +18,18 @@ _MOST_ROWS = 2**24  # more are sampled, so that memory stays bounded
 
 
 @dataclass(frozen=True)
-class _Largest:
+class _Tail:
     """At least the `keep` largest of `count` values."""
 
     values: Floats
     count: int
     keep: int
 
-    def __add__(self, other: "_Largest") -> "_Largest":
+    def __add__(self, other: "_Tail") -> "_Tail":
         values = np.concatenate([self.values, other.values])
         if len(values) > 2 * self.keep:
             values = np.partition(values, -self.keep)[-self.keep :].copy()
-        return _Largest(values, self.count + other.count, self.keep)
+        return _Tail(values, self.count + other.count, self.keep)
 
 
 def finding(score: Callable[[Tile], Results], n_rows: int, dtype: DType, tile: Tile) -> Results:
@@ -40,7 +40,7 @@ def finding(score: Callable[[Tile], Results], n_rows: int, dtype: DType, tile: T
     sums = dict(results.sums)
     for name in DIAGNOSTICS:
         values = results.arrays[name][is_fitted & ~np.isnan(results.arrays[name])].astype(dtype)
-        sums[name] = _Largest(values, len(values), keep)
+        sums[name] = _Tail(values, len(values), keep)
     return Results(results.arrays, sums)
 
 

@@ -76,7 +76,7 @@ def add_outer(scatter: Floats, vector: Floats) -> None:
         blas.gemm(vector[:, None], vector[None, :], scatter, keep=1.0)
 
 
-class _Run(NamedTuple):
+class _CentredRows(NamedTuple):
     """Rows that were centred on one shift, and the sums of what that left."""
 
     weight: int | float
@@ -96,7 +96,7 @@ class MomentsAccumulator:
         self._scatter, self._squares = scatter, np.zeros(size)
         self._count: int | float = 0
         self._mean = Mean.zeros(size)
-        self._runs: list[_Run] = []
+        self._runs: list[_CentredRows] = []
         self._crossed: CrossedAccumulator | None = None
 
     def add(self, tile: Tile) -> None:
@@ -121,7 +121,7 @@ class MomentsAccumulator:
 
     def _add_products_of(self, tile: Tile, scatter: Scatter) -> None:
         shift, sums, _ = tile.centre(for_products=True)
-        self._runs.append(_Run(tile.weight, shift, sums))
+        self._runs.append(_CentredRows(tile.weight, shift, sums))
         if tile.weights is not None:
             tile.scale_rows(np.sqrt(tile.weights))
         tile.add_scatter(scatter)
@@ -136,7 +136,7 @@ class MomentsAccumulator:
             sums += found.sums
         else:
             count, (shift, sums, _) = 0, (found := tile.centre(for_products=False))
-        self._runs.append(_Run(count := count + tile.weight, shift, sums))
+        self._runs.append(_CentredRows(count := count + tile.weight, shift, sums))
         self._squares += found.squares
         if count >= _SHARED_SHIFT_ROWS or tile.weights is not None or not isinstance(tile, Dense):
             self._fold()

@@ -40,6 +40,10 @@ def open_member(
     """The member and its feature axes. `fallback` fills in for `reading` where it applies."""
     place = _in_store(item, scratch) or place_of(item, scratch, reading)
     with place.open() as container:
+        if container.attrs.get("streampca_kind") == "archive":
+            from streampca.read.archive import archive_member  # it needs Zarr
+
+            return archive_member(cast(Any, container))
         if container.is_table:
             from streampca.read.conventions.table import table_member  # it needs pyarrow
 

@@ -72,7 +72,7 @@ class WritingReduction(RowReduction[Written]):
 
     def cost(self, extent: Extent, capacity: Capacity) -> Cost:
         contents, dtype = self.contents, self.dtype
-        values = contents.row_bytes // contents.dtype.itemsize
+        values = max(1, sum(axes.size for axes in contents.arrays.values()))
         widest = max(values, extent.n_features)
         each = 5e-10 + 2 * self.n_products / extent.product_rate(dtype)
         model = (16 + dtype.itemsize) * self.n_products * widest + 64 * widest
@@ -146,7 +146,7 @@ class _ChunkBuffer:
         for rows in self._chunks.blocks(span):
             chunk = self._chunks.around(rows.start)
             for name, values in arrays.items():
-                some = values[rows.shifted(-span.start).slice].reshape(rows.size, -1)
+                some = values[rows.shifted(-span.start).slice].reshape(rows.size, values[0].size)
                 with np.errstate(over="raise"):
                     self._buffers[name][rows.shifted(-chunk.start).slice] = some
             if rows.stop == chunk.stop:

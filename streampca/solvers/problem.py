@@ -32,6 +32,7 @@ class Goal:
     options: Modelling
     features: Axes
     weights: Floats | None  # of every input feature
+    takes_fewer: bool = False  # than the count asked for, if the data have no more
 
     @classmethod
     def of(cls, options: Modelling, features: Axes, weights: Any) -> "Goal":
@@ -78,7 +79,9 @@ class Goal:
     def count(self, n_rows: int, width: int) -> int:
         """How many eigenpairs to compute: all, unless their number was given."""
         wanted = self.options["n_components"]
-        return wanted if isinstance(wanted, int) else min(n_rows, width)
+        if not isinstance(wanted, int):
+            return min(n_rows, width)
+        return min(wanted, n_rows, width) if self.takes_fewer else wanted
 
     def check(self, n_rows: int, count: float, width: int) -> None:
         """Refuse what this many rows and features cannot give."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
-from streampca.data.axes import Axes
+from streampca.data.axes import Axes, kind_of
 from streampca.data.data import Data
 from streampca.data.identity import fingerprint
 from streampca.data.member import Member
@@ -133,10 +133,13 @@ def order_by_labels(features: Axes) -> Indices | None:
 
     None if that is their own order.
     """
-    dims, keys = features.dims or (), []
-    own = [features.coords[dim] for dim in sorted(dims) if dim in features.coords]
-    for coord in own or [features.coords[name] for name in sorted(features.coords)]:
-        values = coord.values.astype(str) if coord.values.dtype == object else coord.values
+    kinds = {name: kind_of(name, coord.attrs) for name, coord in features.coords.items()}
+    names, keys = sorted(kinds, key=lambda name: (kinds[name] or name, name)), []
+    for name in [name for name in names if name in (features.dims or ())] or names:
+        coord = features.coords[name]
+        values = coord.values.astype(str) if coord.is_text else coord.values
+        if kinds[name] == "longitude" and not coord.is_text:
+            values = values % 360
         ranks = np.unique(values, return_inverse=True)[1].reshape(values.shape)
         keys.append(features.spread(ranks, coord.dims).ravel())
     return unless_ascending(np.lexsort(keys[::-1])) if keys else None

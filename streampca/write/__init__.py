@@ -33,12 +33,15 @@ WRITERS = {
 
 
 def suffixes(kind: str) -> tuple[str, ...]:
-    """Of the formats that can hold "scores", a "reconstruction" or a model's "maps"."""
+    """Of the formats that can hold "scores", a "reconstruction", "maps" or an "archive"."""
+    if kind == "archive":
+        return (".zarr",)
     return tuple(suffix for suffix, entry in WRITERS.items() if kind in entry.kinds)
 
 
-def writer_for(target: Location) -> type[FileWriter]:
-    writer: type[FileWriter] = pkgutil.resolve_name(f"{__name__}.{WRITERS[target.suffix].writer}")
+def writer_for(target: Location, kind: str = "") -> type[FileWriter]:
+    name = "archive:ArchiveWriter" if kind == "archive" else WRITERS[target.suffix].writer
+    writer: type[FileWriter] = pkgutil.resolve_name(f"{__name__}.{name}")
     return writer
 
 

@@ -64,7 +64,7 @@ class NetcdfWriter(Hdf5Writer):
     def array_attrs(self, contents: Contents, name: str) -> dict[str, Any]:
         """CDO and NCO know a gap only by a fill value."""
         attrs = super().array_attrs(contents, name)
-        if name not in contents.categories:  # xarray would turn codes that have one into floats
+        if contents.dtype_of(name).kind == "f":  # xarray turns integers that have one into floats
             attrs["_FillValue"] = np.full(1, np.nan, contents.dtype)
         return attrs
 

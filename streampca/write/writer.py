@@ -38,10 +38,11 @@ class Contents:
     column: str = ""  # the name of its only array in a table, if that is one column of lists
     # The arrays that hold codes from 0, or −1 for none; and how many codes each has.
     categories: Mapping[str, int] = field(default_factory=dict)
+    dtypes: Mapping[str, DType] = field(default_factory=dict)  # where they are not `dtype`
     extras: Mapping[str, Label] = field(default_factory=dict)  # arrays along other axes
 
     def dtype_of(self, name: str) -> DType:
-        return np.dtype(np.int32) if name in self.categories else self.dtype
+        return np.dtype(np.int32) if name in self.categories else self.dtypes.get(name, self.dtype)
 
     @property
     def row_bytes(self) -> int:

@@ -40,7 +40,7 @@ class ZarrWriter(FileWriter):
                 attributes=dict(self.array_attrs(contents, name)),
             )
         for name, label in self.labels(contents).items():
-            _copy(root, name, label)
+            copy_label(root, name, label)
         with warnings.catch_warnings(action="ignore"):  # not in the standard, but xarray wants it
             zarr.consolidate_metadata(store)
 
@@ -55,13 +55,14 @@ def _fill_value(contents: Contents, name: str) -> Any:
     return np.nan if contents.dtype_of(name).kind == "f" else 0
 
 
-def _copy(root: Any, name: str, label: Label) -> None:
+def copy_label(root: Any, name: str, label: Label, compressors: Any = "auto") -> None:
     dtype = np.dtypes.StringDType() if label.is_text else label.filled_dtype().newbyteorder("=")
     array = root.create_array(
         name,
         shape=label.shape,
         chunks=boxes.grouped(label.shape, (1,) * len(label.shape), PIECE),
         dtype=dtype,
+        compressors=compressors,
         dimension_names=label.dims,
         attributes=dict(label.attrs),
     )

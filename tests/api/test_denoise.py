@@ -32,7 +32,7 @@ def denoised(data, **options):
         {"standardize": True, "whiten": True, "feature_weights": np.arange(1.0, 61)},
         {"center": False, "sample_weights": "obs/copies"},
         {"normalize_total": 1e4, "log1p": True, "features": "var/highly_variable"},
-        {"log1p": True, "variable_features": 20, "center_by": "kind", "standardize": True},
+        {"log1p": True, "variable_features": 21, "center_by": "kind", "standardize": True},
         {"regress_out": ["samples.total", "copies"]},
         {"poisson": True},
         {"poisson": True, "features": "var/highly_variable", "solver": "gram"},

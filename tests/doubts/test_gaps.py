@@ -57,7 +57,7 @@ def test_a_gap_has_no_residual(tmp_path, solver, form, more):
 
 
 def test_tiles_add_up_and_a_constant_feature_stays_silent(monkeypatch):
-    monkeypatch.setattr("streampca.reductions.gapped._TILE_VALUES", 1)
+    monkeypatch.setattr("streampca.reductions.gaps._TILE_VALUES", 1)
     monkeypatch.setattr(extent.Extent, "tile_rows", lambda *_, **__: 25)
     left = residuals(GAPPY, np.ones(120))[:, :8]
     model = streampca.fit(anndata.AnnData(GAPPY, OBS), missing="mean", standardize=True, **TERMS)

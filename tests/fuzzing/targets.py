@@ -63,7 +63,6 @@ def garbled(text, random, alphabet):
 
 def read_all(path, **options):
     samples = streampca.open_source(path, **options)
-    assert samples.notices is not None and samples.overlap_notices is not None
     return samples.source.read_rows(Span(0, samples.shape[0]))
 
 

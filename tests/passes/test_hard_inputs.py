@@ -63,8 +63,7 @@ def use_plain_loops(patch):
 def check(monkeypatch):
     """Fits as if the job were large, and then with nothing that is there only for speed."""
     monkeypatch.setattr(choice, "_FLOAT32_FROM_SECONDS", 0)
-    eager = choice.SOLVERS["covariance"]._replace(suits_float32=lambda *_: True)
-    monkeypatch.setitem(choice.SOLVERS, "covariance", eager)
+    monkeypatch.setattr("streampca.solvers.covariance.repays_pilot", lambda *_: True)
     monkeypatch.setattr("streampca.read.formats.hdf5_array._OWN_DECODING_FROM", 0)
     monkeypatch.setattr(scratch, "_LEAST_CACHED", 1)
     monkeypatch.setattr(scratch, "_is_in_memory", lambda folder: False)

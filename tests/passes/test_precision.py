@@ -21,8 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
 def as_if_large(monkeypatch):
     """Small jobs always get float64; these must be treated as large ones are."""
     monkeypatch.setattr(choice, "_FLOAT32_FROM_SECONDS", 0)
-    eager = choice.SOLVERS["covariance"]._replace(suits_float32=lambda *_: True)
-    monkeypatch.setitem(choice.SOLVERS, "covariance", eager)
+    monkeypatch.setattr("streampca.solvers.covariance.repays_pilot", lambda *_: True)
 
 
 def fit_and_check(data, k, **options):

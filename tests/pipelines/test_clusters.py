@@ -211,7 +211,10 @@ def test_paths_that_workers_cannot_see_are_named(cli, address, days):
         memory.rm("/private", recursive=True)
 
 
-def test_a_file_that_workers_lack_is_named(address, days):
+def test_a_file_that_workers_lack_is_named(address, days, monkeypatch):
+    monkeypatch.setattr(
+        "streampca.engine.sweep.InputWatch.check", lambda _: None
+    )  # here it is seen
     source = streampca.open_source("runs/*.h5")
     os.remove("runs/day3.h5")
     with pytest.raises(streampca.InputError, match=r"on a worker, .*day3\.h5 does not exist"):

@@ -156,7 +156,10 @@ def test_bad_choices(cli, arguments, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("transform narrow.h5 -m model.h5", "narrow.h5 has 5 features, not 6"),
+        (
+            "transform narrow.h5 -m model.h5",
+            "narrow.h5 does not match the model: it has 5 features, not 6",
+        ),
         ("transform none.h5 -m model.h5", "none.h5 holds no samples"),
         ("transform a.h5 -m a.h5", "a model file is needed"),
         ("transform a.h5 -m scores.h5", "is a scores file"),
@@ -204,8 +207,8 @@ def test_a_dask_array_of_unknown_length():
 def test_reading_another_array_than_before_is_noticed(cli):
     cli("fit", write_h5("a.h5", DATA, "counts"), "-o", "model.h5")
     other = write_h5("b.h5", DATA, "logs")
-    assert "b.h5 has no counts" in cli("transform", other, "-m", "model.h5", "-o", "s.h5").stderr
-    assert "differ in their dataset: counts in" in cli("fit", "a.h5", other).stderr
+    for command in (["transform", other, "-m", "model.h5"], ["fit", "a.h5", other]):
+        assert "b.h5 has the variable logs" in cli(*command, status=1).stderr
 
 
 @pytest.mark.parametrize("n_rows", [10, 10_000])

@@ -207,8 +207,8 @@ def test_a_pattern_that_finds_an_earlier_output(cli, verb, name):
 
 
 def test_scores_alone_are_data_like_any_other():
-    for name in ("a.h5", "b.h5"):
-        streampca.fit_transform(DATA, name)
+    streampca.fit_transform(DATA, "a.h5")
+    streampca.fit_transform(2 * DATA, "b.h5")
     assert streampca.fit("*.h5").n_samples == 80
 
 

@@ -94,7 +94,7 @@ def test_more_rows_than_32_bits_can_count(cli):
     with h5py.File("tall.h5", "w") as file:
         file.create_dataset("X", (n, 2), "f4", chunks=(2**16, 2))[-2:] = [[1, 2], [3, 4]]
     summary = cli("fit", "tall.h5", "--memory-limit", "8GB", "--dry-run", "--json").summary
-    stage = summary["plan"]["stages"][0]
+    stage = summary["plan"]["stages"][-2]
     assert stage["blocks"] * stage["block_size"] >= n > (stage["blocks"] - 1) * stage["block_size"]
     last = streampca.open_source("tall.h5").source.read_rows(Span(n - 3, n))
     assert last.tolist() == [[0, 0], [1, 2], [3, 4]]

@@ -60,26 +60,26 @@ class ZarrTree(Container):
         self._items: dict[str, Any] = {}
 
     def node(self, name: str) -> Node | None:
-        item = self._item(name)
+        item = self.item(name)
         return None if item is None else _describe(item, name)
 
     def children(self, group: str) -> list[str]:
-        item = self._item(group)
+        item = self.item(group)
         with warnings.catch_warnings(action="ignore"):  # about stray files among the members
             return sorted(joined_path(group, name) for name in item.keys())  # noqa: SIM118
 
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
-        return self._item(name)[index or ...]
+        return self.item(name)[index or ...]
 
     def array(self, name: str) -> StoredArray:
-        found = census(self._item(name), None, str(self))
-        return replace(LiveArray.of(self._item(name)), holes=found.holes)
+        found = census(self.item(name), None, str(self))
+        return replace(LiveArray.of(self.item(name)), holes=found.holes)
 
-    def _item(self, name: str) -> Any:
+    def item(self, name: str) -> Any:
         """Each from its own metadata: consolidated ones go stale when rows are appended."""
         if name not in self._items:
             self._items[name] = None
-            is_in_array = name and isinstance(self._item(name.rpartition("/")[0]), zarr.Array)
+            is_in_array = name and isinstance(self.item(name.rpartition("/")[0]), zarr.Array)
             if not is_in_array and not {".", ".."} & {*name.split("/")}:
                 with suppress(FileNotFoundError):
                     self._items[name] = self._open(name)
@@ -119,7 +119,7 @@ class ZarrContainer(ZarrTree):
         return sorted(joined_path(group, name) for name in members.keys())  # noqa: SIM118
 
     def array(self, name: str) -> StoredArray:
-        array = self._item(name)
+        array = self.item(name)
         found = census(array, self.location, str(self))
         codec = _direct_codec(array) if self.location.is_local and not self._is_zip else None
         chunk_bytes = math.prod(array.chunks) * array.dtype.itemsize
