@@ -1,16 +1,23 @@
-"""Cluster handwritten digits on their scores, and compare with clustering the pixels."""
+"""Cluster handwritten digits on their scores, and see how few of those it takes."""
 
-from sklearn.cluster import KMeans
+import tempfile
+from pathlib import Path
+
+import h5py
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
-from streampca import PCA
+import streampca
 
 pixels, digits = load_digits(return_X_y=True)
-scores = PCA(n_components=0.8).fit_transform(pixels)
 
 print("Agreement of ten k-means clusters with the true digits (0 is chance, 1 is perfect)")
-for name, features in (("pixels", pixels), ("scores", scores)):
-    clusters = KMeans(10, n_init=10, random_state=0).fit_predict(features)
-    agreement = adjusted_rand_score(digits, clusters)
-    print(f"{features.shape[1]} {name}: adjusted Rand index {agreement:.3f}")
+with tempfile.TemporaryDirectory() as folder:
+    for k in (None, 0.8):  # all the components, and those that hold 80% of the variance
+        output = Path(folder, f"{k}.h5")
+        summary = streampca.cluster(
+            pixels[:, pixels.any(axis=0)], output, n_components=k, clusters=10
+        )
+        with h5py.File(output) as file:
+            agreement = adjusted_rand_score(digits, file["cluster"][...])
+        print(f"{summary['n_components']} scores: adjusted Rand index {agreement:.3f}")

@@ -1,5 +1,9 @@
 """Take noise out of handwritten digits by keeping only their leading components."""
 
+import tempfile
+from pathlib import Path
+
+import h5py
 import numpy as np
 from sklearn.datasets import load_digits
 
@@ -14,8 +18,11 @@ noisy = clean + np.random.default_rng(0).normal(0, NOISE, clean.shape)
 # less than twice that holds more noise than signal.
 statistics = streampca.accumulate(noisy)
 k = int(np.sum(streampca.solve(statistics).explained_variance > 2 * NOISE**2))
-model = streampca.solve(statistics, n_components=k)
-denoised = model.inverse_transform(model.transform(noisy))
+with tempfile.TemporaryDirectory() as folder:
+    output = Path(folder, "denoised.h5")
+    streampca.denoise(noisy, output, model=streampca.solve(statistics, n_components=k))
+    with h5py.File(output) as file:
+        denoised = file["reconstruction"][...]
 
 for name, images in (("noisy", noisy), (f"denoised with {k} components", denoised)):
     print(f"{name}: RMS error {np.sqrt(np.mean(np.square(images - clean))):.2f}")

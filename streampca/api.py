@@ -74,9 +74,24 @@ def _verb(
             for key, option in groups.declared(group).items()
         ]
         function.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
+        function.__doc__ = _with_options(function.__doc__ or "", paths, group)
         return function
 
     return declare
+
+
+def _with_options(text: str, paths: Mapping[str, str], group: type) -> str:
+    """A docstring that goes on to explain each keyword."""
+    lines = [introspection.cleandoc(text), "", "Parameters", "----------"]
+    for name, help in paths.items():
+        lines += [f"{name} : path", f"    {help}"]
+    for name, option in groups.declared(group).items():
+        help = f"If False: {option.help.lower()}" if option.default is True else option.help
+        lines += [
+            f"{name} : {option.metavar or 'bool'}",
+            f"    {help.replace('may repeat', 'or several')}",
+        ]
+    return "\n".join(lines)
 
 
 def _value(name: str, inputs: Any, options: Any, **paths: Any) -> Any:
@@ -108,7 +123,10 @@ def open_source(data: Any, **options: Unpack[groups.OpenOptions]) -> "Data":
 
 @_verb("jobs.fit:plan", "INPUT...", output=_MODEL_OUT)
 def fit(data: Any, output: Path | None = None, **options: Unpack[groups.FitOptions]) -> "Model":
-    """Find the principal components, and save the model."""
+    """Find the principal components, and save the model.
+
+    `data` is a path, URL or glob, an array or a table, or a list of those.
+    """
     model: Model = _value("fit", data, options, output=output)
     return model
 

@@ -20,9 +20,10 @@ from streampca.data.labels import Label
 from streampca.errors import InputError
 from streampca.model import Model, exports, read_only
 from streampca.numerics.probabilistic import Gaussian, likeliest_rank
-from streampca.options import FitOptions, parsed
+from streampca.options import FitOptions
 from streampca.read.formats.objects import only_counts
 from streampca.read.formats.places import is_lazy_table
+from streampca.settings import parsed
 from streampca.statistics import Statistics
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Span
 
@@ -193,12 +194,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _begin(self) -> "_Fit":
+    def _begin(self) -> "_SamplesSoFar":
         by_mle = isinstance(self.n_components, str) and self.n_components == "mle"
         options = {name: getattr(self, name) for name in ("whiten", "memory_limit", "n_jobs")}
         options["n_components"] = None if by_mle else self.n_components
         parsed("fit", FitOptions, options | {"solver": self.solver, "precision": self.precision})
-        return _Fit(options, by_mle, self.precision)
+        return _SamplesSoFar(options, by_mle, self.precision)
 
     def _checked(self, X: Any, reset: bool = False, **rules: Any) -> Any:
         """Matrices in memory go through scikit-learn's checks, which would load any other kind."""
@@ -245,7 +246,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
 
 @dataclass
-class _Fit:
+class _SamplesSoFar:
     """The samples seen so far, and their model once it has been asked for."""
 
     options: dict[str, Any]

@@ -1,60 +1,19 @@
 """The options, declared once for Python, type checkers, the command line and TOML."""
 
-import difflib
 import functools
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypedDict, cast, get_type_hints
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict, get_type_hints
 
 from streampca import parsers
 from streampca.doubts import DOUBTS
-from streampca.errors import OptionError
+from streampca.parsers import Option, array, choice, flag, pairs, several
 
 Path: TypeAlias = str | os.PathLike[str]
 NAME_LISTS = ".txt", ".csv", ".tsv"  # `features` with such an ending is a file of names
 SIDE_ARRAYS = "sample_weights", "features", "feature_weights"
 FILLING_RULES = "mean", "iterate"
-_NOT_WITH_BINOMIAL = "normalize_total", "log1p", "center_by", "regress_out", "standardize"
 _GAP_RULES = "error", "drop-features", "drop-samples", *FILLING_RULES
-_ROW_SCALINGS = "normalize_total", "unit_length", "tf_idf"
-_NOT_WITH_POISSON = (
-    *_ROW_SCALINGS,
-    *("log1p", "variable_features", "center_by", "regress_out"),
-    *("standardize", "binomial", "clip", "feature_weights", "balance"),
-)
-
-
-class Option(NamedTuple):
-    """How a keyword is parsed, and what --help says of it."""
-
-    parse: parsers.Parser
-    metavar: str
-    help: str
-    default: Any = None
-    short: str = ""
-    repeats: bool = False  # on the command line
-    step: str = ""  # the class that it asks for, in the module of `steps` named as the option is
-
-
-def flag(help: str, default: bool = False, step: str = "") -> Option:
-    return Option(parsers.boolean, "", help, default, step=step)
-
-
-def choice(*allowed: str, help: str, step: str = "") -> Option:
-    help = f"{help} Default: {allowed[0]}."
-    return Option(parsers.one_of(*allowed), "|".join(allowed), help, allowed[0], step=step)
-
-
-def several(metavar: str, help: str, step: str = "") -> Option:
-    return Option(parsers.texts, metavar, f"{help}; may repeat.", repeats=True, step=step)
-
-
-def pairs(help: str) -> Option:
-    return Option(parsers.mapping, "KEY=VALUE", f"{help}; may repeat.", repeats=True)
-
-
-def array(help: str, metavar: str = "DATASET") -> Option:
-    return Option(parsers.array_or_name, metavar, help)
 
 
 _SELECT = several("LABEL=VALUES", "Keep the samples or features that match")
@@ -423,56 +382,6 @@ def declared(group: type) -> dict[str, Option]:
     return {name: hint.__metadata__[0] for name, hint in hints.items()}
 
 
-def parsed(verb: str, group: type, given: Mapping[str, Any]) -> Options:
-    """Every option, from the values given for a verb's `group`. Refuses bad names and values."""
-    own = declared(group)
-    reject_unknown(given, list(own), verb)
-    options = {name: option.default for name, option in (declared(Options) | own).items()}
-    if "scheduler" not in own:
-        options["scheduler"] = "threads"
-    for name, value in given.items():
-        try:
-            if value is not None or own[name].default is not None:
-                options[name] = own[name].parse(value)
-        except ValueError as wanted:
-            found = "" if name == "storage_options" else f", not {value!r}"  # it holds secrets
-            raise OptionError(f"{name} must be {wanted}{found}") from None
-    _check_together(options, own)
-    options["center"] &= not options["poisson"]
-    return cast(Options, options)
-
-
-def _check_together(options: Mapping[str, Any], own: Collection[str]) -> None:
-    """Refuse options that are each fine, but not together. `own` are those that the verb has."""
-    scheduler = options["scheduler"]
-    if options["clip"] and "standardize" in own and not options["standardize"]:
-        raise OptionError("clip limits standardised values, so it needs standardize as well")
-    for name in _NOT_WITH_POISSON if options["poisson"] else ():
-        if options[name] is not None and options[name] is not False:
-            raise OptionError(f"poisson scales raw counts in its own way, so leave out {name}")
-    if len(scalings := [name for name in _ROW_SCALINGS if options[name]]) > 1:
-        raise OptionError(f"{scalings[0]} and {scalings[1]} both scale the samples; give one")
-    if options["tf_idf"] and options["log1p"]:
-        raise OptionError("tf_idf takes logarithms itself, so leave out log1p")
-    for name in ("variable_method", "variable_by"):
-        if options[name] and not options["variable_features"]:
-            raise OptionError(f"{name} is for ranking features, so it needs variable_features")
-    for name in filter(options.get, _NOT_WITH_BINOMIAL) if options["binomial"] else ():
-        raise OptionError(f"binomial scales allele counts by their own mean, so leave out {name}")
-    if options["part"] and options["update"]:
-        raise OptionError("part and update exclude each other: merge the parts, then update")
-    if scheduler and options["scheduler_file"]:
-        raise OptionError("give scheduler or scheduler_file, not both")
-    if scheduler not in (None, "threads", "processes") and ":" not in scheduler:
-        raise OptionError(
-            "scheduler must be threads, processes or an address such as tcp://host:8786, "
-            f"not {scheduler!r}"
-        )
-    for name in ("checkpoint", "cache"):
-        if "://" in (options[name] or ""):
-            raise OptionError(f"{name} must be a directory on a file system, not a URL")
-
-
 def file_of(given: Any) -> str:
     """The file, if a side array is given as FILE::PATH or FILE.npy."""
     if not isinstance(given, str):
@@ -480,9 +389,15 @@ def file_of(given: Any) -> str:
     return given.rpartition("::")[0] or given * given.endswith(".npy")
 
 
-def reject_unknown(names: Iterable[str], known: list[str], owner: str) -> None:
-    for name in names:
-        if name not in known:
-            nearest = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {nearest[0]!r}?" if nearest else f"it has {', '.join(known)}"
-            raise OptionError(f"{owner} has no option {name!r}; {hint}")
+SECTIONS = {
+    "Reading": declared(Weighting) | declared(Joining),
+    "Preparing, in this order": declared(Preparing),
+    "The model": declared(Modelling),
+    "Running": declared(Running)
+    | declared(Multiplying)
+    | {key: declared(Fitting)[key] for key in ("solver", "cache")},
+}
+"""The headings of --help. An option that is under none is a verb's own."""
+
+FIRST = "n_components", "clusters", "max_error", "memory_limit", "dataset", "select", "standardize"
+"""Those that a newcomer needs first, in that order."""

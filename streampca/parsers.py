@@ -1,12 +1,15 @@
-"""What an option's value may be. Each parser takes it typed or as text, and if it cannot, raises
-a ValueError that says what it wants."""
+"""The kinds of option, and what their values may be.
+
+Each parser takes it typed or as text, and if it cannot, raises a ValueError that says what it
+wants.
+"""
 
 import math
 import numbers
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 Parser: TypeAlias = Callable[[Any], Any]
 
@@ -171,3 +174,36 @@ def part(value: Any) -> tuple[int, int]:
     if index >= count:
         raise ValueError("I/N, with I from 0 to N-1")
     return index, count
+
+
+class Option(NamedTuple):
+    """How a keyword is parsed, and what --help says of it."""
+
+    parse: Parser
+    metavar: str
+    help: str
+    default: Any = None
+    short: str = ""
+    repeats: bool = False  # on the command line
+    step: str = ""  # the class that it asks for, in the module of `steps` named as the option is
+
+
+def flag(help: str, default: bool = False, step: str = "") -> Option:
+    return Option(boolean, "", help, default, step=step)
+
+
+def choice(*allowed: str, help: str, step: str = "") -> Option:
+    help = f"{help} Default: {allowed[0]}."
+    return Option(one_of(*allowed), "|".join(allowed), help, allowed[0], step=step)
+
+
+def several(metavar: str, help: str, step: str = "") -> Option:
+    return Option(texts, metavar, f"{help}; may repeat.", repeats=True, step=step)
+
+
+def pairs(help: str) -> Option:
+    return Option(mapping, "KEY=VALUE", f"{help}; may repeat.", repeats=True)
+
+
+def array(help: str, metavar: str = "DATASET") -> Option:
+    return Option(array_or_name, metavar, help)

@@ -51,3 +51,26 @@ def cli(tmp_path, monkeypatch):
         return result
 
     return invoke
+
+
+@pytest.fixture(autouse=True)
+def advice_is_usable(monkeypatch):
+    """Fails a test in which an error or a warning advises an option that cannot be taken."""
+    from streampca import StreamPCAError, api
+    from tests.advice import faults_in
+
+    call, faults = api.Verb.__call__, []
+
+    def watched(verb, inputs, options, *rest, **paths):
+        try:
+            value, summary = call(verb, inputs, options, *rest, **paths)
+        except StreamPCAError as error:
+            faults.extend(faults_in(str(error), verb, options))
+            raise
+        if verb.name != "inspect":  # which repeats those of the model's fit
+            faults.extend(f for text in summary["warnings"] for f in faults_in(text, verb, options))
+        return value, summary
+
+    monkeypatch.setattr(api.Verb, "__call__", watched)
+    yield
+    assert not faults

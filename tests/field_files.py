@@ -66,6 +66,10 @@ def write_decades(directory):
         packing = {"dtype": "i2", "scale_factor": 0.001, "add_offset": 15.0, "_FillValue": -32768}
         field.to_netcdf(directory / f"sst/{year}.nc", encoding={"sst": packing})
     write_tropics(directory)
+    cloudy = tropics()["olr"]
+    cloudy.where(np.random.default_rng(0).random(cloudy.shape) > 0.3).to_netcdf(
+        directory / "cloudy.nc"
+    )
 
 
 def tropics(months=60, seed=0):

@@ -10,6 +10,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 COMMAND = [sys.executable, "-m", "streampca"]
+PARTS_OF_A_MODEL = {"kept_components", "marks", "projection", "rotation"}  # not promised to users
 _BLAS = ThreadpoolController()
 
 

@@ -14,14 +14,14 @@ from streampca.cli import main
 from tests.field_files import write_decades, write_donors, write_field_files, write_wiki
 from tests.genotype_files import write_cohorts
 from tests.image_files import write_images
-from tests.support import planted, write_h5
+from tests.support import PARTS_OF_A_MODEL, planted, write_h5
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 INPUTS = {
     **dict.fromkeys(["inputs", "results"], write_field_files),
     "single-cell": write_donors,
-    "climate": write_decades,
+    **dict.fromkeys(["climate", "compression"], write_decades),
     "tables": write_wiki,
     "genotypes": write_cohorts,
     "imaging": write_images,
@@ -77,4 +77,9 @@ def test_the_reference_covers_every_command_flag_and_name():
     members = {
         n for kind in (streampca.Model, streampca.Statistics) for n in dir(kind) if n[0] != "_"
     }
-    assert {*main.commands, *flags, *streampca.__all__, *members} - words == set()
+    assert {
+        *main.commands,
+        *flags,
+        *streampca.__all__,
+        *members,
+    } - PARTS_OF_A_MODEL - words == set()

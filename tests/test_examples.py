@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 from numpy.testing import assert_allclose
 
-from tests.support import svd
-
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -25,16 +23,10 @@ def test_a_few_scores_cluster_as_well_as_all_the_pixels(capsys):
     assert on_scores > max(0.6, on_pixels - 0.03)
 
 
-def test_compression_has_the_least_error_that_its_size_allows(capsys):
-    variables, (_, *lines) = run_example("compression.py", capsys)
-    patches = variables["patches"]
-    counts, sizes, factors, errors, _ = np.array(lines).T
-    variances = svd(patches, ddof=0).variances
-    least = [np.sqrt(variances[int(k) :].sum() / len(variances)) for k in counts]
-    assert_allclose(errors, least, atol=0.006)
-    assert_allclose(factors, patches.nbytes / sizes, atol=0.1)
-    assert (sizes > 4 * len(patches) * counts).all()
-    assert factors.min() > 2
+def test_compression_keeps_its_bound_and_gains_from_a_wider_one(capsys):
+    bounds, ratios, errors = np.array(run_example("compression.py", capsys)[1]).T
+    assert (errors <= bounds).all()
+    assert 1.5 < ratios[0] < ratios[1] < ratios[2]
 
 
 def test_denoising_halves_the_squared_error(capsys):

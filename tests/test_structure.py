@@ -1,24 +1,24 @@
 """What the architecture page promises of the code."""
 
-import itertools
+import ast
+import re
 import subprocess
 import sys
 import threading
-import tomllib
 import traceback
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import streampca
-from streampca.engine import executors
 from streampca.numerics import blas
 from tests.support import planted
 
 ROOT, PACKAGE = Path(__file__).parents[1], Path(streampca.__file__).parent
 
 
-def test_the_way_from_fit_to_blas_only_goes_down(monkeypatch):
+def test_the_way_from_fit_to_blas_is_the_one_described(monkeypatch):
     caller, ways, syrk = threading.get_ident(), [], blas.syrk
 
     def watched(*given):
@@ -29,13 +29,30 @@ def test_the_way_from_fit_to_blas_only_goes_down(monkeypatch):
 
     monkeypatch.setattr(blas, "syrk", watched)
     streampca.fit(planted(50, 4))
-    assert Path(executors.__file__).relative_to(PACKAGE) in ways[0]
+    section = (ROOT / "docs/architecture.md").read_text().split("## From `fit` to BLAS")[1]
+    described = re.findall(r"^\| `([\w/]+\.py)`", section.split("\n## ")[0], re.MULTILINE)
+    assert [*dict.fromkeys(map(str, ways[0]))] == described
 
-    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
-    layers = contracts["contracts"][0]["layers"]
-    depths = {name: depth for depth, layer in enumerate(layers) for name in layer.split(" | ")}
-    way = [depths[file.parts[0].removesuffix(".py")] for file in ways[0]]
-    assert all(upper <= lower for upper, lower in itertools.pairwise(way)), ways[0]
+
+def trees():
+    return {path: ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for tree in trees().values() for node in ast.walk(tree))
+    counts = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in counts.items() if count > 1] == []
+
+
+def test_nothing_outside_its_folder_touches_what_is_private_to_a_model():
+    private = {name for name in dir(streampca.Model) if re.match(r"_[a-z]", name)}
+    touched = {
+        (path.name, node.attr)
+        for path, tree in trees().items()
+        for node in ast.walk(tree)
+        if path.parent.name != "model" and isinstance(node, ast.Attribute) and node.attr in private
+    }
+    assert private and touched == set()
 
 
 @pytest.mark.slow

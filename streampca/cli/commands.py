@@ -4,6 +4,7 @@ import atexit
 import gc
 import json
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -11,7 +12,8 @@ import click
 from streampca import parsers
 from streampca.api import COMMANDS
 from streampca.cli import running
-from streampca.options import Option, declared
+from streampca.options import FIRST, SECTIONS, declared
+from streampca.parsers import Option
 from streampca.version import __version__
 
 _SHORT = {"output": "-o", "model": "-m"}
@@ -76,6 +78,31 @@ def _console_options(dry_run: bool) -> list[click.Parameter]:
     return [plan] * dry_run + options
 
 
+class _Command(click.Command):
+    """Its help has the options under headings, and begins with the few that most jobs need."""
+
+    first: Sequence[str] = ()
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {
+            title: [] for title in ("Start with", "Options", *SECTIONS, "Messages")
+        }
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections[self._section(parameter.name or "")].append(record)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
+    def _section(self, name: str) -> str:
+        if name in self.first:
+            return "Start with"
+        if name in ("dry_run", "as_json", "quiet", "verbose") or name.endswith("help"):
+            return "Messages"
+        return next((title for title, names in SECTIONS.items() if name in names), "Options")
+
+
 def _command(name: str) -> click.Command:
     verb = COMMANDS[name]
 
@@ -96,7 +123,10 @@ def _command(name: str) -> click.Command:
         parameters.append(_single(path, short, required=is_required, metavar="PATH", help=help))
     parameters += [_option(*each) for each in declared(verb.options).items()]
     parameters += _console_options(dry_run="memory_limit" in declared(verb.options))
-    return click.Command(name.replace("_", "-"), None, callback, parameters, help=verb.help)
+    command = _Command(name.replace("_", "-"), None, callback, parameters, help=verb.help)
+    needed = [path for path in verb.paths if path == "output" or path not in verb.optional]
+    command.first = [*needed, *(key for key in FIRST if key in declared(verb.options))][:5]
+    return command
 
 
 @click.group(

@@ -9,14 +9,8 @@ from typing import Any
 
 from streampca.api import COMMANDS
 from streampca.errors import OptionError
-from streampca.options import (
-    NAME_LISTS,
-    SIDE_ARRAYS,
-    declared,
-    file_of,
-    parsed,
-    reject_unknown,
-)
+from streampca.options import NAME_LISTS, SIDE_ARRAYS, declared, file_of
+from streampca.settings import parsed, reject_unknown
 
 _PATHS = "checkpoint", "cache", "scratch", "scheduler_file", "align_to"
 

@@ -13,7 +13,7 @@ from streampca.cli.console import Console
 from streampca.cli.tables import printable
 from streampca.engine import signals
 from streampca.errors import OptionError, Stopped, StreamPCAError
-from streampca.options import parsed
+from streampca.settings import parsed
 
 FAILED, USAGE, STOPPED, INTERRUPTED = 1, 2, 75, 130
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from streampca.data.source import Source, Stack
 from streampca.data.taken import taken
 from streampca.files.location import Location
 from streampca.files.scratch import Scratch
-from streampca.read.formats.places import Place
 from streampca.types import DType, Indices, Span
+
+if TYPE_CHECKING:
+    from streampca.read.formats.places import Place
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,7 +86,7 @@ class Data:
         return [*dict.fromkeys(names)] if self.members[0].others else [*names]
 
     @property
-    def home(self) -> Place:
+    def home(self) -> "Place":
         """Where the arrays that options name, such as masks, are looked for."""
         return self.members[0].home
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,10 +18,11 @@ from streampca.data.naming import INPUT
 from streampca.data.picked import Picked
 from streampca.data.source import Source
 from streampca.data.taken import taken
-from streampca.files.location import Location
-from streampca.read.formats.container import IN_MEMORY
-from streampca.read.formats.places import Place
+from streampca.files.location import IN_MEMORY, Location
 from streampca.types import Array, DType, Indices, Span
+
+if TYPE_CHECKING:
+    from streampca.read.formats.places import Place
 
 _FLAT = ("sample",)
 
@@ -34,7 +35,7 @@ class Member:
     arrays: tuple[StoredArray, ...]
     samples: Axes  # without coordinates
     sample_axes: tuple[int, ...]  # none if the whole array is one sample
-    home: Place  # the group in which options name other arrays
+    home: "Place"  # the group in which options name other arrays
     quantity: Quantity = field(default_factory=Quantity)
     location: Location | None = None
     dataset: str = ""

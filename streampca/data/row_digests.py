@@ -13,7 +13,7 @@ N_WORDS = 3
 BLOCK_ROWS = 2**18
 
 
-class _Piece(NamedTuple):
+class _DigestRun(NamedTuple):
     rows: Span
     words: Any  # (up to N_WORDS, n), in memory or in a scratch. The words that it lacks are zero
     first: int = 0  # the column of `words` for the first of the rows
@@ -25,7 +25,7 @@ class RowDigests(Mapping[str, Array]):
     As a mapping it is the blocks that files store, by their first rows, each made when asked for.
     """
 
-    def __init__(self, pieces: Iterable[_Piece] = ()) -> None:
+    def __init__(self, pieces: Iterable[_DigestRun] = ()) -> None:
         self._pieces = sorted((p for p in pieces if p.rows.size), key=lambda piece: piece.rows)
         self._stops = [piece.rows.stop for piece in self._pieces]
         spans = union(piece.rows for piece in self._pieces)
@@ -37,7 +37,9 @@ class RowDigests(Mapping[str, Array]):
     ) -> "RowDigests":
         """From blocks of words, each with its first row. Without a scratch they stay in memory."""
         return cls(
-            _Piece(Span(start, start + words.shape[1]), scratch.keep(words) if scratch else words)
+            _DigestRun(
+                Span(start, start + words.shape[1]), scratch.keep(words) if scratch else words
+            )
             for start, words in blocks
         )
 
@@ -76,12 +78,12 @@ class RowDigests(Mapping[str, Array]):
             out[: words.shape[0], at] = words[:, rows[at] - own.start + first]
         return out
 
-    def _within(self, rows: Span) -> Iterator[_Piece]:
+    def _within(self, rows: Span) -> Iterator[_DigestRun]:
         for index in range(bisect.bisect(self._stops, rows.start), len(self._pieces)):
             own, words, first = self._pieces[index]
             if not (shared := own.overlap(rows)).size:
                 break
-            yield _Piece(shared, words, first + shared.start - own.start)
+            yield _DigestRun(shared, words, first + shared.start - own.start)
 
     def __getitem__(self, start: str) -> Array:
         rows = self._blocks[start]

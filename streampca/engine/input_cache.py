@@ -3,15 +3,20 @@
 import logging
 import os
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from streampca import records
 from streampca.engine import saving
+from streampca.engine.reduction import Reduction
+from streampca.engine.sweep import InputWatch
 from streampca.errors import InputError
 from streampca.files.location import Location
+from streampca.types import Span
 
+T = TypeVar("T")
 log = logging.getLogger("streampca")
 
 _SUFFIX = ".streampca-cache"
@@ -25,12 +30,24 @@ class InputCache:
         with folder.writing():
             os.makedirs(folder.url, exist_ok=True)
 
-    def name_for(self, key: Any) -> str:
-        name = saving.digest(key)[:40] + _SUFFIX
-        self._used.add(name)
-        return name
+    def total(self, reduction: Reduction[T], read: Callable[[Span], T]) -> T:
+        """The result of a pass, for which `read` is given only the inputs that have no entry."""
+        total, parts = None, reduction.parts()
+        for member, lines in enumerate(parts):
+            if not lines.size:
+                continue
+            if (key := reduction.cache_key(member)) is None:
+                result = read(lines)
+            else:
+                self._used.add(name := saving.digest(key)[:40] + _SUFFIX)
+                if (result := self._get(name)) is None:
+                    self._put(name, result := read(lines))
+            total = result if total is None else reduction.merge(total, result)
+            del result  # before the next is loaded
+        InputWatch(reduction.inputs(parts)).check()
+        return cast(T, total)
 
-    def get(self, name: str) -> Any:
+    def _get(self, name: str) -> Any:
         """The result of this name, or None if there is none or it is damaged."""
         if not (file := self._folder / name).exists():
             return None
@@ -42,7 +59,7 @@ class InputCache:
             log.info("%s; its input is read again", error)
             return None
 
-    def put(self, name: str, result: Any) -> None:
+    def _put(self, name: str, result: Any) -> None:
         unfinished = Path(self._folder.url, f".{uuid.uuid4().hex}{_SUFFIX}")
         with self._folder.writing():
             records.write_record(unfinished, "cache", {"name": name, **saving.to_tree(result)})

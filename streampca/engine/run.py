@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar, cast
 
-from streampca import errors, parsers, write
+from streampca import errors, write
 from streampca.data.data import Data
 from streampca.data.overlaps import without_repeats
 from streampca.data.reading import Reading
@@ -29,11 +29,12 @@ from streampca.files.location import Location
 from streampca.files.output import Output
 from streampca.files.scratch import Scratch
 from streampca.loops import IS_COMPILED
-from streampca.options import SIDE_ARRAYS, Path, Running, declared, file_of, parsed
+from streampca.options import SIDE_ARRAYS, Path, declared, file_of
 from streampca.read.formats import root_attributes
 from streampca.read.inputs import open_samples, with_weights
 from streampca.read.sample_sheet import with_sheet
 from streampca.read.side_arrays import is_list_file
+from streampca.settings import parsed, recorded
 from streampca.types import Span, ceil_div
 from streampca.write.writer import Sink
 
@@ -47,11 +48,6 @@ _LIBRARY_PAGES = 24 * 2**20  # code that becomes resident only when it first run
 _AMPLE_MEMORY = 10**9
 _LONGEST_ROUND = 15.0
 _THREADED_FROM = 1000  # on a smaller matrix, threads mostly wait for each other
-# Any other option is recorded only where it is set.
-_ALWAYS_RECORDED = {
-    *("missing", "log1p", "standardize", "whiten", "center", "ddof"),
-    *("solver", "precision", "diagnostics"),
-}
 
 
 @dataclass(frozen=True)
@@ -81,6 +77,7 @@ class Run:
     ) -> None:
         self.command, self.options = verb.replace("_", "-"), parsed(verb, group, given)
         self.caller, self._own, self._stack = caller, declared(group), stack
+        self.settings = recorded(self.options, group)
         self.warnings: list[str] = []
         self.inputs: list[Location] = []  # which no output may replace
         self.passes = 0.0
@@ -111,19 +108,6 @@ class Run:
     def is_given(self, name: str) -> bool:
         value, default = self.options.get(name), self._own[name].default
         return value is not None if default is None else value != default
-
-    def settings(self) -> dict[str, Any]:
-        """The options that shape the result, fit to be stored: no credentials and no arrays."""
-        chosen = dict[str, Any]()
-        for name in sorted(self._own.keys() - declared(Running).keys() - {"cache"}):
-            value, option = self.options.get(name), self._own[name]
-            if isinstance(value, str):
-                value = str(Location(value))
-            elif value is not None and option.parse in (parsers.array_or_name, parsers.model):
-                value = "an array"
-            if name in _ALWAYS_RECORDED or value != option.default:
-                chosen[name] = value
-        return chosen
 
     def warn(self, texts: Iterable[str]) -> None:
         for text in texts:
@@ -239,7 +223,7 @@ class Run:
         if self.options["checkpoint"] is None or self.caller.dry_run:
             return
         # A job that was refused for its repeats goes on from where it was, once they are settled.
-        settings = {name: value for name, value in self.settings().items() if name != "repeats"}
+        settings = {name: value for name, value in self.settings.items() if name != "repeats"}
         selections = [member.selection for member in samples.members]
         job = checkpoint.identity(samples, self.command, json.dumps(settings), selections, *more)
         folder, every = (
@@ -298,7 +282,10 @@ class Run:
         """
         key = self._checkpoint.key(reduction.name)
         if self._cache and todo is None and reduction.parts() and reduction.cache_key(0):
-            return self._by_input(key, reduction, self._cache)
+            plan = reduction.plan(self.capacity)
+            return self._cache.total(
+                reduction, lambda lines: self._part(f"{key}/{lines.start}", reduction, lines, plan)
+            )
         result = self._sweep(key, reduction, todo)
         if not is_kept:
             self._checkpoint.drop(key)
@@ -336,23 +323,11 @@ class Run:
         with ThreadPoolExecutor(self._cores, "streampca") as pool, resources.blas_threads(1):
             yield pool.map
 
-    def _by_input(self, key: str, reduction: Reduction[T], cache: InputCache) -> T:
-        """A pass that reads only the inputs whose results are not in the cache."""
-        plan, total = reduction.plan(self.capacity), None
-        for member, lines in enumerate(reduction.parts()):
-            if not lines.size:
-                continue
-            identity = reduction.cache_key(member)
-            name = identity and cache.name_for(identity)
-            if (result := cache.get(name) if name else None) is None:
-                result = self._sweep(own := f"{key}/{member}", reduction, [lines], plan)
-                self._checkpoint.drop(own)
-                if name:
-                    cache.put(name, result)
-            total = result if total is None else reduction.merge(total, result)
-            del result
-        InputWatch(reduction.inputs(reduction.parts())).check()
-        return cast(T, total)
+    def _part(self, key: str, reduction: Reduction[T], lines: Span, plan: PassPlan) -> T:
+        """The result for one input, which the cache is to keep in place of the checkpoint."""
+        result = self._sweep(key, reduction, [lines], plan)
+        self._checkpoint.drop(key)
+        return result
 
     def _sweep(
         self,

@@ -19,6 +19,7 @@ _URL_SECRETS = re.compile(
     re.VERBOSE,
 )
 _SECRET_OPTION = re.compile("key|secret|token|passw|credential|auth", re.IGNORECASE)
+IN_MEMORY = "the array"  # what messages call an input that has no location
 ZARR_METADATA = "zarr.json", ".zgroup", ".zarray"
 
 

@@ -43,7 +43,7 @@ def model_of(
         "command": run.command,
         "inputs": inputs[:_LISTED_INPUTS],
         "n_inputs": len(inputs),
-        "options": run.settings(),
+        "options": run.settings,
         "solver": choice.solver,
         "solver_reason": choice.reason,
     }

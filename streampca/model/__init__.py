@@ -15,7 +15,8 @@ from streampca.files.location import Location
 from streampca.model import exports, file, scoring
 from streampca.numerics.projection import Projection
 from streampca.numerics.spectrum import Space, Spectrum
-from streampca.options import Accepting, Path, Writing, parsed
+from streampca.options import Accepting, Path, Writing
+from streampca.settings import parsed
 from streampca.steps.preparation import Preparation
 from streampca.types import Array, Floats
 

@@ -22,8 +22,9 @@ from streampca.types import FLOAT64, Floats, Indices
 
 _ROWS_FOR_EACH, _FIRST_ROWS_FOR_EACH = 256, 48  # centre: in the sample, and in its first part
 _LEAST_ROWS, _LEAST_VALUES = 2**17, 2**24  # of a sample, so that it holds small groups
-_QUICK_STEP = 2**28  # products; steps that take fewer go on until nothing changes
-_LEAST_GAIN = 2e-3  # of the inertia, for a slower step to be followed by another
+# A step must lower the inertia by this share for each of its products, or by the next at most.
+_GAIN_FOR_EACH_PRODUCT, _AMPLE_GAIN = 1e-12, 2e-3
+_MOST_STARTS, _STARTS_PRODUCTS = 10, 2**22  # small problems get several tries
 _MOST_STEPS = 300
 
 
@@ -90,7 +91,6 @@ class _Training:
     """How far k-means has got."""
 
     centres: Floats
-    n_rows: int  # of the sample that it works on
     inertia: float = math.inf
     steps: int = 0
 
@@ -146,27 +146,32 @@ def _trained(run: Run, samples: Data, scorer: Scorer, n_clusters: int) -> Floats
                 )
             first, points, few = more, _joined([others, points]), few + len(others)
 
-        advance = partial(_advanced, sample=points, map=map)
-        search: _Training = run.loop("k-means", lambda: _Training(first, few), advance)
-    return search.centres
+        def settled(start: Floats, sample: Points) -> _Training:
+            advance = partial(_advanced, points=sample, map=map)
+            return run.loop("k-means", lambda: _Training(start), advance)
+
+        tries = [settled(first, points[:few])]
+        for _ in range(1, min(_MOST_STARTS, _STARTS_PRODUCTS // (few * first.size))):
+            start = kmeans.seeded(points[:few], first[:0], n_clusters, random, map)
+            tries.append(settled(start if len(start) == n_clusters else first, points[:few]))
+        best = min(tries, key=lambda each: each.inertia).centres
+        return best if few == len(points) else settled(best, points).centres
 
 
-def _advanced(search: _Training, sample: Points, map: kmeans.Map) -> tuple[_Training, bool]:
-    """One step. Most are taken on the first part of the sample, and the last ones on all of it."""
-    points, centres = sample[: search.n_rows], search.centres
+def _advanced(training: _Training, points: Points, map: kmeans.Map) -> tuple[_Training, bool]:
+    """One step, and whether the centres have settled."""
+    centres = training.centres
     labels, squares = kmeans.assigned(points, centres, map)
     inertia = float(squares @ points.weights)
-    least_gain = _LEAST_GAIN if len(points) * centres.size > _QUICK_STEP else 1e-12
-    has_settled = inertia >= (1 - least_gain) * search.inertia or search.steps >= _MOST_STEPS
+    least_gain = min(_AMPLE_GAIN, _GAIN_FOR_EACH_PRODUCT * len(points) * centres.size)
+    has_settled = inertia >= (1 - least_gain) * training.inertia or training.steps >= _MOST_STEPS
     is_whole = np.bincount(labels, minlength=len(centres)).all()
-    if has_settled and is_whole and len(points) == len(sample):
-        return search, True
-    if search.steps >= 2 * _MOST_STEPS:
+    if has_settled and is_whole:
+        return replace(training, inertia=inertia), True
+    if training.steps >= 2 * _MOST_STEPS:
         raise InputError("some clusters stay empty, as too few samples differ; lower --clusters")
-    better = kmeans.improved(points, centres, labels, squares, may_move=True)
-    if has_settled and len(points) < len(sample):
-        return _Training(better, len(sample)), False
-    return _Training(better, len(points), inertia, search.steps + 1), False
+    better = kmeans.improved(points, centres, labels, squares)
+    return _Training(better, inertia, training.steps + 1), False
 
 
 def _shuffled(drawn: _Drawn, sampling: _SampleReduction) -> Points:

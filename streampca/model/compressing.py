@@ -22,13 +22,13 @@ _SCORE_STEPS, _COMPONENT_STEPS = (0.5, 0.7, 1.4, 2.0), (0.5, 0.7, 1.4, 2.0)
 
 
 @dataclass(frozen=True)
-class Largest:
+class Maximum:
     """A maximum, which adds up as the sums of a pass do."""
 
     value: float
 
-    def __add__(self, other: "Largest") -> "Largest":
-        return Largest(max(self.value, other.value))
+    def __add__(self, other: "Maximum") -> "Maximum":
+        return Maximum(max(self.value, other.value))
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Encoder:
         residuals, exact, errors = self.coder.encode(stored, values, scores)
         relative = errors.ravel() / (self.lattice.bound or 1)  # so that no square overflows
         sums = {
-            "max_error": Largest(float(errors.max(initial=0))),
+            "max_error": Maximum(float(errors.max(initial=0))),
             "squares": float(relative @ relative),
             "n_values": np.count_nonzero(np.isfinite(values)),
         }

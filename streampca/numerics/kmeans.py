@@ -95,17 +95,15 @@ def seeded(
     return centres
 
 
-def improved(
-    points: Points, centres: Floats, labels: Indices, squares: Floats, may_move: bool
-) -> Floats:
+def improved(points: Points, centres: Floats, labels: Indices, squares: Floats) -> Floats:
     """Better centres, given each point's nearest: the means of their clusters.
 
-    A centre that has no points, or that `may_move` and would do more good elsewhere, splits
+    A centre that has no points, or that would do more good elsewhere, splits
     another cluster. Neither change can raise the inertia.
     """
     means, sizes = _means(points, labels, len(centres))
     means[sizes == 0] = centres[sizes == 0]
-    if len(centres) == 1 or not (may_move or (sizes == 0).any()):
+    if len(centres) == 1:
         return means
     gains, halves = _splits(points, labels, squares, means)
     costs, partners = _merges(means, sizes)

@@ -12,7 +12,7 @@ from streampca.types import FLOAT64, DType, Floats
 _FLOAT32_ROWS = 1024  # how many may be summed before the sum moves to float64
 
 
-class _Fitted(NamedTuple):
+class _FittedTerms(NamedTuple):
     """A regression's coefficients, their products with the directions, and Σ rᵀy so far."""
 
     coefficients: Floats
@@ -32,7 +32,7 @@ class ProductAccumulator:
         self._remainder: Floats | None = None
         self._offsets, self._sums = np.zeros(count), np.zeros(count)
         # So are the fitted terms that sparse tiles still hold.
-        self._fitted: _Fitted | None = None
+        self._fitted: _FittedTerms | None = None
 
     def add_projected(self, tile: Tile) -> None:
         """With y = weight · (x − origin) · directions."""
@@ -67,7 +67,7 @@ class ProductAccumulator:
             if self._fitted is None:
                 projected = None if self._directions is None else coefficients @ self._directions
                 sums = np.zeros((len(coefficients), len(self._total)))
-                self._fitted = _Fitted(coefficients, projected, sums)
+                self._fitted = _FittedTerms(coefficients, projected, sums)
         if self._remainder is None or not np.array_equal(remainder, self._remainder):
             self._remove_remainder()
             self._remainder = remainder

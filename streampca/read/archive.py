@@ -67,7 +67,7 @@ def archive_member(store: ZarrTree) -> tuple[Member, Axes]:
     )
     positions = described["sample_axes"]
     member = Member(
-        _Decoded(coder, arrays["scores"], arrays["residuals"], arrays["exact"]),
+        _Decompressed(coder, arrays["scores"], arrays["residuals"], arrays["exact"]),
         tuple(arrays.values()),
         samples,
         tuple(range(len(samples.shape)) if positions is None else positions),
@@ -106,7 +106,7 @@ def _checked(store: ZarrTree) -> dict[str, StoredArray]:
     return {name: arrays[name] for name in _ARRAYS}
 
 
-class _Decoded(Source):
+class _Decompressed(Source):
     """Decodes whole rows, a chunk at a time."""
 
     def __init__(

@@ -45,7 +45,7 @@ class ZarrWriter(FileWriter):
             zarr.consolidate_metadata(store)
 
     def sink(self, contents: Contents) -> Sink:
-        return _Sink(self.staging, self.target, contents)
+        return _ZarrSink(self.staging, self.target, contents)
 
 
 def _fill_value(contents: Contents, name: str) -> Any:
@@ -71,7 +71,7 @@ def copy_label(root: Any, name: str, label: Label, compressors: Any = "auto") ->
 
 
 @dataclass(frozen=True)
-class _Sink:
+class _ZarrSink:
     """Writes whole chunks, each as a file of its own."""
 
     staging: Location

@@ -1,6 +1,8 @@
+import inspect
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -167,3 +169,19 @@ def test_the_demo(tmp_path):
     scores = zarr.open(tmp_path / "scores.zarr")["scores"][:]
     variances = scores.var(axis=0, ddof=1, dtype=np.float64)
     np.testing.assert_allclose(variances, summary["explained_variance"], rtol=1e-5)
+
+
+def test_help_begins_with_five_options_and_python_explains_them_all(cli):
+    first = cli("fit-transform", "--help").stdout.split("Start with:")[1].split("\n\n")[0]
+    flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", first, re.MULTILINE)
+    assert sorted(flags) == [
+        "--dataset",
+        "--memory-limit",
+        "--n-components",
+        "--output",
+        "--select",
+    ]
+    for name in inspect.signature(streampca.fit).parameters:
+        assert name == "data" or re.search(
+            rf"^{name} : .*\n    \w", streampca.fit.__doc__, re.MULTILINE
+        )

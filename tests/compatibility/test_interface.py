@@ -5,9 +5,10 @@ from pathlib import Path
 
 import streampca
 from streampca.cli import main
-from tests.support import planted, write_h5
+from tests.support import PARTS_OF_A_MODEL, planted, write_h5
 
 SNAPSHOT = Path(__file__).with_name("interface.txt")
+PROMISED_FIELDS = {"Model": {"n_samples"} & streampca.Model.__dataclass_fields__.keys()}
 
 
 def parameters(name, function):
@@ -27,11 +28,11 @@ def python_names():
             yield from (
                 f"{name} is {b.__name__}" for b in item.__bases__ if issubclass(b, Exception)
             )
-            for member in vars(item):
+            for member in {*vars(item), *PROMISED_FIELDS.get(name, ())} - PARTS_OF_A_MODEL:
                 if member.startswith("_") or member.endswith("_request"):  # scikit-learn adds those
                     continue
                 yield f"{name}.{member}"
-                if inspect.isroutine(method := getattr(item, member)) and callable(method):
+                if inspect.isroutine(method := getattr(item, member, None)) and callable(method):
                     yield from parameters(f"{name}.{member}", method)
 
 
@@ -60,6 +61,9 @@ def json_keys(cli):
         "transform data.h5 -m model.h5 -o scores.h5",
         "fit-transform data.h5 -k 2 -o both.h5",
         "inverse-transform scores.h5 -m model.h5 -o restored.h5",
+        "cluster data.h5 -k 2 --clusters 2 -o clusters.h5",
+        "compress data.h5 --max-error 1% -o store.zarr",
+        "decompress store.zarr -o back.h5",
         "accumulate data.h5 -o stats.h5",
         "merge stats.h5 -o all.h5",
         "solve all.h5",

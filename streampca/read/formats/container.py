@@ -11,10 +11,8 @@ from streampca.data import boxes
 from streampca.data.arrays import StoredArray
 from streampca.data.boxes import Box, Shape
 from streampca.errors import InputError
-from streampca.files.location import Location
+from streampca.files.location import IN_MEMORY, Location
 from streampca.types import Array, DType
-
-IN_MEMORY = "the array"
 
 _TEXT_KINDS = "OSUT"
 # Those of bytes are left out, as the NetCDF user guide advises: every byte may be a value.

@@ -7,7 +7,7 @@ from typing import Any
 
 from streampca import parsers
 from streampca.errors import OptionError
-from streampca.options import reject_unknown
+from streampca.settings import reject_unknown
 
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " ", "none": "", "false": ""}
 

@@ -34,7 +34,7 @@ class Netcdf3Container(Container):
             n_records = header.count()
             dims = [(header.name(), header.count()) for _ in header.entries(_DIMENSIONS)]
             self._nodes = {"": Node("", header.attributes())}
-            variables = [_Variable(header, dims) for _ in header.entries(_VARIABLES)]
+            variables = [_HeaderEntry(header, dims) for _ in header.entries(_VARIABLES)]
             start = file.tell()
 
         growing = [variable for variable in variables if variable.is_growing]
@@ -66,7 +66,7 @@ class Netcdf3Container(Container):
         return raw_array(self.location, self._nodes[name], **self._places[name])
 
 
-class _Variable:
+class _HeaderEntry:
     """As the header gives it. A length of zero stands for the number of records."""
 
     def __init__(self, header: "_Header", dims: list[tuple[str, int]]) -> None:
