@@ -93,7 +93,9 @@ def _opened(
             )
         # Most inputs have the features of the one before, which are then held once.
         is_new = not owns or not own.is_same_grid(owns[-1])
-        owns.append(matching.interned(own) if is_new else owns[-1])
+        if is_new and not member.splits_features:  # those share no names
+            own = matching.interned(own)
+        owns.append(own if is_new else owns[-1])
         members.append(member)
     if not members:
         raise InputError("no inputs were given")

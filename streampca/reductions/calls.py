@@ -37,6 +37,7 @@ Pieces: TypeAlias = list[tuple[int, Array]]
 
 _BLOCK_BYTES, _BLOCK_VARIANTS = 2**24, (512, 2048)  # fewer would not repay their tables
 _STRIP_PEOPLE = 2**15  # fewer would take a read for every page of the file
+_HALVED_FROM = 2**12
 _LINE_BYTES = 64  # of factors, which the loops take at the price of one
 _LOOP_BYTES = 2**23
 _BYTE_SECONDS = 8e-10 if IS_COMPILED else 1e-8  # of one product with a line of factors
@@ -299,7 +300,10 @@ def _plan_strips(
     """`cost` leaves out the calls, and the `sweeps` products of them with `count` factors."""
     (n_people, width), packed = calls.shape, calls.packed_layout()
     chunk = cost.output[0].step if cost.output else 1
-    people = chunk * ceil_div(ceil_div(n_people, ceil_div(n_people, _STRIP_PEOPLE)), chunk)
+    n_strips = ceil_div(n_people, _STRIP_PEOPLE)
+    if n_people >= _HALVED_FROM:
+        n_strips += n_strips % 2  # so that two workers finish together
+    people = chunk * ceil_div(ceil_div(n_people, n_strips), chunk)
     lines = _lines(count, dtype)
     # A block has the fewest variants for a wide strip, and is small for any other.
     block_bytes = _BLOCK_VARIANTS[0] * packed.line_bytes // n_people + 1

@@ -179,7 +179,8 @@ def _advance(
     kept = _kept_bytes(operator.size, len(search.subspace.block), rows)
     product = operator.multiply(run, space, search.subspace.block, kept, sample)
     block = operator.block_size(search.count)
-    subspace, ritz = search.subspace.advance(product, block, rows)
+    side = math.isqrt(search.subspace.basis.size)  # of a square as large
+    subspace, ritz = run.compute(side, search.subspace.advance, product, block, rows)
     return ritz, replace(search, subspace=subspace)
 
 

@@ -51,6 +51,10 @@ class Recipes(Container):
             raise InputError(f"{name} in {self} is a label, and cannot be read as the data")
         return self._arrays[name]
 
+    def values(self, name: str, box: boxes.Box | None = None) -> Array:
+        is_text = name in self._labels and self._labels[name].dtype == object  # and so is decoded
+        return self._labels[name][boxes.slices(box or ())] if is_text else super().values(name, box)
+
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
         if name in self._labels:
             return self._labels[name][index]
