@@ -172,3 +172,11 @@ def test_clusters_are_bands_beside_the_scores(cli):
     assert {*read_map("classes.tif", 0)[:, 3].round()} == {0, 1, 2, 3}
     with rasterio.open("classes.tif") as raster:
         assert raster.descriptions[3:] == ("cluster", "distance")
+
+
+def test_a_file_for_each_band_is_stacked_along_the_features(cli):
+    for number, band in enumerate(np.where(IS_DATA, CUBE, -1).astype(np.int16)):
+        write_raster(f"B{number}.tif", band[None], nodata=-1)
+    flags = "--stack", "features", "-k", 3, "--checkpoint", "progress"
+    cli("fit-transform", "B*.tif", *flags, "-o", "pc.tif")
+    assert_allclose(read_map("pc.tif"), REFERENCE.scores, atol=1e-3)

@@ -1,9 +1,12 @@
 """Images: the frames of a stack are its samples, and so are the pixels of a raster."""
 
+from streampca.data.arrays import StoredArray
+from streampca.data.source import Flattened, Source
 from streampca.errors import InputError
 from streampca.read.conventions.cf import Cf
 from streampca.read.conventions.convention import SampleAxes
 from streampca.read.formats.container import Container, Node
+from streampca.read.formats.raster import Bands
 
 
 class Frames(Cf):
@@ -49,3 +52,9 @@ class Raster(Cf):
 
     def declared_axes(self, label: str) -> SampleAxes:
         return "y", "x"
+
+    def source(self, array: StoredArray, sample_axes: tuple[int, ...]) -> Source:
+        """GDAL can put the bands last as it reads, which spares a transposition, or two."""
+        if isinstance(array, Bands) and not array.are_last and sample_axes == (1, 2):
+            return Flattened(array.by_pixel(), (0, 1))
+        return super().source(array, sample_axes)

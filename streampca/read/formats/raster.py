@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -50,12 +50,12 @@ def open_raster(location: Location, driver: str, marks: Mapping[str, Any]) -> Re
             bands = [n for n in bands if re.fullmatch(r"PC\d+", raster.descriptions[n - 1] or "")]
         _add_grid(container, raster)
         _add_bands(container, raster, bands)
-        array = _bands_of(raster, bands, tuple(files), are_last=is_scores)
+        array = _bands_of(raster, bands, tuple(files))
         attrs = {"grid_mapping": MAPPING, "units": raster.units[0] or ""}
         if raster.nodata is not None and not array.is_decoded:
             attrs["_FillValue"] = raster.nodata
         dims = ("y", "x", "band") if is_scores else ("band", "y", "x")
-        container.add_array(DATA, dims, array, **attrs)
+        container.add_array(DATA, dims, array.by_pixel() if is_scores else array, **attrs)
     return container
 
 
@@ -118,9 +118,7 @@ def _add_bands(container: Recipes, raster: Any, bands: list[int]) -> None:
         container.add_label("band_name", ("band",), np.array(names, object))
 
 
-def _bands_of(
-    raster: Any, bands: list[int], files: tuple[Location, ...], are_last: bool
-) -> "_Bands":
+def _bands_of(raster: Any, bands: list[int], files: tuple[Location, ...]) -> "Bands":
     scaling = np.array([(raster.scales[n - 1], raster.offsets[n - 1]) for n in bands])
     is_scaled = bool((scaling != (1, 0)).any())
     has_mask = any(flag.name == "per_dataset" for flag in raster.mask_flag_enums[0])
@@ -136,11 +134,10 @@ def _bands_of(
     depth = 1 if is_apart else len(bands)
     if width == raster.width:
         height *= max(1, _LEAST_CHUNK_BYTES // (depth * block_bytes))
-    shape = len(bands), raster.height, raster.width
     chunks = depth, min(height, raster.height), min(width, raster.width)
-    return _Bands(
-        shape=(*shape[1:], shape[0]) if are_last else shape,
-        chunks=(*chunks[1:], chunks[0]) if are_last else chunks,
+    return Bands(
+        shape=(len(bands), raster.height, raster.width),
+        chunks=chunks,
         dtype=dtype,
         rate=arrays.read_rate(files[0], compressed=True),
         scratch_bytes=2 * _CACHED_BYTES + 4 * math.prod(chunks) * dtype.itemsize,
@@ -148,21 +145,25 @@ def _bands_of(
         stamp=",".join(file.stamp() for file in files),
         driver=raster.driver,
         bands=bands,
-        are_last=are_last,
         is_decoded=is_scaled or has_mask,
         scaling=scaling,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Bands(StoredArray):
+class Bands(StoredArray):
     """Some bands of a raster. Its chunks are whole blocks of the file."""
 
     driver: str
     bands: list[int]
-    are_last: bool  # as in all files of scores
     is_decoded: bool  # here, since a mask or a scale for each band is more than CF can declare
     scaling: Array  # each band's scale and offset
+    are_last: bool = False
+
+    def by_pixel(self) -> "Bands":
+        """As y × x × bands, the order of all files of scores."""
+        shape, chunks = ((*own[1:], own[0]) for own in (self.shape, self.chunks))
+        return replace(self, shape=shape, chunks=chunks, are_last=True)
 
     @contextmanager
     def open(self) -> Iterator[ReadBox]:
