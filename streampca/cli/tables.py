@@ -20,6 +20,8 @@ def lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield from ("", *_labels(summary["labels"]))
     if "n_samples" in summary:
         yield _counts(summary)
+    if "n_features_matched" in summary:
+        yield f"Features of the model that matched: {summary['n_features_matched']:,}"
     if "feature_columns" in summary:
         yield f"Features from the columns: {_some(summary['feature_columns'])}"
     if "explained_variance" in summary:
