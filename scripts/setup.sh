@@ -14,6 +14,9 @@ recipe() {
 }
 if ! recipe | cmp -s - "$installed"; then
   echo "Installing streampca${1:+[$1]} into .venv" >&2
-  pip install --quiet --disable-pip-version-check --editable "$root${1:+[$1]}"
+  # pip alone takes minutes to resolve the versions of the test extra.
+  pip install --quiet --disable-pip-version-check uv
+  uv pip install --quiet --python "$root/.venv" --reinstall-package streampca \
+    --editable "$root${1:+[$1]}"
   recipe >"$installed"
 fi

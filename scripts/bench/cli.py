@@ -31,6 +31,7 @@ SECTIONS = USUAL_SECTIONS | {
     "large-d": large.large_d,
     "large-sparse": large.large_sparse,
     "jobs": jobs.jobs,
+    "archive": jobs.archive,
     "atlas": atlas.atlas,
 }
 
@@ -52,6 +53,7 @@ def main() -> None:
         workloads=[WORKLOADS[name] for name in arguments.workloads or WORKLOADS],
         contenders=contenders,
         jobs=arguments.jobs or [],
+        baseline=arguments.baseline,
     )
     narrowed = arguments.workloads or arguments.contenders
     tables.print_machine()
@@ -77,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
         ("-j", "--jobs", jobs.JOBS, "for jobs: %(choices)s"),
     ):
         parser.add_argument(short, long, nargs="+", choices=choices, metavar="NAME", help=text)
+    parser.add_argument("--baseline", type=Path, metavar="DIR", help="for jobs: another checkout")
     parser.add_argument("--slow", action="store_true", help="add the peers that take minutes")
     parser.add_argument("-r", "--repeats", type=int, default=3, metavar="N", help="default: 3")
     parser.add_argument(

@@ -23,6 +23,7 @@ class Settings:
     workloads: Sequence[Workload]
     contenders: Sequence[str]  # keys of CONTENDERS, or FLOOR
     jobs: Sequence[str] = ()
+    baseline: Path | None = None  # another checkout, to run the jobs with too
 
 
 def fit(settings: Settings) -> None:

@@ -71,6 +71,17 @@ def _embeddings(path: Path, scale: float, random: np.random.Generator) -> None:
         np.save(path / f"{number}.npy", (block + 0.05).astype(np.float16))
 
 
+def _topics(path: Path, scale: float, random: np.random.Generator) -> None:
+    """2,000 topics of unequal size. Half of the variance lies between them, so they overlap."""
+    path.mkdir()
+    rows, sizes = round(100_000 * scale), random.lognormal(size=2000)
+    blocks = _power_law(random, 384, 384, max(rows, len(sizes)), 11)
+    centres = next(blocks)[: len(sizes)]
+    for number, spread in enumerate(blocks):
+        topics = random.choice(len(sizes), rows, p=sizes / sizes.sum())
+        np.save(path / f"{number}.npy", (centres[topics] + spread[:rows] + 0.05).astype(np.float16))
+
+
 def _parquet(path: Path, scale: float, random: np.random.Generator) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -104,6 +115,7 @@ _WRITERS = {
     "cells.h5ad": _cells,
     "sst": _sst,
     "embeddings": _embeddings,
+    "topics": _topics,
     "parquet": _parquet,
     "frames.h5": _frames,
 }

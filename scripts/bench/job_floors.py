@@ -25,6 +25,7 @@ def floor(name: str, pattern: Path) -> Result:
         operations = {
             "sst": n * n * d * 2 / 3 + 4 * n * d * 2 / 3 * 10,  # the Gram matrix of the ocean
             "genotypes": _KRYLOV_PASSES * 4 * n * d * 16,  # as floats, which packed calls can beat
+            "topics": n * d * d + 2 * n * d * 64 + 2 * n * 64 * 1000,  # without the training
             "frames": _KRYLOV_PASSES * 4 * n * d * _BLOCK,
         }.get(name, n * d * d + 2 * n * d * 128)
         if "cells" in name:

@@ -1,4 +1,4 @@
-"""Each field's tool on its job, as a program: PEER INPUTS SCORES VARIANCES. All hold the data."""
+"""Each field's tool, as a program: PEER INPUTS OUTPUT [VARIANCES]. All hold the data."""
 
 import glob
 import subprocess
@@ -102,6 +102,75 @@ def pyarrow_and_faiss(inputs: str, output: str) -> np.ndarray:
     return variances
 
 
+def faiss_kmeans(inputs: str, output: str) -> np.ndarray:
+    import faiss
+
+    scores, variances = _topic_scores(inputs)
+    kmeans = faiss.Kmeans(64, 1000)
+    kmeans.train(scores)
+    squares, labels = kmeans.index.search(scores, 1)
+    _write_clusters(output, scores, labels[:, 0], squares[:, 0])
+    return variances
+
+
+def superkmeans(inputs: str, output: str) -> np.ndarray:
+    """On FAISS's scores."""
+    from superkmeans import SuperKMeans
+
+    scores, variances = _topic_scores(inputs)
+    kmeans = SuperKMeans(n_clusters=1000, dimensionality=64)
+    centres = kmeans.train(scores)
+    labels = kmeans.assign(scores, centres)
+    offsets = scores - centres[labels]
+    _write_clusters(output, scores, labels, np.einsum("ij,ij->i", offsets, offsets))
+    return variances
+
+
+def _topic_scores(inputs: str) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.concatenate([np.load(path, "r") for path in _files(inputs)], dtype=np.float32)
+    pca, variances = _trained(rows, 64, power=0)
+    return pca.apply(rows), variances
+
+
+def _write_clusters(
+    output: str, scores: np.ndarray, labels: np.ndarray, squares: np.ndarray
+) -> None:
+    import zarr
+
+    store = zarr.create_group(output)
+    for name, values in {"scores": scores, "cluster": labels, "distance": np.sqrt(squares)}.items():
+        store.create_array(name, data=values, compressors=None)
+
+
+def sz3(inputs: str, output: str) -> None:
+    """At 1% of the range, in chunks of about 16 million values."""
+    import h5py
+    import hdf5plugin
+
+    if inputs.endswith(".nc"):
+        import netCDF4
+
+        years = [
+            netCDF4.Dataset(path)["sst"][:].astype("f4").filled(np.nan) for path in _files(inputs)
+        ]
+        values = np.concatenate(years)
+    else:
+        with h5py.File(inputs) as file:
+            values = file["frames"][...].reshape(-1, 128, 128)
+    bound = 0.01 * (float(np.nanmax(values)) - float(np.nanmin(values)))
+    chunks = min(len(values), 2**24 // values[0].size), *values.shape[1:]
+    with h5py.File(output, "w") as file:
+        file.create_dataset("values", data=values, chunks=chunks, **hdf5plugin.SZ3(absolute=bound))
+
+
+def unsz3(store: str, output: str) -> None:
+    import h5py
+    import hdf5plugin  # noqa: F401
+
+    with h5py.File(store) as file, h5py.File(output, "w") as out:
+        out["reconstruction"] = file["values"][...]
+
+
 def plink2(inputs: str, output: str) -> np.ndarray:
     stem = inputs.removesuffix(".bed")
     command = ["plink2", "--bfile", stem, "--pca", "10", "approx", "--out", output]
@@ -110,13 +179,13 @@ def plink2(inputs: str, output: str) -> np.ndarray:
     return np.loadtxt(f"{output}.eigenval") * n_variants / (n_people - 1)
 
 
-def _trained(rows: np.ndarray) -> tuple[object, np.ndarray]:
+def _trained(rows: np.ndarray, count: int = 128, power: float = -0.5) -> tuple[object, np.ndarray]:
     import faiss
 
-    pca = faiss.PCAMatrix(rows.shape[1], 128, -0.5)
+    pca = faiss.PCAMatrix(rows.shape[1], count, power)
     pca.max_points_per_d = len(rows) // rows.shape[1] + 1  # or it subsamples
     pca.train(rows)
-    return pca, faiss.vector_to_array(pca.eigenvalues)[:128] / (len(rows) - 1)
+    return pca, faiss.vector_to_array(pca.eigenvalues)[:count] / (len(rows) - 1)
 
 
 def _files(pattern: str) -> list[str]:
@@ -125,5 +194,7 @@ def _files(pattern: str) -> list[str]:
 
 if __name__ == "__main__":
     del sys.path[0]  # this folder has modules named as libraries' are
-    peer, inputs, output, variances = sys.argv[1:]
-    np.save(variances, globals()[peer](inputs, output))
+    peer, inputs, output, *variances = sys.argv[1:]
+    found = globals()[peer](inputs, output)
+    if variances:
+        np.save(variances[0], found)

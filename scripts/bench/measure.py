@@ -36,6 +36,7 @@ class Result:
     peak: int = 0  # bytes resident
     variances: Variances | None = None
     parts: Mapping[str, float] = field(default_factory=dict)  # what a floor's seconds add up from
+    figure: float = 0.0  # of the result's quality, such as an inertia or a size
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,15 @@ def interleave(trials: Mapping[str, Callable[[], Outcome]], repeats: int) -> dic
     return {name: failures.get(name) or _summarise(results[name]) for name in trials}
 
 
-def run_python(*arguments: str | Path) -> Outcome:
-    """Time a whole `python ARGUMENTS` process."""
+def run_python(*arguments: str | Path, folder: Path | None = None) -> Outcome:
+    """Time a whole `python ARGUMENTS` process. In another checkout's `folder`, `-m` runs that."""
     search_path = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
-    with TemporaryDirectory() as folder:
-        report = Path(folder, "report")
+    with TemporaryDirectory() as temporary:
+        report = Path(temporary, "report")
         process = subprocess.run(
             [sys.executable, "-S", "-c", LAUNCHER, report, sys.executable, *arguments],
             env=os.environ | {"PYTHONPATH": os.pathsep.join(search_path)},
+            cwd=folder,
             capture_output=True,
             text=True,
             check=True,
@@ -122,5 +124,6 @@ def _summarise(results: list[Result]) -> Result:
         seconds=median(result.seconds for result in results),
         peak=max(result.peak for result in results),
         variances=results[0].variances,
+        figure=results[0].figure,
         parts={name: median(result.parts[name] for result in results) for name in results[0].parts},
     )

@@ -148,7 +148,8 @@ def _trained(run: Run, samples: Data, scorer: Scorer, n_clusters: int) -> Floats
 
         def settled(start: Floats, sample: Points) -> _Training:
             advance = partial(_advanced, points=sample, map=map)
-            return run.loop("k-means", lambda: _Training(start), advance)
+            training: _Training = run.loop("k-means", lambda: _Training(start), advance)
+            return training
 
         tries = [settled(first, points[:few])]
         for _ in range(1, min(_MOST_STARTS, _STARTS_PRODUCTS // (few * first.size))):
