@@ -45,7 +45,7 @@ class StreamPCAWarning(UserWarning):
 
 
 def warn(text: str) -> None:
-    """As from the line that called into this package."""
+    """Give a warning that points at the line which called into this package."""
     files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
     ours = [file.startswith(os.path.dirname(__file__) + os.sep) for file in files]
     warnings.warn(text, StreamPCAWarning, stacklevel=len(ours) - ours[::-1].index(True) + 1)

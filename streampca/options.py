@@ -20,7 +20,7 @@ _SELECT = several("LABEL=VALUES", "Keep the samples or features that match")
 
 
 class Accepting(TypedDict, total=False):
-    """For any verb that may have a doubt."""
+    """The options of any verb that may have a doubt."""
 
     accept: Annotated[
         str | Sequence[str] | None,
@@ -34,7 +34,7 @@ class Accepting(TypedDict, total=False):
 
 
 class Parsing(TypedDict, total=False):
-    """For any verb that reads data."""
+    """The options of any verb that reads data."""
 
     csv: Annotated[
         Mapping[str, Any] | None,
@@ -96,13 +96,13 @@ class Choosing(Accepting, Parsing, total=False):
 
 
 class Weighting(Choosing, total=False):
-    """And how much its samples count."""
+    """The options of any verb that reads data and weighs its samples."""
 
     sample_weights: Annotated[Any, array("How many times each sample counts.")]
 
 
 class Preparing(TypedDict, total=False):
-    """The steps run in this order."""
+    """The options that ask for steps. The steps run in this order."""
 
     missing: Annotated[
         str,
@@ -200,7 +200,7 @@ class Multiplying(TypedDict, total=False):
 
 
 class Access(TypedDict, total=False):
-    """For URLs."""
+    """The options for reaching URLs."""
 
     storage_options: Annotated[
         Mapping[str, Any] | None,
@@ -209,7 +209,7 @@ class Access(TypedDict, total=False):
 
 
 class Writing(Access, total=False):
-    """For any verb with an output."""
+    """The options of any verb with an output."""
 
     overwrite: Annotated[bool, flag("Replace an existing output, once the new one is complete.")]
     scratch: Annotated[
@@ -218,7 +218,7 @@ class Writing(Access, total=False):
 
 
 class Limits(Writing, total=False):
-    """For any verb that computes."""
+    """The options of any verb that computes."""
 
     memory_limit: Annotated[
         int | float | str | None,
@@ -230,7 +230,7 @@ class Limits(Writing, total=False):
 
 
 class Running(Limits, total=False):
-    """For any verb with a pass. None of these changes the result."""
+    """The options of any verb with a pass. None of these changes the result."""
 
     scheduler: Annotated[
         str | None,
@@ -256,7 +256,7 @@ class OpenOptions(Weighting, Access):
 
 
 class Joining(Accepting, total=False):
-    """For any verb that puts rows together."""
+    """The options of any verb that puts rows together."""
 
     repeats: Annotated[
         str,
@@ -265,7 +265,7 @@ class Joining(Accepting, total=False):
 
 
 class Fitting(Weighting, Joining, Preparing, Modelling, Multiplying, Running, total=False):
-    """For any verb that fits a model to data."""
+    """The options of any verb that fits a model to data."""
 
     solver: Annotated[
         str, choice("auto", "covariance", "gram", "krylov", help="The route to take.")
@@ -277,7 +277,7 @@ class Fitting(Weighting, Joining, Preparing, Modelling, Multiplying, Running, to
 
 
 class Scoring(TypedDict, total=False):
-    """For any verb that can score samples."""
+    """The options of any verb that can score samples."""
 
     diagnostics: Annotated[
         bool, flag("Find each sample's Hotelling t2 and residual q, and limits for them.")

@@ -85,7 +85,7 @@ def _checksums(tree: Tree, prefix: str = "") -> Iterator[tuple[str, int]]:
 
 
 def _checksum(values: Array) -> int:
-    """Of the values in C order, a few rows at a time."""
+    """A checksum of the values in C order, taken a few rows at a time."""
     total = 0
     for rows in np.array_split(np.atleast_1d(values), 1 + values.nbytes // 2**20):
         if (rows := plain_text(rows)).dtype == object:

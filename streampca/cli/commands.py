@@ -75,7 +75,7 @@ def _console_options(dry_run: bool) -> list[click.Parameter]:
         click.Option(["-v", "--verbose"], is_flag=True, help="Log each step."),
     ]
     plan = click.Option(["--dry-run"], is_flag=True, help="Print the plan, and do nothing.")
-    return [plan] * dry_run + options
+    return [plan, *options] if dry_run else options
 
 
 class _Command(click.Command):

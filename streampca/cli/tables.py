@@ -73,7 +73,8 @@ def _counts(summary: Mapping[str, Any]) -> str:
     if "n_features" in summary:
         used = summary.get("n_features_used", summary["n_features"])
         text += f" × {used:,} features"
-        text += f" (of {summary['n_features']:,})" * (used < summary["n_features"])
+        if used < summary["n_features"]:
+            text += f" (of {summary['n_features']:,})"
     if "solver" in summary:
         text += f"; {summary['solver']} solver, {summary['precision']} products"
     if "n_rows_added" in summary:

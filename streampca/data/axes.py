@@ -74,17 +74,17 @@ class Axes:
         return self.dims or ((stem,) if len(self.shape) == 1 else numbered)
 
     def only(self, axes: Sequence[int]) -> "Axes":
-        """These axes, in this order."""
+        """Just these axes, in this order, with the labels that lie along them."""
         dims = self.dims and tuple(self.dims[axis] for axis in axes)
         return Axes(tuple(self.shape[axis] for axis in axes), dims).labelled(self.coords)
 
     def labelled(self, coords: Mapping[str, Label]) -> "Axes":
-        """With those of `coords` that lie along these axes alone."""
+        """The axes, labelled by those of `coords` that need no other axis."""
         dims = {*(self.dims or ())}
         return replace(self, coords={name: c for name, c in coords.items() if {*c.dims} <= dims})
 
     def along(self, axis: int, positions: Indices) -> "Axes":
-        """With these positions of one axis."""
+        """The axes, with one of them and its labels cut down to these positions."""
         dim, coords = self.dims_or("")[axis], dict(self.coords)
         for name, coord in self.coords.items():
             if dim in coord.dims:

@@ -101,7 +101,7 @@ class Calls(Source):
 
     @property
     def row_bytes(self) -> int:
-        """Of one variant, as `open_packed` gives it."""
+        """The bytes of one variant, as `open_packed` gives it."""
         return sum(cohort.bytes.size for cohort in self.cohorts)
 
     @property
@@ -153,7 +153,7 @@ class Calls(Source):
         return Calls([replace(each, is_swapped=each.is_swapped ^ where) for each in self.cohorts])
 
     def packed_layout(self) -> Layout:
-        """Of the variants, as `open_packed` reads them."""
+        """The chunks and memory with which `open_packed` reads the variants."""
         files, size = [file for cohort in self.cohorts for file in cohort.files], self.row_bytes
         reading = max(file.scratch_bytes + file.chunk_bytes for file in files) + 2 * _WINDOW_BYTES
         return Layout(

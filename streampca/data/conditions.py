@@ -85,7 +85,7 @@ class Condition:
         )
 
     def holds(self, numbers: Array) -> Mask:
-        """Where it holds in the values of a label that is counted."""
+        """Which of these counts meet the condition."""
         tests = self._tests(Label.of(("",), numbers), self.values, ())
         passed = [test.passes(numbers) for test in tests]
         return np.asarray(np.any(passed, axis=0) ^ self.is_negated)

@@ -125,7 +125,7 @@ class Label:
         return replace(self, dims=(dim,), shape=(1,), read=partial(_repeated, self), chunks=None)
 
     def picked(self, picks: Mapping[str, Picked]) -> "Label":
-        """With these positions of its axes."""
+        """The label at the picked positions of each of its axes."""
         label = self
         for axis, dim in enumerate(self.dims):
             shape = (*label.shape[:axis], picks[dim].size, *label.shape[axis + 1 :])

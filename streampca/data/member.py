@@ -83,7 +83,7 @@ class Member:
         return any(name.rpartition("/")[2] == INPUT for name in self.labels_by_name)
 
     def input_label(self) -> Label:
-        """Its name, for each row."""
+        """A label that gives the name of this input for each of its rows."""
         return constant(INPUT, np.array(self.name, object), self.samples.size)
 
     def label_named(self, name: str) -> tuple[str, Label]:

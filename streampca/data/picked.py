@@ -39,7 +39,7 @@ class Picked:
 
     @classmethod
     def end_to_end(cls, parts: Sequence["Picked"]) -> "Picked":
-        """Of the axis that these axes make, one after another."""
+        """The picked positions of several axes, laid end to end as one axis."""
         *starts, length = itertools.accumulate((part.length for part in parts), initial=0)
         pairs = zip(starts, parts, strict=True)
         return cls.at(length, (start + piece for start, part in pairs for piece in part.pieces()))
@@ -73,7 +73,7 @@ class Picked:
         return map(self.positions, Span(0, self.size).split(_PIECE))
 
     def within(self, span: Span) -> "Picked":
-        """Those in a part of the axis, as positions of that part."""
+        """The picked positions within a span, counted from its start."""
         if span.size == self.length:
             return self
         pages = np.array([span.start // (8 * _PAGE), ceil_div(span.stop, 8 * _PAGE)])
@@ -83,7 +83,7 @@ class Picked:
         )
 
     def then(self, inner: "Picked") -> "Picked":
-        """Those of its own that `inner` picks by their numbers."""
+        """A selection from this selection: `inner` picks among the positions picked here."""
         kept = (
             self.positions(numbers)[chosen]
             for numbers in Span(0, self.size).split(_PIECE)

@@ -97,7 +97,7 @@ def _named_in_each(name: str, variables: Sequence[Mapping[str, Label]]) -> dict[
 def _with_features(
     samples: Data, picks: Sequence[Picked], wests: Mapping[tuple[int, str], float]
 ) -> Data:
-    """With the picked features of each variable."""
+    """The samples, with only the picked features of each variable."""
     columns, kept = [], {}
     for at, (name, axes, span) in enumerate(samples.features.by_variable()):
         if not (own := picks[at].positions(Span(0, picks[at].size))).size:
@@ -114,7 +114,7 @@ def _with_features(
 
 
 def _noting(samples: Data, conditions: Sequence[Condition]) -> Data:
-    """With these conditions on its samples in its description."""
+    """The samples, with the conditions that chose them noted in their description."""
     texts = sorted(c.text for c in conditions if counts.side_of(c.name) != "features")
     earlier = (samples.described.selections or ("",))[0]
     selection = " ".join([earlier, *(f"--select {text}" for text in texts)]).strip()

@@ -247,7 +247,7 @@ class ValidRange:
     declared: str  # as the file has it
 
     def __call__(self, values: Array) -> Mask:
-        """Where the values lie outside it."""
+        """Which values lie outside the range."""
         return (values < self.low) | (values > self.high)
 
     def packed(self, scaling: Scaling) -> "ValidRange":

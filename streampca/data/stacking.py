@@ -199,7 +199,7 @@ def _comparable(values: Array, label: Label) -> list[object]:
 
 
 def _as_one_input(part: Data, rows: Indices | None = None) -> Data:
-    """Its inputs as one, with these rows in this order."""
+    """The data as if they were a single input, with these rows in this order."""
     if rows is not None and (np.diff(rows) > 0).all():
         return part.take(Picked.at(part.shape[0], [rows]))
     if rows is None and len(part.members) == 1:

@@ -73,7 +73,7 @@ class _Units(NamedTuple):
 
 
 def time_step(attrs: Mapping[str, Any]) -> float:
-    """In nanoseconds; infinite if it has no fixed length."""
+    """The unit of a time label in nanoseconds; infinite if it has no fixed length."""
     word = _text(attrs).partition(" ")[0]
     steps = _STEPS | _CALENDAR_STEPS.get(calendar_of(attrs), {})
     return next((step for names, step in steps.items() if re.fullmatch(names, word)), math.inf)
@@ -129,7 +129,7 @@ def described(value: Any, attrs: Mapping[str, Any]) -> str:
 
 
 def _nanoseconds(values: Array, step: int) -> Array:
-    """As Python's integers, which do not overflow."""
+    """Times in nanoseconds, as Python's integers, which do not overflow."""
     if values.dtype.kind in "iu":
         return np.asarray(values.astype(object) * step)
     # A float holds a third of a day only roughly, so it is rounded as cftime does.

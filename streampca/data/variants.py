@@ -21,7 +21,7 @@ _CHROMOSOMES = {"23": "X", "24": "Y", "25": "XY", "26": "MT", "M": "MT"}
 
 
 def labels_of(*columns: Array) -> dict[str, Label]:
-    """From the values of `LABELS`.
+    """The labels of some variants, from a column for each of `LABELS`.
 
     A variant without an id is named by its place, and one whose name repeats gets its alleles too.
     """

@@ -46,7 +46,7 @@ class Checkpoint:
         self.before_saving: list[Callable[[], None]] = []
 
     def key(self, name: str) -> str:
-        """For the next result of this name."""
+        """The key for the next result of this name. Each call gives a new one."""
         self._turns[path := f"{self._scope}{name}"] += 1
         return f"{path} {self._turns[path]}"
 

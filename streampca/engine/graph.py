@@ -23,15 +23,17 @@ T = TypeVar("T")
 class Work(Generic[T]):
     """What the tasks of a pass share. An opaque object, so that dask does not look inside."""
 
-    def __init__(self, job: Reduction[T], plan: PassPlan) -> None:
-        self.job, self.plan = job, plan
+    def __init__(self, reduction: Reduction[T], plan: PassPlan) -> None:
+        self.reduction, self.plan = reduction, plan
         # Only threads can be watched and stopped, and only they are never run twice.
         self.advance: Callable[[int], None] | None = None
         self.should_stop: Callable[[], bool] | None = None
 
     def combine(self, a: T | None, b: T | None) -> T | None:
+        if a is None or b is None:
+            return b if a is None else a
         with np.errstate(all="ignore"):
-            return b if a is None else a if b is None else self.job.merge(a, b)
+            return self.reduction.merge(a, b)
 
 
 class Outcome(Generic[T]):
@@ -42,7 +44,10 @@ class Outcome(Generic[T]):
 
 
 def graph_of(work: Work[T], waves: list[list[Task]], slots: list[str]) -> Any:
-    """Each wave is merged as a tree. The waves form a chain, so dask starts the short ones last."""
+    """The dask graph of one round. A wave is some tasks of about one length.
+
+    Each wave is merged as a tree. The waves form a chain, so dask starts the short ones last.
+    """
     shared = delayed(work, name=f"streampca-{uuid.uuid4().hex}", traverse=False)
     merge = partial(delayed(_merge, pure=False), shared)
 
@@ -53,7 +58,8 @@ def graph_of(work: Work[T], waves: list[list[Task]], slots: list[str]) -> Any:
             with annotate(workers=home, allow_other_workers=True):
                 level.append(delayed(_run_task, pure=False)(shared, [tuple(span) for span in task]))
         while len(level) > 1:
-            level = [*map(merge, level[::2], level[1::2]), *level[-1:] * (len(level) % 2)]
+            unpaired = level[-1:] if len(level) % 2 else []
+            level = [*map(merge, level[::2], level[1::2]), *unpaired]
         return level[0]
 
     return reduce(merge, map(merged, waves))
@@ -78,14 +84,14 @@ def _run_task(work: Work[T], bounds: list[tuple[int, int]]) -> Outcome[T]:
     try:
         # Overflow shows in the results, where it is reported once.
         with resources.blas_threads(1), np.errstate(all="ignore"):
-            return Outcome(work.job.task(pieces(), work.plan), spans)
+            return Outcome(work.reduction.task(pieces(), work.plan), spans)
     except StreamPCAError as error:
         error.__context__ = None  # a library's error behind it may not survive pickling
         raise
 
 
 def _merge(work: Work[T], a: Outcome[T], b: Outcome[T]) -> Outcome[T]:
-    if work.should_stop is None:
+    if work.should_stop is None:  # a cluster may run this twice, and merging overwrites
         a, b = copy.deepcopy(a), copy.deepcopy(b)
     with resources.blas_threads(1):
         return Outcome(work.combine(a.result, b.result), a.unfinished + b.unfinished)

@@ -93,6 +93,7 @@ class Grid:
                 cut = self.nearest_edge(span.start + lines)
                 cut = span.stop if lines == span.size else max(cut, next(self.blocks(span)).stop)
                 taken, left = span.overlap(Span(0, cut)), span.overlap(Span(cut, span.stop))
-                return [*spans[:index], taken], [left] * bool(left.size) + spans[index + 1 :]
+                later = spans[index + 1 :]
+                return [*spans[:index], taken], [left, *later] if left.size else later
             lines -= span.size
         return spans, []

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Plan(Generic[T]):
-    """Nothing is written until `execute` is called. A job that computes nothing has no stages."""
+    """A job's stages, and the function that runs them. Nothing is written until that is called."""
 
     execute: Callable[[], tuple[T, dict[str, Any]]]  # what Python gets, and facts for --json
     stages: Sequence[Stage] = ()

@@ -129,10 +129,12 @@ def together(*planners: Callable[[], Stage | Sequence[Stage]]) -> list[Stage]:
 def scan_notices(stages: Sequence[Stage]) -> list[str]:
     sparse = [stage for stage in stages if isinstance(stage, PassPlan) and stage.is_sparse]
     scans = max((stage.blocks.decodes for stage in sparse), default=1)
+    if scans <= 1:
+        return []
     return [
         f"the sparse data are scanned up to {scans:,} times in each pass; raise --memory-limit, or "
         "store them as CSR (as CSC for the Gram route)"
-    ] * (scans > 1)
+    ]
 
 
 def plan_stage(name: str, size: int, seconds: float, capacity: Capacity) -> Stage:

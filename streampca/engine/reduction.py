@@ -18,7 +18,7 @@ class Reduction(ABC, Generic[T]):
 
     @abstractmethod
     def plan(self, capacity: Capacity) -> PassPlan:
-        """Its sizes on this machine, from its cost. Refuses what cannot fit."""
+        """The blocks, tiles and workers of the pass on this machine. Refuses what cannot fit."""
 
     @abstractmethod
     def task(self, spans: Iterator[Span], plan: PassPlan) -> T:
@@ -41,7 +41,7 @@ class Reduction(ABC, Generic[T]):
         return ()
 
     def parts(self) -> list[Span]:
-        """The lines of each input, if `cache_key` knows them."""
+        """The lines of each input, for --cache; empty if results are not cached by input."""
         return []
 
     def cache_key(self, member: int) -> tuple[Any, ...] | None:

@@ -1,4 +1,4 @@
-"""What every verb runs in. It alone knows of executors, scratch and checkpoints."""
+"""What every verb runs in. It owns the executor, the scratch, the cache and the checkpoint."""
 
 import json
 import logging
@@ -90,10 +90,8 @@ class Run:
         if self.options["checkpoint"]:
             stack.enter_context(signals.deferred())
         self._executor = stack.enter_context(open_executor(self.options))
-        self.is_local, self._cores = (
-            self._executor.is_local,
-            self.options["n_jobs"] or resources.cores(),
-        )
+        self.is_local = self._executor.is_local
+        self._cores = self.options["n_jobs"] or resources.cores()
         self.scratch = Scratch(self.options["scratch"], is_shared=not self.is_local)
         log.debug("the inner loops are %s", "compiled" if IS_COMPILED else "plain")
         resources.reuse_freed_memory()
@@ -127,7 +125,10 @@ class Run:
         return self.inputs[-1]
 
     def open(self, data: Any, fallback: Reading | None = None, join: str = "") -> Data:
-        """With the selection made, but for conditions on counts. The settings are a model's."""
+        """The inputs as `Data`, selected by all the conditions that need no pass.
+
+        `fallback` is how a model's own data were read, for what the options leave open.
+        """
         options, reading = self.options, Reading.of(self.options)
         if not isinstance(data, Data):
             join, access = join or options["join"], options["storage_options"]
@@ -155,13 +156,13 @@ class Run:
         return selected(samples, options["select"] or ())
 
     def distinct(self, samples: Data) -> Data:
-        """With --repeats applied to samples that come twice."""
+        """The samples, once --repeats has dealt with any that come twice."""
         samples, notices = without_repeats(samples, self.options["repeats"], self.scratch.folder)
         self.warn(notices)
         return samples
 
     def claim(self, path: Path, suffixes: Sequence[str] = (".h5", ".hdf5")) -> Output:
-        """An output. A resumed job may replace its own, and an update waits for other runs."""
+        """Reserve an output. A resumed job may replace its own; an update waits for other runs."""
         target, update = self.locate(path), self.options["update"]
         if target.suffix not in suffixes:
             raise OptionError(
@@ -182,7 +183,7 @@ class Run:
 
     @cached_property
     def capacity(self) -> Capacity:
-        """Measured once, when first needed, so that a job accepted at the start stays accepted."""
+        """The cores and memory to plan for. They are measured once, so an accepted job stays so."""
         return self._executor.capacity(self._measure())
 
     def _measure(self) -> Capacity:
@@ -226,13 +227,10 @@ class Run:
         settings = {name: value for name, value in self.settings.items() if name != "repeats"}
         selections = [member.selection for member in samples.members]
         job = checkpoint.identity(samples, self.command, json.dumps(settings), selections, *more)
-        folder, every = (
-            Location.of(self.options["checkpoint"], None),
-            self.options["checkpoint_every"],
-        )
+        folder = Location.of(self.options["checkpoint"], None)
         self._resuming.close()  # an update that starts again leaves its first try behind
         self._resuming = self._stack.enter_context(ExitStack())
-        kept = checkpoint.kept_in(folder, job, start, every)
+        kept = checkpoint.kept_in(folder, job, start, self.options["checkpoint_every"])
         self._checkpoint = self._resuming.enter_context(kept)
         self._checkpoint.before_saving.append(lambda: self._watch.check())
         self._job = job

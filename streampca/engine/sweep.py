@@ -47,7 +47,10 @@ def rounds(
 
 
 class InputWatch:
-    """Workers may read any version, so their results count only once a later check has passed."""
+    """Checks that the inputs of a pass are unchanged.
+
+    Workers may read any version, so their results count only once a later check has passed.
+    """
 
     def __init__(self, inputs: Sequence[StoredArray] = ()) -> None:
         self._local = [each for each in inputs if not each.is_remote]

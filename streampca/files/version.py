@@ -19,7 +19,7 @@ class Version(NamedTuple):
 
     @classmethod
     def of(cls, file: Location) -> "Version | None":
-        """None unless it is an ordinary file."""
+        """The present version of a file; None unless it is an ordinary file."""
         try:
             if not file.is_local:
                 info = file.fs.info(file.path)

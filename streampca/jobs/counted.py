@@ -23,13 +23,13 @@ from streampca.types import FLOAT64, Floats
 
 
 def plan_opening(run: Run, data: Any) -> Plan[Data]:
-    """For `open_source`."""
+    """The plan of `open_source`, whose only passes are those that --select needs."""
     samples, _ = within_counts(run, run.open(data))
     return Plan(lambda: (samples, {}))
 
 
 def conditions(run: Run, side: str) -> tuple[Condition, ...]:
-    """Those on what is counted in the "samples", or in the "features"."""
+    """The conditions of --select on counts in the "samples", or in the "features"."""
     asked = map(Condition.of, run.options["select"] or ())
     return tuple(condition for condition in asked if counts.side_of(condition.name) == side)
 
@@ -40,8 +40,9 @@ def within_counts(
     by_feature: bool = True,
     plan_rest: Callable[[], Sequence[Stage]] = list,
 ) -> tuple[Data, list[PassPlan]]:
-    """Samples go first, and features are counted in those that stay. A dry run keeps them all.
+    """The data that meet the conditions on counts, and the passes that found them.
 
+    Samples go first, and features are counted in those that stay. A dry run keeps them all.
     If the pass does not fit in memory, the refusal also covers what `plan_rest` would need.
     """
     on_samples = conditions(run, "samples")
@@ -75,10 +76,8 @@ def within_counts(
 def _reduction(
     name: str, samples: Data, on_samples: tuple[Condition, ...], on_features: tuple[Condition, ...]
 ) -> Reduction[Any]:
-    raw, untouched = (
-        replace(samples, weights=None, covariates=None),
-        Preparation.none(samples.shape[1]),
-    )
+    raw = replace(samples, weights=None, covariates=None)
+    untouched = Preparation.none(samples.shape[1])
     shares = filter(counts.is_share, (condition.name for condition in on_samples))
     named = {share: counts.named_columns(share, samples.features) for share in shares}
     sums = counts.sums_for(condition.name for condition in on_features)

@@ -87,7 +87,7 @@ def describe(model: Model) -> dict[str, Any]:
 
 
 def notices_on(solution: Solution, wanted: Indices, goal: Goal) -> list[str]:
-    notices, variances = [*solution.doubts], solution.spectrum.variances
+    notices, variances = [*solution.warnings], solution.spectrum.variances
     gone = np.setdiff1d(wanted, solution.preparation.columns, assume_unique=True)
     if solution.preparation.passed_over is not None:
         gone = np.setdiff1d(gone, solution.preparation.passed_over)

@@ -46,7 +46,7 @@ class RowOutput:
             self.writer = kind(samples, output.staging, output.target)
 
     def planned(self, reduction: WritingReduction) -> Stage:
-        """Refuses what does not fit in memory, or on the disk."""
+        """The stage of the writing pass. Refuses what does not fit in memory, or on the disk."""
         output, writer = self.output, self.writer
         if output and writer and not (self._run.caller.dry_run or output.staging.exists()):
             output.require_space(writer.copies * reduction.contents.nbytes())
@@ -82,7 +82,7 @@ class RowOutput:
         )
 
     def like_input(self, described: Description) -> Contents:
-        """For a reconstruction, with the axes, units and projection described."""
+        """The arrays of a reconstruction, with the axes, units and projection described."""
         arrays = {name: own for name, (own, _) in described.arrays(self.kind).items()}
         axes = {name: own.features for name, own in arrays.items()}
         contents = contents_for(self.samples, axes, described.dtype)

@@ -19,7 +19,7 @@ from streampca.write.writer import Contents
 
 
 class Scores(ModelOutput):
-    """Its samples have the model's features, which .h5ad lists."""
+    """A file of scores. Its samples have the model's features, which .h5ad lists."""
 
     kind, fate_of_dropped = "scores", "score NaN"
 

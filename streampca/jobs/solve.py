@@ -12,7 +12,7 @@ from streampca.options import Path
 from streampca.read.formats.places import place_of
 from streampca.solvers.choice import Choice
 from streampca.solvers.covariance import plan_eigensolve
-from streampca.solvers.problem import FLOAT32_DOUBT, Solution
+from streampca.solvers.problem import FLOAT32_WARNING, Solution
 from streampca.statistics import merging
 
 
@@ -31,12 +31,12 @@ def plan(run: Run, statistics: Any, output: Path | None = None) -> Plan[Model]:
     def execute() -> tuple[Model, dict[str, Any]]:
         held = merging.merged(parts, accepted=run.accepted, scratch=run.scratch.folder)
         merge.check_complete(held, "the set of statistics" if parts[1:] else parts[0][0])
-        preparation, tally = held.preparation.settled(held.tally)
+        preparation, tally = held.preparation.after_pass(held.tally)
         space, found = goal.solve(run, preparation, tally)
         solution = Solution.of(preparation, tally, space, found, held.precision)
         run.warn(held.notices)
         if held.precision == "float32" and not precision.leaves_room(found.variances):
-            run.warn([FLOAT32_DOUBT])
+            run.warn([FLOAT32_WARNING])
         run.warn(modelling.notices_on(solution, held.preparation.columns, goal))
         model, facts = modelling.model_of(
             run, solution, held.description, inputs, choice, alignment

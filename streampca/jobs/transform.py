@@ -75,7 +75,7 @@ def plan_either(
     save_model: Path | None,
     kind: type[ModelOutput],
 ) -> Plan[Any]:
-    """For a verb that fits a model, unless it is given one."""
+    """Plan a verb that applies the model that it is given, or else fits one first."""
     if model is None:
         return fit.plan_with_output(run, data, output, save_model, kind)
     refuse_fitting_options(run, None if kind.adds_to_model else save_model)
@@ -83,7 +83,7 @@ def plan_either(
 
 
 def refuse_fitting_options(run: Run, save_model: Path | None) -> None:
-    """For a verb that can fit a model, and is given one."""
+    """Stop if a model is given together with options that only a fit could use."""
     fitting = sorted(declared(Fitting).keys() - declared(TransformOptions).keys())
     if given := next(filter(run.is_given, fitting), "save_model" if save_model else None):
         raise OptionError(f"{given} is for fitting a model, and one is given; leave one out")

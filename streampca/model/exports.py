@@ -182,7 +182,8 @@ def to_html(model: "Model") -> str:
     origin = f"Made by {made['command']} with the {model.solver} solver"
     if made["inputs"]:
         origin += f", from {made['inputs'][0]}"
-        origin += f" and {made['n_inputs'] - 1:,} more" * (made["n_inputs"] > 1)
+        if made["n_inputs"] > 1:
+            origin += f" and {made['n_inputs'] - 1:,} more"
     texts = [origin, *(f"Warning: {text}" for text in made["warnings"])]
     notes = "".join(f"<p>{escape(text)}</p>" for text in texts)
     return (  # the classes keep a notebook from typesetting a name that has two dollar signs

@@ -20,7 +20,7 @@ from streampca.model.scorer import Scorer
 from streampca.numerics.tiles import BadValue, Tile, tile_of
 from streampca.options import FILLING_RULES, TransformOptions
 from streampca.reductions.calls import CallScoring, calls_of
-from streampca.reductions.tallying import TallyReduction, tallied
+from streampca.reductions.tallying import TallyReduction, prepared_tally
 from streampca.reductions.writing import WritingReduction, contents_for
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats
@@ -63,7 +63,7 @@ def open_for(run: Run, data: Any, model: "Model") -> Data:
 
 
 def matched(run: Run, samples: Data, model: "Model") -> Data:
-    """With the model's features, in its order."""
+    """The samples, with the model's features in the model's order."""
     features, preparation = model.description.features, model.preparation
     accepted = samples.reading.accept
     found = compare(samples.described, model.description, (samples.label, "the model"), accepted)
@@ -125,7 +125,7 @@ def recentred(run: Run, samples: Data, scorer: Scorer) -> Scorer:
     """With the mean and the regression of these samples, in place of the model's."""
     wanted, samples = scorer.preparation.bound(samples)
     survey = TallyReduction("centring pass", samples, wanted.learned(run, samples), FLOAT64)
-    preparation, tally = tallied(run, survey)
+    preparation, tally = prepared_tally(run, survey)
     tally.check()
     if (lost := np.setdiff1d(wanted.columns, preparation.columns)).size:
         raise InputError(

@@ -65,7 +65,7 @@ class NormalEquations:
         return cls(shift, sums, design.matrix().T @ shifted, weights @ (values * present) ** 2)
 
     def __add__(self, other: "NormalEquations") -> "NormalEquations":
-        """In the memory of the first."""
+        """The equations of both sets of rows, built in the memory of the first."""
         pairs, products = self.pairs, self.products
         products += other.products + (other.shift - self.shift) * other.pairs[: len(products)]
         pairs += other.pairs

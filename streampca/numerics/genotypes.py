@@ -17,7 +17,7 @@ def counts_by_code(fills: Floats) -> Floats:
 
 
 def census_of(tallies: Array) -> Census:
-    """From how many calls of each variant have each code."""
+    """The census of some variants, from how many of their calls have each code."""
     twos, gaps, ones, zeros = tallies.T.astype(FLOAT64)
     lowest = np.select([zeros > 0, ones > 0, twos > 0], [0.0, 1.0, 2.0], np.inf)
     highest = np.select([twos > 0, ones > 0, zeros > 0], [2.0, 1.0, 0.0], -np.inf)

@@ -66,7 +66,7 @@ class Subspace:
         return cls(nothing, nothing, orthonormalize(guess, nothing), steps)
 
     def widened(self, width: int) -> "Subspace":
-        """With random directions added to the block, up to `width`."""
+        """The subspace, with random directions added to its block, up to `width`."""
         size = self.block.shape[1]
         extra = min(width, size - len(self.basis)) - len(self.block)
         if extra <= 0:

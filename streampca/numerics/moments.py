@@ -135,8 +135,10 @@ class MomentsAccumulator:
             found = tile.centre_on(shift)
             sums += found.sums
         else:
-            count, (shift, sums, _) = 0, (found := tile.centre(for_products=False))
-        self._runs.append(_CentredRows(count := count + tile.weight, shift, sums))
+            found = tile.centre(for_products=False)
+            count, shift, sums = 0, found.shift, found.sums
+        count += tile.weight
+        self._runs.append(_CentredRows(count, shift, sums))
         self._squares += found.squares
         if count >= _SHARED_SHIFT_ROWS or tile.weights is not None or not isinstance(tile, Dense):
             self._fold()

@@ -40,7 +40,7 @@ class Gaussian:
         return self._matrix(1 / self.variances, 1 / self.noise if self._n_across else 0.0)
 
     def log_density(self, centred: Floats) -> Floats:
-        """Of each row; minus infinity if the covariance is singular."""
+        """The log density of each row; minus infinity if the covariance is singular."""
         if self._is_singular:
             return np.full(len(centred), -np.inf)
         scores = centred @ self.components.T

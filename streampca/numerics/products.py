@@ -35,7 +35,7 @@ class ProductAccumulator:
         self._fitted: _FittedTerms | None = None
 
     def add_projected(self, tile: Tile) -> None:
-        """With y = weight · (x − origin) · directions."""
+        """Add a tile's products with y = weight · (x − origin) · directions."""
         self._centre(tile)
         projected = tile.values @ self._directions
         projected -= self._offsets.astype(projected.dtype)
@@ -46,7 +46,7 @@ class ProductAccumulator:
         self._add(tile, projected)
 
     def add_combined(self, tile: Tile, coefficients: Floats) -> None:
-        """With y given for each row."""
+        """Add a tile's products with a y that is given for each row."""
         self._centre(tile)
         self._add(tile, coefficients)
 

@@ -32,7 +32,7 @@ class Projection:
 
     @cached_property
     def _turn(self) -> Floats:
-        """From the plain scores to the rotated ones, before whitening."""
+        """The matrix that takes plain scores to rotated ones, before whitening."""
         assert self.rotation is not None
         deviations = np.sqrt(np.where(self.variances > 0, self.variances, 1.0))
         new = np.sqrt(np.where(self.variances > 0, self.score_variances, 1.0))

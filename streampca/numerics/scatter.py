@@ -57,7 +57,7 @@ class Scatter:
         return symmetrize(self._matrix)
 
     def errors(self) -> Floats | None:
-        """Once there is a `result`: the probes times its rounding errors."""
+        """The probes times the rounding errors of the sum. Call `result` first."""
         return self._probes @ self._matrix - self._probed if self._probes.size else None
 
     def add(self, tile: Floats, sign: float = 1.0) -> None:

@@ -138,7 +138,7 @@ def variances_within(rows: Floats, moments: Moments, space: Space, center: bool)
 
 
 def _covariance(moments: Moments, space: Space, center: bool) -> Floats:
-    """In units of `space.unit`."""
+    """The covariance of the scaled features, in units of `space.unit`."""
     covariance = moments.scatter.copy()
     if not center:
         add_outer(covariance, np.sqrt(moments.count) * moments.mean.value)

@@ -13,7 +13,7 @@ from streampca.types import Floats, Indices
 
 @dataclass(frozen=True)
 class Tally:
-    """The result of pass one."""
+    """The result of pass one: the moments, with the features and rows that they cover."""
 
     columns: Indices  # the input features that `moments` describes
     moments: Moments
@@ -54,7 +54,7 @@ def merge(a: Tally, b: Tally, join: Callable[[Indices, Indices], Indices]) -> Ta
 
 
 def over(tally: Tally, columns: Indices) -> Tally:
-    """For these features. If it lacks one, all its rows have a gap there, and are dropped."""
+    """The tally of these features. If it lacks one, every row has a gap there, and is dropped."""
     if len(columns) > len(tally.columns):
         nothing = Moments.empty(len(columns), tally.moments.is_diagonal)
         return Tally(columns, nothing, 0, tally.n_dropped + tally.n_rows)

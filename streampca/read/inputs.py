@@ -135,7 +135,7 @@ def _variables(
 
 
 def _held_by(item: Any, reading: Reading, scratch: Scratch) -> list[str]:
-    """Those of the variables asked for that an input has."""
+    """The variables that are asked for and that this input has."""
     place = place_of(item, scratch, replace(reading, dataset=reading.datasets[0]))
     with place.open() as container:
         found = [

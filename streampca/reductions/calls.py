@@ -72,11 +72,11 @@ class _CallReduction(Reduction[T]):
 
 
 class _ByVariants(_CallReduction[T]):
-    """Its lines are the variants."""
+    """A pass over packed calls whose lines are the variants."""
 
     @abstractmethod
     def cost(self, row_bytes: int, width: int) -> Cost:
-        """Beside reading. Its `tile_lines` are set here."""
+        """The memory and time that the pass takes, beside reading. `plan` sets `tile_lines`."""
 
     def plan(self, capacity: Capacity) -> PassPlan:
         calls = self.calls

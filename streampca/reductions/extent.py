@@ -80,7 +80,7 @@ class Extent:
         return 3e9 if self.is_sparse else 0.7 * flops(dtype)
 
     def tile_rows(self, dtype: DType, least: int, size: int = TILE_BYTES, most: int = 2**14) -> int:
-        """As many rows as take `size`, within bounds."""
+        """The rows of a tile: as many as take `size` bytes, from `least` to `most`."""
         if self.is_sparse:
             return max(1, min(most, int(_SPARSE_TILE_ENTRIES / self.entries)))
         return max(least, min(most, size // (self.n_features * dtype.itemsize)))

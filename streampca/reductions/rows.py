@@ -58,7 +58,7 @@ class RowReduction(Reduction[T]):
 
     @property
     def needs_all_features(self) -> bool:
-        """Otherwise a tile may lack the features that the preparation leaves out."""
+        """Whether tiles must keep the features that the preparation leaves out."""
         return False
 
     def plan(self, capacity: Capacity) -> PassPlan:
@@ -126,7 +126,7 @@ class RowReduction(Reduction[T]):
 
     @contextmanager
     def _blocks(self, plan: PassPlan, may_be_packed: bool) -> Iterator[Callable[[Span], Tile]]:
-        """Centring unpacks values as it goes, which spares them two trips through memory."""
+        """A reader of blocks as tiles. Packed values may stay so, as centring unpacks them."""
         packed = self.samples.source.packed if may_be_packed else None
         source, scaling = packed or (self.samples.source, UNSCALED)
         columns = np.arange(source.shape[1])
@@ -168,7 +168,7 @@ class RowReduction(Reduction[T]):
 
 
 def _arrays_behind(item: object) -> Iterator[StoredArray]:
-    """Those that a source is a view of, through any number of other views."""
+    """The stored arrays that a source is a view of, through any number of other views."""
     if isinstance(item, StoredArray):
         yield item
     elif isinstance(item, Source | list):
@@ -180,7 +180,7 @@ def _arrays_behind(item: object) -> Iterator[StoredArray]:
 def block_reader(
     source: Source, plan: PassPlan, axis: int = ROWS
 ) -> Iterator[Callable[[Span], Matrix]]:
-    """Of whole rows, or whole columns. Dense blocks all lie in one reused buffer."""
+    """A reader of whole rows, or whole columns. Dense blocks all lie in one reused buffer."""
     across = Span(0, source.shape[1 - axis])
     buffer = None if source.is_sparse else _aligned(plan.blocks.longest * across.size, source.dtype)
 
@@ -207,7 +207,10 @@ def locating(samples: Data) -> Iterator[None]:
 def without_absent(
     run: Run, samples: Data, preparation: "Preparation", todo: list[Span]
 ) -> "Preparation":
-    """Leave out what the first row lacks, where that is either absent or an error."""
+    """The preparation, without the features that are gaps in the first row, such as land.
+
+    Under the rules for gaps that allow this, a pass would drop those features or refuse them.
+    """
     can_tell = preparation.missing.trusts_first_row and samples.dtype.kind == "f"
     if not can_tell or (row := _first_row(samples, todo)) is None:
         return preparation
@@ -230,7 +233,7 @@ def without_absent(
 
 
 def _has_full_column(csc: Member) -> bool:
-    """Only such a column can be a gap in every row."""
+    """Whether a column stores a value for every row. Only such a one can be all gaps."""
     offsets = Flattened(csc.arrays[-1], (0,))
     counts = np.diff(offsets.read_rows(Span(0, offsets.shape[0]))[:, 0])
     return bool(counts.max(initial=0) >= csc.source.shape[0])

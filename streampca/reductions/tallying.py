@@ -76,23 +76,25 @@ class PilotReduction(RowReduction[tuple[Tally, Tally]]):
         return tally.merge(a[0], b[0], join), tally.merge(a[1], b[1], join)
 
 
-def tallied(run: Run, reduction: "TallyReduction | CallCounting") -> "tuple[Preparation, Tally]":
+def prepared_tally(
+    run: Run, reduction: "TallyReduction | CallCounting"
+) -> "tuple[Preparation, Tally]":
     """The moments of what PCA is to see, and the preparation with any regression fitted.
 
     Where the regression cancels too many digits, dense rows are read again, as residuals.
     """
-    preparation, found = reduction.preparation.settled(run.reduce(reduction))
+    preparation, found = reduction.preparation.after_pass(run.reduce(reduction))
     if found.cancelled is None or reduction.samples.source.is_sparse:
         return preparation, found
     if (found.cancelled > _MOST_CANCELLED * found.moments.squares).any():
         del found
         again = replace(reduction, preparation=preparation)
-        preparation, found = preparation.settled(run.reduce(again))
+        preparation, found = preparation.after_pass(run.reduce(again))
     return preparation, found
 
 
 class TallyAccumulator:
-    """Prepares raw tiles and adds them up, settling on the features to keep as it goes."""
+    """Prepares raw tiles and adds them up. Gaps may change the features to keep as it goes."""
 
     def __init__(
         self, wanted: "Preparation", is_survey: bool, threads: int = 1, probes: Floats | None = None

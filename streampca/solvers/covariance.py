@@ -11,7 +11,7 @@ from streampca.numerics import eigensolve, krylov, precision, spectrum
 from streampca.numerics.spectrum import Space, Spectrum
 from streampca.numerics.tally import Tally
 from streampca.reductions.extent import Extent, flops
-from streampca.reductions.tallying import PILOT_ROWS, PilotReduction, TallyReduction, tallied
+from streampca.reductions.tallying import PILOT_ROWS, PilotReduction, TallyReduction, prepared_tally
 from streampca.solvers.problem import Problem, Solution
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT32, Floats, Span, union
@@ -28,8 +28,10 @@ def plan(problem: Problem, capacity: Capacity) -> list[Stage]:
 
 
 def _scatter(problem: Problem, probes: Floats | None = None) -> TallyReduction:
-    name = f"{problem.dtype} scatter pass"
-    return TallyReduction(name, problem.samples, problem.preparation, problem.dtype, False, probes)
+    name, dtype = f"{problem.dtype} scatter pass", problem.dtype
+    return TallyReduction(
+        name, problem.samples, problem.preparation, dtype, is_survey=False, probes=probes
+    )
 
 
 def matrix_bytes(width: int) -> int:
@@ -57,7 +59,10 @@ class _Probes:
         return self.scale * krylov.random_rows(precision.PROBES, len(self.scale))
 
     def error(self, errors: Floats, tally: Tally, space: Space, found: Spectrum) -> float:
-        """A feature that counts for more than was guessed widens the bound by as much."""
+        """The measured error, as a multiple of what is allowed.
+
+        A feature that counts for more than was guessed widens the bound by as much.
+        """
         multiplier, guess = space.multiplier, self.scale[tally.columns]
         if (guess[multiplier > 0] == 0).any():
             return np.inf
@@ -72,16 +77,16 @@ def solve(run: Run, problem: Problem) -> Solution:
     expected, probes = None, None
     if problem.dtype == FLOAT32:
         expected, probes = run.once("pilot", lambda: _pilot(run, problem))
-        problem.vouch(bool(expected or probes))
-    preparation, tally = tallied(run, _scatter(problem, probes.rows if probes else None))
-    problem.vouch_for_range(tally)
+        problem.require_accuracy(bool(expected or probes))
+    preparation, tally = prepared_tally(run, _scatter(problem, probes.rows if probes else None))
+    problem.require_float32_range(tally)
     space, found = problem.goal.solve(run, preparation, tally)
     if probes and (errors := tally.moments.errors) is not None:
-        problem.vouch(probes.error(errors, tally, space, found) <= 1)
+        problem.require_accuracy(probes.error(errors, tally, space, found) <= 1)
     elif expected is not None:
         # Where the pilot missed most of the variance, a few rows dominate, and it proved nothing.
         like_pilot = expected / 4 < space.total_variance < 4 * expected
-        problem.vouch(like_pilot and _bears_rounding(tally, space, found))
+        problem.require_accuracy(like_pilot and _is_safe_from_rounding(tally, space, found))
     return Solution.of(preparation, tally, space, found, problem.dtype.name)
 
 
@@ -93,9 +98,10 @@ def repays_pilot(extent: Extent, count: int) -> bool:
 
 
 def _pilot(run: Run, problem: Problem) -> tuple[float, _Probes | None]:
-    """The total variance of a few rows if those vouch for float32 products, and otherwise zero.
+    """Try float32 products on a few rows.
 
-    Then there are probes, if all the rows may yet prove them accurate.
+    Returns the total variance of those rows if the products were accurate. Otherwise it returns
+    zero, with probes if the whole pass may yet prove accurate.
     """
     extent, goal, preparation = problem.extent, problem.goal, problem.preparation
     rows = max(PILOT_ROWS, problem.count)
@@ -118,7 +124,7 @@ def _pilot(run: Run, problem: Problem) -> tuple[float, _Probes | None]:
     if not precision.squares_in_range(moments.squares / moments.count):
         return 0.0, None
     is_negligible = precision.is_negligible(rough - exact.variances, exact.variances)
-    if is_negligible and _bears_rounding(in_float64, space, exact):
+    if is_negligible and _is_safe_from_rounding(in_float64, space, exact):
         return space.total_variance, None
 
     probes = _Probes(np.zeros(extent.n_features))
@@ -130,7 +136,7 @@ def _pilot(run: Run, problem: Problem) -> tuple[float, _Probes | None]:
     return 0.0, probes if hope <= 1 and precision.agree(rough, exact.variances) else None
 
 
-def _bears_rounding(tally: Tally, space: Space, found: Spectrum) -> bool:
+def _is_safe_from_rounding(tally: Tally, space: Space, found: Spectrum) -> bool:
     feature_variances = tally.moments.squares * space.multiplier**2 / space.divisor
     return precision.leaves_room(found.variances) and precision.cancels_little(
         found.variances, found.components, feature_variances

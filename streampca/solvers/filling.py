@@ -20,7 +20,7 @@ _SMALL_VARIANCE_CHANGE = 1e-3  # of each variance
 
 
 def planned(preparation: Preparation, goal: Goal) -> Preparation:
-    """With a step that fills gaps, of the right size."""
+    """For plans: the preparation, with a blank step of the right size that fills gaps."""
     if not isinstance(count := goal.options["n_components"], int):
         raise OptionError("--missing iterate fills gaps from k components, so -k must be a count")
     space = Space.blank(len(preparation.columns))
@@ -55,7 +55,7 @@ def refitted(
 
 
 def _change(old: Solution, new: Solution) -> float:
-    """As a multiple of what counts as small."""
+    """How far the solution has moved, as a multiple of the change that counts as small."""
     unit = new.spectrum.variances[0] or 1.0
     before, after = old.spectrum.variances / unit, new.spectrum.variances / unit
     overlaps = np.square(old.spectrum.components @ new.spectrum.components.T)

@@ -74,15 +74,15 @@ class Fit:
         return solution or SOLVERS[self.choice.solver].solve(self._run, problem)
 
     def _in_float32(self, problem: Problem) -> Solution | None:
-        """None if float32 products cannot keep the accuracy promise on these data."""
-        doubts = list[str]() if self._run.options["precision"] == "float32" else None
+        """The solution with float32 products; None if they are not accurate on these data."""
+        warnings = list[str]() if self._run.options["precision"] == "float32" else None
         try:
-            rough = replace(problem, dtype=FLOAT32, doubts=doubts)
+            rough = replace(problem, dtype=FLOAT32, warnings=warnings)
             solution: Solution = SOLVERS[self.choice.solver].solve(self._run, rough)
         except Imprecise:
             log.debug("float32 products are not accurate enough here; using float64")
             return None
-        return replace(solution, doubts=tuple(doubts or ()))
+        return replace(solution, warnings=tuple(warnings or ()))
 
     def _noise_pass(self, preparation: Preparation, components: Floats) -> CountingNoiseReduction:
         samples = self._problem.samples

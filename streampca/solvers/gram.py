@@ -33,7 +33,7 @@ def solve(run: Run, problem: Problem) -> Solution:
     problem, tally, space = problem.surveyed(run)
     rows = _row_facts(run, problem)
     left = run.once("left vectors", lambda: _left_vectors(run, problem, tally, space, rows))
-    problem.vouch(precision.leaves_room(left.variances))
+    problem.require_accuracy(precision.leaves_room(left.variances))
 
     count = len(left.variances)
     _plan_components(problem, count, run.capacity)
@@ -42,7 +42,7 @@ def solve(run: Run, problem: Problem) -> Solution:
     products = run.reduce(_component_pass(problem, space, factors), is_kept=False)
     found = spectrum.from_scaled_components(products, space)
     found = replace(found, noise=left.noise).finished(count)
-    problem.vouch(precision.agree(left.variances, found.variances))
+    problem.require_accuracy(precision.agree(left.variances, found.variances))
     return Solution.of(problem.preparation, tally, space, found, problem.dtype.name)
 
 
@@ -68,7 +68,7 @@ def _row_facts(run: Run, problem: Problem) -> RowFacts:
 
 
 def _row_pass(problem: Problem) -> RowFactsReduction | None:
-    """None where a block of columns can be prepared on its own."""
+    """The pass for what steps need of whole rows; None if columns can be prepared alone."""
     samples, preparation = problem.samples, problem.preparation
     if samples.weights is None and not (preparation.needs_whole_rows or preparation.regression):
         return None

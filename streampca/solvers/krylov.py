@@ -69,7 +69,7 @@ def solve(run: Run, problem: Problem) -> Solution:
         shortfall = _shortfall(ritz, search, noise, space) if search.subspace.block.size else 0.0
         log.debug("Krylov step %d: %.3g times the residual allowed", steps, shortfall)
         if shortfall <= 1 or steps == 3:
-            problem.vouch(precision.leaves_room(variances))
+            problem.require_accuracy(precision.leaves_room(variances))
         if shortfall > 1:
             return _keep_patience(search, shortfall, problem), False
         if (count := min(most, _count_needed(goal, variances, space, noise))) > search.count:
@@ -87,7 +87,7 @@ def solve(run: Run, problem: Problem) -> Solution:
 def _converged(problem: Problem, ritz: Ritz, variances: Floats, space: Space) -> Spectrum:
     kept = slice(len(variances))
     # Against the whole subspace: kept vectors alone make so few pairs that all may be lucky.
-    problem.vouch(precision.is_negligible(ritz.asymmetry[kept] * space.unit, variances))
+    problem.require_accuracy(precision.is_negligible(ritz.asymmetry[kept] * space.unit, variances))
     resolved = variances > spectrum.RESOLVED * variances[0]
     residuals = ritz.norms[kept] / np.where(resolved, ritz.values[kept], np.inf)
     return Spectrum(variances, ritz.vectors[kept], residuals)
@@ -190,9 +190,9 @@ def _keep_patience(search: _Search, shortfall: float, problem: Problem) -> _Sear
         search = replace(search, best=shortfall, best_step=steps)
     # Near the goal, a standstill means that rounding errors are in the way.
     if problem.dtype == FLOAT32 and search.best < 30:
-        problem.vouch(steps - search.best_step < _FLOAT32_PATIENCE)
+        problem.require_accuracy(steps - search.best_step < _FLOAT32_PATIENCE)
     if steps - search.best_step >= _PATIENCE or steps >= MOST_PASSES:
-        problem.vouch(False)
+        problem.require_accuracy(False)
         raise StreamPCAError(
             f"the Krylov solver did not converge in {steps} passes: a residual is still "
             f"{shortfall:.2g} times what the accuracy promise allows; raise --memory-limit for "

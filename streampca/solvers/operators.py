@@ -60,7 +60,7 @@ class Covariance:
         return []
 
     def components(self, run: Run, space: Space, found: Spectrum) -> Spectrum:
-        """From its eigenpairs."""
+        """The principal components, from the eigenpairs of this operator."""
         return found
 
     def _pass(self, space: Space, block: Floats, kept_bytes: int) -> Reduction[Any]:
@@ -117,7 +117,7 @@ class CallGram(CallCovariance):
         self.plan_components(len(found.variances), run.capacity)
         rows = run.reduce(self._component_pass(space, found.components), is_kept=False)
         turned = spectrum.from_scaled_components(rows, space)
-        self.problem.vouch(precision.agree(found.variances, turned.variances))
+        self.problem.require_accuracy(precision.agree(found.variances, turned.variances))
         return replace(turned, residuals=found.residuals)
 
     def _pass(self, space: Space, block: Floats, kept_bytes: int) -> Reduction[Any]:

@@ -16,13 +16,13 @@ from streampca.numerics.tally import Tally
 from streampca.options import Modelling
 from streampca.reductions import calls
 from streampca.reductions.extent import Extent
-from streampca.reductions.tallying import TallyReduction, tallied
+from streampca.reductions.tallying import TallyReduction, prepared_tally
 from streampca.steps.features import one_each
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT32, FLOAT64, DType, Floats
 
 _ROUNDING = 1e-14
-FLOAT32_DOUBT = "float32 products may not give these variances to 1e-5; leave --precision on auto"
+FLOAT32_WARNING = "float32 products may not give these variances to 1e-5; leave --precision on auto"
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,8 @@ class Goal:
         if preparation.n_regressors or preparation.scale is not None or not preparation.keeps_units:
             raise OptionError("binomial needs the mean allele counts, and these were prepared away")
         means = tally.moments.mean.value
-        for at in np.flatnonzero((means < -_ROUNDING) | (means > 2 + _ROUNDING))[:1]:
+        if (is_outside := (means < -_ROUNDING) | (means > 2 + _ROUNDING)).any():
+            at = np.argmax(is_outside)
             raise InputError(
                 f"--binomial is for allele counts from 0 to 2, and the mean of feature "
                 f"{self.features.describe(int(tally.columns[at]))} is {means[at]:g}"
@@ -181,7 +182,7 @@ class Problem:
     preparation: Preparation
     goal: Goal
     dtype: DType = FLOAT64
-    doubts: list[str] | None = None  # if float32 is insisted on, failed checks are noted here
+    warnings: list[str] | None = None  # if float32 is insisted on, failed checks are noted here
 
     @property
     def extent(self) -> Extent:
@@ -200,24 +201,24 @@ class Problem:
         return TallyReduction("survey pass", self.samples, self.preparation, FLOAT64)
 
     def surveyed(self, run: Run) -> "tuple[Problem, Tally, Space]":
-        """With the features that the survey keeps and any regression fitted; and what it found."""
-        preparation, tally = tallied(run, self.survey)
-        self.vouch_for_range(tally)
+        """Run the survey. The problem then has the features that it kept, and any regression."""
+        preparation, tally = prepared_tally(run, self.survey)
+        self.require_float32_range(tally)
         return replace(self, preparation=preparation), tally, self.goal.space(preparation, tally)
 
-    def vouch(self, is_accurate: bool) -> None:
-        """Give up float32 products if a check of their accuracy has failed."""
+    def require_accuracy(self, is_accurate: bool) -> None:
+        """Give up float32 products if a check has failed; or warn, if they were asked for."""
         if self.dtype == FLOAT32 and not is_accurate:
-            if self.doubts is None:
+            if self.warnings is None:
                 raise Imprecise
-            self.doubts[:] = [FLOAT32_DOUBT]
+            self.warnings[:] = [FLOAT32_WARNING]
 
-    def vouch_for_range(self, tally: Tally) -> None:
+    def require_float32_range(self, tally: Tally) -> None:
         variances = tally.moments.squares / max(1, tally.moments.count)
         largest = variances.max(initial=0, keepdims=True)
         if self.dtype == FLOAT32 and not (largest.all() and precision.squares_in_range(largest)):
             raise Imprecise  # even if it was insisted on, as the products may be infinite or zero
-        self.vouch(precision.squares_in_range(variances))
+        self.require_accuracy(precision.squares_in_range(variances))
 
 
 @dataclass(frozen=True)
@@ -231,7 +232,7 @@ class Solution:
     n_dropped: int
     precision: str
     cancelled: float = 0.0  # the variance that was taken off the moments, and so blurs the rest
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     iterations: int = 0  # that filled the gaps
 
     @classmethod

@@ -40,7 +40,7 @@ class Statistics:
     @property
     def _moments(self) -> Moments:
         """Of the residuals, if terms are to be regressed out."""
-        return self._filled.preparation.settled(self._filled.tally)[1].moments
+        return self._filled.preparation.after_pass(self._filled.tally)[1].moments
 
     @property
     def n_samples(self) -> int | float:

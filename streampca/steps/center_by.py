@@ -111,7 +111,7 @@ class Regression(Step):
         calendars = {found[1]: found[2] for found in fitted if found}
 
         def labelled(names: Iterable[str]) -> dict[str, list[Label]]:
-            """By their full names, or by the model's."""
+            """These labels, by their full names or by those that the model has for them."""
             found = {name: covariates.named(samples, name, calendars.get(name)) for name in names}
             return {name if is_fitted else full: own for name, (full, own) in found.items()}
 
@@ -250,7 +250,7 @@ class Regression(Step):
 
     @cached_property
     def _is_number(self) -> Mask:
-        """For each regressor."""
+        """Which regressors are numbers, and neither the intercept nor a group."""
         places = np.arange(len(self.names))
         return (places > 0) & (places <= len(self.setting[1]))
 
@@ -325,5 +325,5 @@ def _number_name(name: str, parts: list[Label]) -> str:
 
 
 def _silence(scatter: Floats, constant: Mask) -> None:
-    """Or standardising would blow their rounding errors up."""
+    """Zero the scatter of constant features, whose rounding errors standardising would blow up."""
     scatter[constant] = scatter[..., constant] = 0.0

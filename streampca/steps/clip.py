@@ -9,7 +9,7 @@ from streampca.engine.run import Run
 from streampca.errors import InputError
 from streampca.numerics.spectrum import standard_deviations
 from streampca.numerics.tiles import Tile
-from streampca.reductions.tallying import TallyReduction, tallied
+from streampca.reductions.tallying import TallyReduction, prepared_tally
 from streampca.steps.step import Step
 from streampca.types import FLOAT64, Floats
 
@@ -53,7 +53,7 @@ class Clip(Step):
         return [TallyReduction("scale pass", samples, earlier, FLOAT64)]
 
     def learn(self, run: Run, samples: Data, earlier: "Preparation") -> "Preparation":
-        earlier, tally = tallied(run, self.needs(samples, earlier)[0])
+        earlier, tally = prepared_tally(run, self.needs(samples, earlier)[0])
         tally.check()
         moments = tally.moments
         if moments.count <= self.ddof:

@@ -19,7 +19,7 @@ _GENES = "Gene Expression"
 
 
 def asked_for(options: Preparing, samples: Data) -> tuple[Preparation, list[str]]:
-    """With the warnings about it."""
+    """The preparation that the options ask for, and any warnings about it."""
     features, given, notices = samples.features, options["features"], list[str]()
     columns: Indices = np.arange(features.size)
     if is_list_file(given, samples):

@@ -66,7 +66,7 @@ class FromComponents(Step):
         return loadings
 
     def _scores(self, values: Floats, gaps: Mask | None) -> Floats:
-        """In standard deviations, for the rows that have gaps."""
+        """The scores of the rows that have gaps, in standard deviations; zero for the others."""
         loadings, noise = self._loadings, self.setting
         scores = np.zeros((len(values), len(loadings)))
         if gaps is None:

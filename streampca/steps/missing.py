@@ -90,7 +90,7 @@ class Missing(Step):
     def features_to_keep(
         self, gaps: Tile | None, wanted: Indices, so_far: Indices | None
     ) -> Indices:
-        """For a task of pass one, given the gaps in its next tile."""
+        """The features that a task of pass one goes on with, given the gaps in its next tile."""
         return wanted
 
     def join(self, a: Indices, b: Indices) -> Indices:

@@ -9,7 +9,7 @@ import numpy as np
 from streampca.data.data import Data
 from streampca.engine.run import Run
 from streampca.numerics.tiles import Tile
-from streampca.reductions.tallying import TallyReduction, tallied
+from streampca.reductions.tallying import TallyReduction, prepared_tally
 from streampca.steps.step import Step
 from streampca.types import FLOAT64, Floats, Indices
 
@@ -39,7 +39,7 @@ class Poisson(Step):
         return [TallyReduction("totals pass", samples, earlier, FLOAT64)]
 
     def learn(self, run: Run, samples: Data, earlier: "Preparation") -> "Preparation":
-        earlier, tally = tallied(run, self.needs(samples, earlier)[0])
+        earlier, tally = prepared_tally(run, self.needs(samples, earlier)[0])
         tally.check()
         totals = np.maximum(tally.moments.mean.value, 0) * tally.moments.count
         return earlier.then(Poisson(True, earlier.widened(np.sqrt(totals), 0.0)))

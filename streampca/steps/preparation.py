@@ -42,7 +42,7 @@ class Preparation:
 
     @classmethod
     def of(cls, options: Mapping[str, Any], n_features: int, columns: Indices) -> "Preparation":
-        """From the options of a job, or from what `to_tree` stored."""
+        """The steps in the options of a job, or in what `to_tree` stored."""
         rule, *steps = filter(None, (kind.from_tree(options) for kind in _kinds_of_step()))
         if isinstance(rule, DropFeatures):
             flags = (step.flag for step in steps if step.needs_whole_rows)
@@ -51,7 +51,7 @@ class Preparation:
 
     @classmethod
     def none(cls, n_features: int) -> "Preparation":
-        """For a pass over raw values."""
+        """A preparation that changes nothing, for a pass over raw values."""
         return cls.of({"missing": "error"}, n_features, np.arange(n_features))
 
     @classmethod
@@ -65,7 +65,7 @@ class Preparation:
         return preparation
 
     def to_tree(self) -> dict[str, Any]:
-        """Version 1 always has log1p."""
+        """What files store of it. `log1p` is always there, as it was in the first format."""
         tree = {"n_features": self.n_features, "columns": self.columns, "log1p": False}
         for step in self.steps:
             tree |= {key: value for key, value in step.to_tree().items() if value is not None}
@@ -80,7 +80,7 @@ class Preparation:
         return digest.hexdigest()[:32]
 
     def difference(self, other: "Preparation") -> str | None:
-        """What this one has, where it differs from `other`."""
+        """For messages: how this preparation differs from `other`; None if it does not."""
         own, others = self.to_tree(), other.to_tree()
         for key in sorted((own.keys() | others.keys()) - {"columns"}):
             if not np.array_equal(own.get(key, ()), others.get(key, ())):
@@ -167,7 +167,7 @@ class Preparation:
         ]
 
     def learned(self, run: Run, samples: Data) -> "Preparation":
-        """With every step ready to be applied."""
+        """The preparation, once its steps have made the passes that they need."""
         preparation = replace(self, steps=())
         for step in self.steps:
             preparation = step.learn(run, samples, preparation)
@@ -179,8 +179,11 @@ class Preparation:
             steps[position], samples = step.bind(samples)
         return replace(self, steps=tuple(steps)), samples
 
-    def settled(self, tally: Tally) -> "tuple[Preparation, Tally]":
-        """After a pass: with the features that it kept, and the moments of what PCA is to see."""
+    def after_pass(self, tally: Tally) -> "tuple[Preparation, Tally]":
+        """The preparation with the features that a pass kept, and the tally of what PCA sees.
+
+        Any regression is fitted from the tally, which is then that of the residuals.
+        """
         steps = self.steps
         if regression := self.regression:
             fitted, tally = regression.settle(tally)
@@ -195,7 +198,7 @@ class Preparation:
             self.regression.check(samples)
 
     def with_rule(self, rule: str, mean: Floats) -> "Preparation":
-        """A model's, with another rule for gaps. `mean` is that of each feature once prepared."""
+        """A model's preparation with another rule for gaps. `mean` is of the prepared features."""
         own, *steps = self.steps
         if rule == own.setting:
             return self
@@ -208,7 +211,7 @@ class Preparation:
         return replace(self, steps=(FillMean(rule, np.zeros(self.n_features)), *steps))
 
     def without_means(self, rule: str) -> "Preparation":
-        """A model's, with this rule for gaps, that is to learn where other data lie."""
+        """A model's preparation with this rule for gaps, set to learn the means of other data."""
         fills_gaps, steps = rule in FILLING_RULES, list[Step]()
         for step in self.steps[1:]:
             if isinstance(step, Regression):
@@ -231,7 +234,7 @@ class Preparation:
         return self.then(FromComponents(noise, projection, self.columns, shrinks))
 
     def lacking(self, absent: Indices) -> "Preparation":
-        """A model's, for data without these features. Unused ones then cost them no sample."""
+        """A model's preparation for data that lack these features. Unused ones drop no sample."""
         rule = self.missing
         if not (absent.size and isinstance(rule, DropSamples) and rule.complete is not None):
             return self
@@ -239,7 +242,7 @@ class Preparation:
         return replace(self, steps=(rule.narrowed(complete), *self.steps[1:]))
 
     def widen(self, tile: Tile) -> None:
-        """What comes before any gap is closed.
+        """Bring a tile to the type that the steps work in, before any gap is closed.
 
         Steps work in float64, so that a value is rounded only once it is centred.
         """
@@ -255,7 +258,7 @@ class Preparation:
         tile.keep_columns(self.columns)
 
     def apply(self, tile: Tile) -> None:
-        """The tile must be centred next, which may find a gap."""
+        """Take a tile through the steps, in place. Centre it next, since that may find a gap."""
         if not self.needs_whole_rows:  # then gaps in other features, such as land, need no closing
             tile.keep_columns(self.columns)
         if self.only_refuses_gaps:
@@ -274,7 +277,7 @@ class Preparation:
         return self.widened(rows, np.nan)
 
     def widened(self, values: Floats, fill: float) -> Floats:
-        """From the kept features to all of them, along the last axis."""
+        """Values of the kept features, spread over all the features along the last axis."""
         if len(self.columns) == self.n_features:
             return values
         wide = np.full((*values.shape[:-1], self.n_features), fill)

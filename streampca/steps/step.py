@@ -40,7 +40,7 @@ class Step:
 
     @classmethod
     def from_tree(cls, tree: Mapping[str, Any]) -> "Step | None":
-        """From the options of a job, or from what `to_tree` stored. None if it is not there."""
+        """The step that a job's options ask for, or that `to_tree` stored; otherwise None."""
         return cls(tree[cls.option()]) if tree.get(cls.option()) else None
 
     def to_tree(self) -> dict[str, Any]:

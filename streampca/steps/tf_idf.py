@@ -9,7 +9,7 @@ import numpy as np
 from streampca.data.data import Data
 from streampca.engine.run import Run
 from streampca.numerics.tiles import Tile
-from streampca.reductions.tallying import TallyReduction, tallied
+from streampca.reductions.tallying import TallyReduction, prepared_tally
 from streampca.steps.normalize_total import NormalizeTotal
 from streampca.steps.step import Step
 from streampca.types import FLOAT64, Floats
@@ -41,7 +41,7 @@ class TfIdf(NormalizeTotal):
     def learn(self, run: Run, samples: Data, earlier: "Preparation") -> "Preparation":
         if not (passes := self.needs(samples, earlier)):
             return earlier.then(self)
-        earlier, tally = tallied(run, passes[0])
+        earlier, tally = prepared_tally(run, passes[0])
         tally.check()
         return earlier.then(TfIdf(_TOTAL, earlier.widened(tally.moments.mean.value, 0.0)))
 

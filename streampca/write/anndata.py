@@ -113,7 +113,7 @@ def _share_names(samples: Data) -> bool:
 
 
 def _numbered(index: Label, number: int) -> Label:
-    """As `anndata.concat` does with index_unique="-"."""
+    """The names with "-" and this number appended, as `anndata.concat` makes them unique."""
 
     def read(box: Box) -> Array:
         return np.array([f"{name}-{number}" for name in index.filled(box)], object)

@@ -36,7 +36,7 @@ class Followed:
             yield write_and_note
 
     def read(self, rows: Span) -> dict[str, Array]:
-        """It waits for them."""
+        """The arrays at these rows, once they have been written."""
         with self._changed:
             self._changed.wait_for(lambda: self._is_over or not without([rows], self._written))
         self.check()

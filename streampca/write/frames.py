@@ -147,7 +147,7 @@ def _names(frame: Annotations, rows: Span) -> Array:
 
 
 def _pieces(frames: Sequence[Annotations], name: str) -> Iterator[Series]:
-    """Of a column. A frame that lacks it gives gaps."""
+    """One column of all the frames, in pieces. A frame that lacks it gives gaps."""
     for frame in frames:
         label = frame.columns.get(name)
         for rows in _ranges(frame, label):
@@ -165,7 +165,7 @@ def _example(label: Label) -> Series:
 
 
 def _series(label: Label, values: Array) -> Series:
-    """With the dtype that anndata would give the label."""
+    """Some values of a label as a series, of the dtype that anndata would give it."""
     series = pd.Series(np.asarray(values, label.dtype), dtype=label.dtype)
     if label.categories is not None:
         codes = pd.Index(label.categories).get_indexer(series)

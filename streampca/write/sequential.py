@@ -176,7 +176,7 @@ class _Tabular(_Sequential):
         return pa.array(values, pa.string(), mask=gaps).cast(kind or pa.string())
 
     def _dates(self, label: Label, values: Array, gaps: Array) -> Any:
-        """As text in a calendar that timestamps do not have."""
+        """Times as Arrow's timestamps, or as text if their calendar is not the standard one."""
         pa, gaps = self._pa, gaps | ~np.isfinite(values)
         if dates.calendar_kind(label) != "standard" or times.time_step(label.attrs) == np.inf:
             return pa.array([times.described(value, label.attrs) for value in values], mask=gaps)

@@ -137,7 +137,7 @@ class FileWriter(Writer):
         return 0
 
     def labels(self, contents: Contents) -> dict[str, Label]:
-        """Of the samples, and of every array's own axes."""
+        """The labels of the samples, and of every array's own axes."""
         own = {n: c for axes in contents.arrays.values() for n, c in axes.coords.items()}
         mappings = {
             name: Label.of((), np.zeros((), np.int32), attrs)

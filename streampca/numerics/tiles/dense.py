@@ -1,4 +1,4 @@
-"""Tiles of an array."""
+"""Dense tiles."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,7 +18,7 @@ _REPAYS_A_COPY = 64  # rows
 
 
 class Dense(Tile):
-    """Its values keep the stored type until it is widened or centred."""
+    """A tile of a NumPy array, which keeps the stored type until it is widened or centred."""
 
     @property
     def stored(self) -> Array:

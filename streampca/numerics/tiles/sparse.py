@@ -18,7 +18,7 @@ _DENSIFIED_VALUES = 2**17
 
 
 class Sparse(Tile):
-    """Its values are float64 CSR, with sorted and distinct indices.
+    """A tile of float64 CSR, with sorted and distinct indices.
 
     Only columns that are mostly filled are centred. In any other the mean is below the standard
     deviation, so it cancels no digits and can be removed after the products.

@@ -50,7 +50,7 @@ class Tile(ABC):
         self.per_row = {name: values[keep] for name, values in self.per_row.items()}
 
     def keep_columns(self, columns: Indices) -> None:
-        """These input features, all of which it has."""
+        """Keep only these input features. The tile must have them all."""
         if len(columns) < len(self.columns):
             is_whole = self.columns[-1] == len(self.columns) - 1
             self.values = self._take(columns if is_whole else self.columns.searchsorted(columns))
@@ -66,7 +66,7 @@ class Tile(ABC):
         return self.holding(gaps) if gaps.any() else None
 
     def gap_places(self) -> Mask | None:
-        """Where it has stand-ins, lined up with `stored`."""
+        """Which values of `stored` only fill a gap; None if no gap was filled."""
         if self.filled is None:
             return None
         self.filled.keep_columns(self.columns)

@@ -45,7 +45,7 @@ def sparse_form(container: Container, node: Node) -> SparseForm | None:
 
 
 def labels(data: Convention, axes: Axes, while_open: bool = False) -> dict[str, Label]:
-    """Those that lie along some axes of the data alone."""
+    """The labels that lie along these axes of the data, and along no others."""
     sizes, found = dict(zip(axes.dims or (), axes.shape, strict=False)), {}
     for name, (path, dims) in data.label_paths(tuple(sizes)).items():
         label = found[name] = stored_label(data.container, path, dims, while_open)

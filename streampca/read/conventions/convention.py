@@ -13,7 +13,7 @@ from streampca.read.conventions.stored_labels import stored_label
 from streampca.read.formats.container import Container, Node
 
 SampleAxes: TypeAlias = tuple[int | str, ...] | None
-"""As the user gives them. With none, the whole array is one sample."""
+"""The sample axes as the user gives them. With none, the whole array is one sample."""
 
 LabelPaths: TypeAlias = Mapping[str, tuple[str, tuple[str, ...]]]
 """For each label, where in the file it is, and its dimensions."""
@@ -52,11 +52,11 @@ class Convention:
         return None
 
     def columns(self) -> list[str]:
-        """Where they are, if the matrix is stored as a table."""
+        """The paths of the columns, if the matrix is stored as a table."""
         return []
 
     def shape(self) -> Shape | None:
-        """None unless it is an array, however that is stored."""
+        """The shape of the array, be it dense, sparse or a table; None for any other group."""
         if form := self.sparse_form():
             return form.shape
         if columns := self.columns():
@@ -78,19 +78,19 @@ class Convention:
         return given or remembered
 
     def declared_axes(self, label: str) -> SampleAxes:
-        """Those that the file says are the samples, if it says. It stops where that is in doubt."""
+        """The axes that the file says are the samples, or None. It stops where that is in doubt."""
         return None
 
     def label_paths(self, dims: tuple[str, ...]) -> LabelPaths:
-        """Of the labels that lie along these dimensions alone."""
+        """Where in the file the labels are that lie along these dimensions alone."""
         return {}
 
     def single_labels(self) -> Mapping[str, Node]:
-        """Those that have one value for the whole array, such as the time of one step."""
+        """The labels that have one value for the whole array, such as the time of one step."""
         return {}
 
     def computed_labels(self, dims: tuple[str, ...]) -> Mapping[str, Label]:
-        """Those along these dimensions that the file implies, and does not store as they are."""
+        """The labels along these dimensions that the file implies, and does not store."""
         return {}
 
     def middle_of(self, name: str, stamps: Label) -> Label | None:

@@ -13,7 +13,7 @@ _UNSET = "", "<undefined>", "_None_"
 
 
 class HyperSpy(Convention):
-    """Its navigation axes index the samples."""
+    """A HyperSpy signal, whose navigation axes index the samples."""
 
     @staticmethod
     def main_array(container: Container, group: str) -> Node | None:

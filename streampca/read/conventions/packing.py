@@ -44,7 +44,7 @@ class Packing:
 
     @classmethod
     def of(cls, node: Node, dtype: DType, nodata: float | None = None) -> "Packing | None":
-        """None if the stored values stand for themselves."""
+        """The packing that an array declares; None if its values stand for themselves."""
         attrs = node.attrs
         if dtype.kind not in "iuf":
             return None
@@ -70,7 +70,7 @@ class Packing:
 
     @property
     def scaling(self) -> Scaling:
-        """With the first of the fills."""
+        """The scale and the offset, with only the first of the fill values."""
         return Scaling(self.fills[0] if self.fills else UNSCALED.fill, self.scale, self.offset)
 
     def decode(self, raw: Array, out: Array) -> Array:

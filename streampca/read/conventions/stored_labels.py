@@ -119,7 +119,7 @@ def label_array(container: Container, names: Sequence[str], as_columns: bool) ->
 
 @dataclass(frozen=True, kw_only=True)
 class _LabelArray(StoredArray):
-    """If it has an axis more than its labels, they are its columns."""
+    """Labels read as an array of numbers. If it has one more axis, they are its columns."""
 
     labels: Sequence[Label]
     stored: Sequence[StoredArray]
@@ -128,9 +128,7 @@ class _LabelArray(StoredArray):
         for array in self.stored:
             array.check_unchanged()
 
-    @property
-    def reads_in_place(self) -> bool:
-        return False
+    reads_in_place = False
 
     @contextmanager
     def open(self) -> Iterator[ReadBox]:
@@ -158,7 +156,7 @@ def check_numeric(node: Node, label: str) -> None:
 
 
 def kept_attributes(attrs: Mapping[str, Any]) -> dict[str, str]:
-    """Those of a coordinate that travel with it."""
+    """The attributes of a coordinate that travel with it into models and outputs."""
     return {key: str(attrs[key]) for key in _KEPT_ATTRIBUTES if key in attrs}
 
 

@@ -47,7 +47,10 @@ BY_NAME = {
     ".npz": _NPZ,
     ".safetensors": "safetensors:SafetensorsContainer",
 }
-"""Those that no first bytes tell."""
+"""By the end of a file's name, the containers of formats that no first bytes tell."""
+
+READ_ONCE = _CSV, _MATRIX_MARKET, _NPZ, _ARROW_STREAM
+"""Formats that can be read only from their start. Their containers take `scratch` and `reading`."""
 
 ENVI_SUFFIXES = "", ".img", ".dat", ".bsq", ".bil", ".bip", ".raw", ".bin", ".envi"
 
@@ -68,17 +71,16 @@ _ADVICE = {
 def open_container(
     location: Location, scratch: Scratch | None = None, reading: Reading | None = None
 ) -> Iterator[Container]:
-    """A format that can be read only from its start is kept in scratch."""
+    """Open a file as its format. One that can be read only from its start is kept in scratch."""
     with location.reading():
         reading = reading or Reading()
         name = _format_of(location, is_text=bool(reading.csv))
         kind = pkgutil.resolve_name(f"{__name__}.{name}")
-        is_read_once = name in (_CSV, _MATRIX_MARKET, _NPZ, _ARROW_STREAM)
-        version = Version.of(location) if is_read_once else None
-        if name in (_CSV, _MATRIX_MARKET):
+        if name in READ_ONCE:
+            version = Version.of(location)
             container = kind(location, scratch, reading)
         else:
-            container = kind(location, scratch) if is_read_once else kind(location)
+            version, container = None, kind(location)
         with closing(container):
             yield container
         if version:
@@ -98,7 +100,7 @@ def _still_open(container: Container) -> Iterator[Container]:
 
 
 def root_attributes(location: Location) -> Mapping[str, Any]:
-    """Empty if the file is absent or unreadable."""
+    """The attributes of a file's root; empty if the file is absent or unreadable."""
     with suppress(InputError), open_container(location) as container:
         return container.attrs
     return {}
@@ -126,7 +128,7 @@ def _refuse_other_genotypes(location: Location) -> None:
 
 
 def _format_of(location: Location, is_text: bool) -> str:
-    """With `is_text`, a file of no other format is a text table, whatever its name."""
+    """A file's container, as module:class. With `is_text`, one of no other format is CSV."""
     is_folder = location.is_directory()
     if (is_folder or location.suffix == ".zarr" or location.is_http) and location.is_zarr_store():
         return FORMATS[_ZIP]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.data.reading import Reading
 from streampca.errors import InputError, StreamPCAError
 from streampca.files.location import Location
 from streampca.files.scratch import Scratch
@@ -136,7 +137,7 @@ class ArrowStream(Batches):
 
     format = "Arrow"
 
-    def __init__(self, location: Location, scratch: Scratch | None = None) -> None:
+    def __init__(self, location: Location, scratch: Scratch | None, reading: Reading) -> None:
         self.location = location
         with location.open() as source:
             reader = pa.ipc.open_stream(source)

@@ -70,7 +70,7 @@ class Node:
 class Container(ABC):
     """An open file, or an object of this process."""
 
-    format: str
+    format: str  # its name, for messages
     location: Location | None = None  # from where any process can open it
     is_table = False
     is_recipe = False  # it holds nothing open, and can be pickled; so it is never opened again
@@ -79,7 +79,8 @@ class Container(ABC):
         return str(self.location or IN_MEMORY)
 
     @abstractmethod
-    def node(self, name: str) -> Node | None: ...
+    def node(self, name: str) -> Node | None:
+        """The array or group at this path, or None. The root's is empty."""
 
     def children(self, group: str) -> list[str]:
         """The full names of a group's members."""
@@ -90,14 +91,15 @@ class Container(ABC):
         """A recipe for reading a numeric array in pieces."""
 
     @abstractmethod
-    def _values(self, name: str, index: tuple[slice, ...]) -> Any: ...
+    def _values(self, name: str, index: tuple[slice, ...]) -> Any:
+        """A part of any array, read now. It serves for labels, which may be text."""
 
     def close(self) -> None:  # noqa: B027
-        """Most hold nothing open."""
+        """Release what the container holds open, which for most is nothing."""
 
     @property
     def attrs(self) -> Mapping[str, Any]:
-        """Of the root."""
+        """The attributes of the root."""
         return root.attrs if (root := self.node("")) else {}
 
     def walk(self, name: str = "") -> Iterator[Node]:
@@ -114,7 +116,7 @@ class Container(ABC):
         return self.field(name) or self.node(name)
 
     def array_node(self, name: str) -> Node:
-        """Of an array that must exist."""
+        """The node of an array, or an error if there is none of this name."""
         if (node := self.find(name)) is None or node.shape is None:
             raise InputError(f"{self} has no array {name!r}; see `streampca inspect`")
         return node

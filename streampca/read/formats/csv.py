@@ -36,7 +36,7 @@ class CsvTable(Table):
 
     def __init__(self, location: Location, scratch: Scratch | None, reading: Reading) -> None:
         self.location, self._given = location, CsvSettings.of(reading.csv)
-        self._is_old = reading.is_by_position
+        self._is_by_position = reading.is_by_position
         self._numbers, self._texts, self._text_bytes = list[Any](), list[Any](), list[int]()
         try:
             with cells_of_any_length():
@@ -63,7 +63,9 @@ class CsvTable(Table):
 
     def _parse(self, scratch: Scratch) -> None:
         with open_text(self.location, self._given.encoding) as file:
-            self._dialect = find_dialect(file, self._given, str(self), asks=not self._is_old)
+            self._dialect = find_dialect(
+                file, self._given, str(self), asks=not self._is_by_position
+            )
         self._columns = Columns(self._dialect)
         with open_text(self.location, self._given.encoding) as file:
             for cells in self._blocks(file):
@@ -77,7 +79,7 @@ class CsvTable(Table):
         dialect, width = self._dialect, len(self._dialect.names)
         done = sum(1 for _ in itertools.islice(file, dialect.skipped))
         # Where rows have no names, only its place says which sample a row is.
-        keeps_empty_rows, waiting = not (dialect.has_row_names or self._is_old), 0
+        keeps_empty_rows, waiting = not (dialect.has_row_names or self._is_by_position), 0
         while lines := file.readlines(_BLOCK_CHARACTERS):
             rows, starts = self._split(lines, file, done)
             fits = pc.list_value_length(rows).to_numpy() == width
@@ -207,7 +209,7 @@ class CsvTable(Table):
         return cells.take((places[:, None] + np.arange(0, len(cells), width)).ravel())
 
     def _values_in(self, cells: Any, are_numbers: bool) -> Any:
-        """Without spaces, and with nulls for gaps."""
+        """The cells without spaces around them, and with nulls for gaps."""
         cells = pc.utf8_trim_whitespace(cells)
         plain = with_points(cells, self._dialect) if are_numbers else cells
         return pc.if_else(among(cells, self._dialect.gaps), None, plain)

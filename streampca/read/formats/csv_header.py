@@ -102,7 +102,7 @@ def _has_names(row: Row, below: list[Row]) -> bool:
 
 
 def _is_header(first: Row, below: list[Row]) -> bool | None:
-    """None if it could be either."""
+    """Whether the first row is a header; None if it could be data as well."""
     is_number = np.isfinite(first.numbers)
     if not first.has_numbers:  # but truths and gaps alone are data
         return bool(first.words.any()) or not first.cells[0]

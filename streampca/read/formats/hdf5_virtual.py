@@ -82,7 +82,7 @@ class Piece(NamedTuple):
 
 
 def _box(low: Sequence[int], high: Sequence[int]) -> Box:
-    """From its first and last positions."""
+    """The box with these first and last positions."""
     return tuple(Span(a, b + 1) for a, b in zip(low, high, strict=True))
 
 

@@ -88,9 +88,7 @@ class _Padded(StoredArray):
     written: StoredArray
     fill: Any
 
-    @property
-    def reads_in_place(self) -> bool:
-        return False
+    reads_in_place = False
 
     @contextmanager
     def open(self) -> Iterator[ReadBox]:

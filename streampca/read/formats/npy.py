@@ -21,7 +21,7 @@ def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, DType]:
 
 
 class NpyContainer(Container):
-    """Its root is the array."""
+    """A .npy file, whose root is its one array."""
 
     format = "NumPy"
     location: Location

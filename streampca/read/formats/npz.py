@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from streampca.data.arrays import PIECE_BYTES, StoredArray
+from streampca.data.reading import Reading
 from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.files.scratch import Scratch
@@ -26,7 +27,7 @@ class NpzContainer(Container):
     format, is_recipe = "NumPy", True
     location: Location
 
-    def __init__(self, location: Location, scratch: Scratch | None = None) -> None:
+    def __init__(self, location: Location, scratch: Scratch | None, reading: Reading) -> None:
         self.location, self._scratch = location, scratch or Scratch()
         with location.open() as file, zipfile.ZipFile(file) as archive:
             self._members = {

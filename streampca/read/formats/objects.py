@@ -47,7 +47,7 @@ class ObjectContainer(Container):
     format = "Python"
 
     def __init__(self, item: Any, scratch: Scratch | None = None) -> None:
-        """With scratch, it holds on to none of the object's numbers."""
+        """Given a shared scratch, the object's numbers are copied there and not held."""
         root = _laid_out(item)
         self._parts = {"": _in_scratch(root, scratch) if scratch and scratch.is_for_all else root}
 

@@ -24,7 +24,7 @@ _SPARK_UNIT = "us"  # in nanoseconds, its dates after 2262 would wrap around
 
 
 class ParquetTable(Table):
-    """Only its footer is read until rows are asked for."""
+    """A Parquet file. Only its footer is read until rows are asked for."""
 
     format = "Parquet"
     location: Location

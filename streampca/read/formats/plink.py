@@ -38,7 +38,7 @@ def open_plink(location: Location) -> Recipes:
 
 
 def _add_people(container: Recipes, fam: Location) -> int:
-    """As bytes, which take a fraction of the memory of strings."""
+    """Add the ids in a .fam file as labels, and count them. As bytes they take less memory."""
     pieces = [
         [np.array([s.encode() for s in words[at::_FIELDS]]) for at in (0, 1)]
         for words in _words(fam)

@@ -27,7 +27,7 @@ _WARNINGS_LOCK = threading.Lock()  # the filters belong to the whole process
 
 
 def open_envi(location: Location) -> Recipes:
-    """By the name of its values, or of its header."""
+    """Open an ENVI raster, given the file of its values or its header."""
     if location.suffix != ".hdr":
         return open_raster(location, "ENVI", {})
     for suffix in ENVI_SUFFIXES:
@@ -161,7 +161,7 @@ class Bands(StoredArray):
     are_last: bool = False
 
     def by_pixel(self) -> "Bands":
-        """As y × x × bands, the order of all files of scores."""
+        """The same array as y × x × bands, the order of all files of scores."""
         shape, chunks = ((*own[1:], own[0]) for own in (self.shape, self.chunks))
         return replace(self, shape=shape, chunks=chunks, are_last=True)
 

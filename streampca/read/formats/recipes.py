@@ -30,7 +30,7 @@ class Recipes(Container):
         self._labels: dict[str, Array] = {}
 
     def add_array(self, name: str, dims: tuple[str, ...], array: StoredArray, **attrs: Any) -> None:
-        """It has all the labels that were added before it."""
+        """Add an array, whose coordinates are all the labels that were added before it."""
         along = " ".join(label for label in self._labels if self._nodes[label].dims)
         attrs = {"_FillValue": np.nan, "coordinates": along, **attrs}  # NetCDF's default is none
         self._nodes[name] = Node(name, attrs, array.shape, array.dtype, dims)

@@ -72,9 +72,7 @@ class _Widened(StoredArray):
 
     halves: StoredArray
 
-    @property
-    def reads_in_place(self) -> bool:
-        return False
+    reads_in_place = False
 
     @contextmanager
     def open(self) -> Iterator[ReadBox]:

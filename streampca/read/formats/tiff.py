@@ -200,7 +200,7 @@ class _RawPages(RawArray):
 
 @dataclass(frozen=True, kw_only=True)
 class _Segments(StoredArray):
-    """Its chunks are the strips or tiles, which tifffile decodes."""
+    """TIFF pages as an array whose chunks are their strips or tiles, which tifffile decodes."""
 
     location: Location
     page_offset: int  # of a page that is stored as they all are

@@ -129,7 +129,7 @@ def _walked(fs: Any, folder: str) -> Iterator[tuple[str, int, str]]:
 
 
 def _probed(array: Any, grid: Shape, location: Location) -> Iterator[tuple[str, int, str]]:
-    """As `_listed`, by asking for each."""
+    """What `_listed` gives, for a store that cannot be listed: each chunk is asked for."""
     fs = location.fs
 
     def look(place: Shape) -> tuple[str, int, str] | None:
