@@ -14,7 +14,7 @@ from streampca.data.axes import Axes
 from streampca.data.boxes import Box
 from streampca.data.description import Quantity
 from streampca.data.labels import Label, constant
-from streampca.data.naming import INPUT
+from streampca.data.naming import INPUT, INPUT_ROW
 from streampca.data.picked import Picked
 from streampca.data.source import Source
 from streampca.data.taken import taken
@@ -51,6 +51,8 @@ class Member:
     absent: Indices = field(default_factory=lambda: np.arange(0))  # the features that it lacks
     selection: str = ""  # a digest, if it is not simply the rows of its first array
     describe_stored: Callable[[int], str] | None = None  # then, which of those a row is
+    input_rows: Label | None = None  # if some were left out, the others' rows in the stacked inputs
+    first_row: int = 0  # then, the row there at which the whole input began
     name: str = ""  # the label `input`, which tells it from the other inputs of the job
     others: tuple[str, ...] = ()  # the further inputs that it is made of, if it is stacked
     splits_features: bool = False  # other inputs with the same samples hold more of their features
@@ -139,9 +141,13 @@ class Member:
         if sides:
             axes = Axes(tuple(side.size for side in sides), self.samples.dims_or("sample"))
         digest = hashlib.sha256(self.selection.encode() + rows.bits.tobytes()).hexdigest()
+        flat = Axes((self.samples.size,))
+        every = Label(_FLAT, flat.shape, np.dtype(int), partial(_rows, flat, start))
         return replace(
             self,
             source=taken(self.source, rows),
+            input_rows=(self.input_rows or every).picked({_FLAT[0]: rows}),
+            first_row=self.first_row if self.input_rows else start,
             samples=axes,
             selection=digest[:16],
             describe_stored=partial(_describe, self, rows),
@@ -160,7 +166,7 @@ def _labels(
     """Samples that have no label get their row in the stacked inputs, to tell which are left."""
     whole = Axes(member.samples.shape, member.samples.dims_or("sample"))
     rows = Label(whole.dims or (), whole.shape, np.dtype(int), partial(_rows, whole, start))
-    labels = member.sample_labels() or {"input_row": rows}
+    labels = member.sample_labels() or {INPUT_ROW: rows}
     if sides is None:
         flat = {name: replace(whole.flattened(each), dims=_FLAT) for name, each in labels.items()}
         return {name: label.picked({_FLAT[0]: picked}) for name, label in flat.items()}

@@ -17,9 +17,11 @@ from streampca.errors import InputError
 from streampca.types import Array, Mask
 
 INPUT = "input"  # the label that tells the samples of one input from those of the others
+INPUT_ROW = "input_row"  # the label that has a selected sample's row in the stacked inputs
 FEATURE = "feature"  # the label that has the names of the features, in any format
 
 _LISTED = 12
+_SYMBOLS = re.compile(r"(gene_?|hgnc_|mgi_)?symbols?|(gene|feature)_?names?", re.IGNORECASE)
 _MOST_COUNTED = 10_000  # distinct values, as a label may have one for each sample
 
 
@@ -38,6 +40,12 @@ def labels_along(
             found[name] = label = coords.get(name + times.MIDDLE, label)
             found |= {f"{name}.{part}": dates.part_of(label, part) for part in dates.PARTS}
     return {name: axes.flattened(label) for name, label in found.items()}
+
+
+def symbols_in(table: Mapping[str, Label]) -> Array | None:
+    """The column of a table of features that has the genes' symbols, if there is one."""
+    found = (column for name, column in table.items() if _SYMBOLS.fullmatch(name))
+    return next((column.values for column in found if column.is_text), None)
 
 
 def shortest_parts(paths: Sequence[str]) -> list[str]:

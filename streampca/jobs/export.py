@@ -76,11 +76,13 @@ def _maps(model: Model) -> _Export:
 def _table(model: Model) -> _Export:
     """The features take the place of samples, and each mode or cluster has a column."""
     arrays = {"PC": model.preparation.widened(model.kept_components, np.nan).T}
+    if (correlations := exports.correlations(model)) is not None:
+        arrays["correlation_"] = model.preparation.widened(correlations, np.nan).T
     if means := exports.cluster_means(model).values():
         arrays["cluster_"] = np.hstack([own.values.reshape(own.shape[0], -1) for own in means]).T
     columns = {}
     for stem, values in arrays.items():
-        numbers = np.arange(values.shape[1]) + (1 if stem == "PC" else 0)
+        numbers = np.arange(values.shape[1]) + (0 if stem == "cluster_" else 1)
         names = np.array([f"{stem}{number}" for number in numbers], object)
         columns[stem] = Axes((len(names),), (stem,), {stem: Label.of((stem,), names)})
     labels = {name: Label.of((_ROW,), values) for name, values in _columns(model).items()}

@@ -1,9 +1,11 @@
 """`fit` and `fit-transform`, and the fit that other verbs begin with."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from streampca.data import naming
 from streampca.data.data import Data
 from streampca.engine.plan import Plan
 from streampca.engine.planning import PassPlan, Stage, scan_notices, together
@@ -85,6 +87,8 @@ def plan_with_output(
         model, facts = modelling.model_of(
             run, solution, samples.described, inputs, fit.choice, alignment
         )
+        if samples.features.names is not None:
+            model = replace(model, symbols=naming.symbols_in(samples.feature_columns()))
         facts["passes"] = round(run.passes, 2)
         if run.options["cache"]:
             facts["n_files_read"] = len(samples.members) if counting else len(run.files_read)

@@ -63,6 +63,7 @@ class RowOutput:
         def lay_out(marks: Mapping[str, str]) -> None:
             output.require_space(writer.copies * contents.nbytes())
             attrs = {**records.header(self.kind), **(model.marks if model else {}), **marks}
+            attrs |= contents.attrs
             writer.lay_out(replace(contents, attrs=attrs), _fitted(model) if model else None)
 
         filling = writer.filling(contents, signals.check)

@@ -1,5 +1,7 @@
 """The output of scores, with their diagnostics and their clusters."""
 
+import json
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -8,14 +10,20 @@ from typing import Any
 import numpy as np
 
 from streampca.data.axes import Axes
+from streampca.data.data import Data
 from streampca.data.labels import Label
+from streampca.data.member import Member
+from streampca.data.naming import INPUT_ROW
 from streampca.errors import OptionError
 from streampca.jobs.outputs import ModelOutput
 from streampca.model import Model, limits, scoring
 from streampca.model.scorer import Scorer
 from streampca.reductions.writing import WritingReduction, contents_for
 from streampca.steps.preparation import Preparation
+from streampca.types import Span
 from streampca.write.writer import Contents
+
+_LONGEST_ATTRIBUTE = 60_000  # HDF5 holds 64 kB
 
 
 class Scores(ModelOutput):
@@ -26,6 +34,11 @@ class Scores(ModelOutput):
     @property
     def n_clusters(self) -> int:
         return 0 if self._given is None or self._given.centres is None else len(self._given.centres)
+
+    def take(self, samples: Data) -> None:
+        if self._run.options["diagnostics"]:
+            samples = replace(samples, members=[*map(_with_input_rows, samples.members)])
+        super().take(samples)
 
     def contents(self, count: int) -> Contents:
         samples, dims = self.samples, self.samples.sample_axes().dims
@@ -42,6 +55,7 @@ class Scores(ModelOutput):
         contents = contents_for(samples, arrays, samples.score_dtype)
         return replace(
             contents,
+            attrs=_declarations(samples, [*arrays]) if self.output else {},
             projection=samples.described.projection if len(contents.samples.shape) > 1 else {},
             categories={"cluster": self.n_clusters} if self.n_clusters else {},
         )
@@ -87,3 +101,34 @@ class Scores(ModelOutput):
 def _limits(model: Model) -> dict[str, float]:
     found = {"t2": model.t2_limit, "q": model.q_limit}
     return {name: limit for name, limit in found.items() if limit is not None}
+
+
+def _with_input_rows(member: Member) -> Member:
+    """A table's own labels need not tell which of its rows were selected."""
+    if not (member.columns and member.input_rows):
+        return member
+    labels = {INPUT_ROW: member.input_rows, **member.sample_labels()}
+    return replace(member, find_labels=partial(dict, labels))
+
+
+def _declarations(samples: Data, arrays: list[str]) -> dict[str, str]:
+    """The attributes `arrays` and `inputs`, which docs/formats.md describes."""
+    members = samples.members
+    if (rows := members[-1].input_rows) and (label := samples.labels.get(INPUT_ROW)):
+        # The inputs may have had a label of that name already.
+        ends = samples.sample_axes().flattened(label), rows
+        written, own = (each.filled((Span(each.shape[0] - 1, each.shape[0]),)) for each in ends)
+        if written == own:
+            arrays = [*arrays, INPUT_ROW]
+    paths = [member.label.split("/") for member in members]
+    shared = min(len(os.path.commonprefix(paths)), min(map(len, paths)) - 1)  # noqa: RUF071
+    inputs = [
+        [
+            "/".join(path[shared:]) if member.location else "",
+            member.samples.size,
+            member.first_row if member.input_rows else None,
+        ]
+        for member, path in zip(members, paths, strict=True)
+    ]
+    found = {"arrays": " ".join(arrays), "inputs": json.dumps(inputs, separators=(",", ":"))}
+    return {key: text for key, text in found.items() if len(text) <= _LONGEST_ATTRIBUTE}

@@ -41,6 +41,7 @@ class Model:
     centres: Floats | None = None  # (clusters, k), among the scores
     t2_limit: float | None = None  # this and the next are passed by 1 in 1,000 fitted samples
     q_limit: float | None = None
+    symbols: Array | None = None  # (d,): the genes' symbols, if the input has them beside its names
 
     @cached_property
     def kept_components(self) -> Floats:

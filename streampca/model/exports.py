@@ -31,8 +31,11 @@ class ByMode(NamedTuple):
     attrs: Mapping[str, str]
 
 
-def by_mode(model: "Model") -> dict[str, ByMode]:
-    """What `export` writes. Each variable has its own maps, with NaN where there is no value."""
+def by_mode(model: "Model", count: int | None = None) -> dict[str, ByMode]:
+    """What `export` writes. Each variable has its own maps, with NaN where there is no value.
+
+    With a `count`, the maps are those of the first modes alone.
+    """
     variances, options = model.explained_variance, model.provenance["options"]
     preparation, multiplier = model.preparation, model.space.multiplier
     described = model.description if preparation.keeps_units else model.description.without_units()
@@ -40,14 +43,13 @@ def by_mode(model: "Model") -> dict[str, ByMode]:
     is_unscaled = (model.space.scale == 1).all() and (is_coslat or (multiplier == 1).all())
     units = described.quantity.units
     squared = f"({units})^2" if units and is_unscaled else ""
-    components = model.kept_components
-    patterns = (
-        components * np.sqrt(variances)[:, None] / np.where(multiplier > 0, multiplier, np.nan)
-    )
+    components, patterns = model.kept_components[:count], _patterns(model, count)
     maps = {
         "components": (components, {"long_name": "loading", "units": "1"}),
         "patterns": (patterns, {"long_name": "change for one standard deviation of the score"}),
     }
+    if (ratios := correlations(model, count)) is not None:
+        maps["correlations"] = ratios, {"long_name": "correlation with the score", "units": "1"}
     found = {}
     for stem, (values, attrs) in maps.items():
         wide = preparation.widened(values, np.nan)
@@ -64,6 +66,23 @@ def by_mode(model: "Model") -> dict[str, ByMode]:
     for name, (values, meaning, unit) in numbers.items():
         found[name] = ByMode(values, Axes(()), {"long_name": meaning, "units": unit})
     return found
+
+
+def _patterns(model: "Model", count: int | None) -> Floats:
+    """The covariance of each kept feature with each whitened score."""
+    multiplier, deviations = model.space.multiplier, np.sqrt(model.explained_variance[:count, None])
+    return model.kept_components[:count] * deviations / np.where(multiplier > 0, multiplier, np.nan)
+
+
+def correlations(model: "Model", count: int | None = None) -> Floats | None:
+    """(modes, features kept): of each prepared feature with each score, in the fitted data.
+
+    None if the model is not centred, or was stored without its features' variances.
+    """
+    if (variances := model.space.feature_variances) is None:
+        return None
+    deviations = np.sqrt(np.where(variances > 0, variances, np.nan))
+    return np.asarray(np.clip(_patterns(model, count) / deviations, -1, 1))
 
 
 def projections(model: "Model") -> dict[str, Mapping[str, Any]]:

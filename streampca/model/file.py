@@ -18,7 +18,7 @@ from streampca.steps.preparation import Preparation
 if TYPE_CHECKING:
     from streampca.model import Model
 
-_OPTIONAL = "rotation", "centres", "t2_limit", "q_limit"
+_OPTIONAL = "symbols", "rotation", "centres", "t2_limit", "q_limit"
 _PROVENANCE = {"command", "inputs", "n_inputs", "options", "solver", "solver_reason", "warnings"}
 
 
@@ -38,6 +38,7 @@ def read(location: Location) -> dict[str, Any]:
 def to_tree(model: "Model") -> dict[str, Any]:
     space, preparation, noise = model.space, model.preparation, model.spectrum.noise
     unrotated = {"components": model.spectrum.components, "variances": model.spectrum.variances}
+    spread = space.feature_variances
     return {
         "format_version": records.FORMAT_VERSION,
         "components": preparation.widened(model.kept_components, 0.0),
@@ -46,6 +47,7 @@ def to_tree(model: "Model") -> dict[str, Any]:
         "mean_residual": preparation.widened(space.origin.residual, 0.0),
         "scale": model.scale,
         "multiplier": preparation.widened(space.multiplier, 0.0),
+        "feature_variance": None if spread is None else preparation.widened(spread, 0.0),
         "explained_variance": model.explained_variance,
         **{name: getattr(model, name) for name in _OPTIONAL},
         "explained_variance_ratio": model.explained_variance_ratio,
@@ -77,8 +79,9 @@ def from_tree(tree: dict[str, Any]) -> dict[str, Any]:
         return values if is_whole else np.take(values, preparation.columns, axis=-1)
 
     origin = Mean(kept("mean"), kept("mean_residual"))
+    spread = kept("feature_variance") if "feature_variance" in tree else None
     space = Space(
-        origin, kept("scale"), kept("multiplier"), tree["divisor"], tree["total_variance"]
+        origin, kept("scale"), kept("multiplier"), tree["divisor"], tree["total_variance"], spread
     )
     variances, level = tree["explained_variance"], tree.get("noise_level")
     noise = None if level is None else Noise(len(variances), level, tree["noise_threshold"], True)

@@ -29,6 +29,7 @@ class Space:
     multiplier: Floats  # √weight / scale, and any factor that balances the variables
     divisor: float  # n − ddof
     total_variance: float
+    feature_variances: Floats | None = None  # before the multiplier; None unless centred
 
     @classmethod
     def of(
@@ -49,7 +50,8 @@ class Space:
             totals = np.bincount(variables, squares * multiplier**2 / divisor)[variables]
             multiplier = multiplier / np.sqrt(np.where(totals > 0, totals, 1.0))
         origin = moments.mean.rounded() if center else Mean.zeros(size)
-        return cls(origin, scale, multiplier, divisor, float(squares @ multiplier**2 / divisor))
+        total = float(squares @ multiplier**2 / divisor)
+        return cls(origin, scale, multiplier, divisor, total, squares / divisor if center else None)
 
     @classmethod
     def blank(cls, size: int) -> "Space":

@@ -9,12 +9,12 @@ from streampca.errors import OptionError, require
 from streampca.jobs import transform
 from streampca.model import Model
 from streampca.options import Path
-from streampca.reporting.survey import ScoreFile, gather
+from streampca.reporting.score_file import ScoreFile
 
 
 def plan(run: Run, model: Model | Path, output: Path, scores: Any = None) -> Plan[None]:
     require("matplotlib", "the report")
-    from streampca.reporting import page
+    from streampca.reporting import page, survey
 
     of = "" if isinstance(model, Model) else f" of {run.locate(model).name}"
     model, title = transform.load(run, model), f"Principal components{of}"
@@ -24,7 +24,7 @@ def plan(run: Run, model: Model | Path, output: Path, scores: Any = None) -> Pla
     claimed = run.claim(output, (".html",))
 
     def execute() -> tuple[None, dict[str, Any]]:
-        text = page.render(title, model, None if opened is None else gather(opened, model))
+        text = page.render(title, model, None if opened is None else survey.gather(opened, model))
         with claimed.target.writing():
             LocalPath(claimed.staging.url).write_text(text, "utf-8")
         claimed.publish()

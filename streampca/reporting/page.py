@@ -1,52 +1,68 @@
 """The page, section by section."""
 
-import itertools
 from importlib.resources import files
 
 import numpy as np
 
 from streampca.model import Model, exports
-from streampca.reporting import figures, loadings, markup
-from streampca.reporting.survey import Outlier, Survey
+from streampca.reporting import features, figures, markup, samples
+from streampca.reporting.survey import Survey
 from streampca.version import __version__
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_MEASURES = {
-    "t2": ("T²", "far out along the components"),
-    "q": ("Q", "poorly described by the components"),
-}
+_SCREE_BARS = 25
 
 
 def render(title: str, model: Model, survey: Survey | None) -> str:
     with figures.styled():
-        sections = [_header(title, model), _variance(model), loadings.section(model)]
-        if survey is not None:
-            sections += [_scores(survey), _outliers(survey)]
+        sections = _sections(title, model, survey)
     style = files(__package__).joinpath("page.css").read_text("utf-8")
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{markup.escaped(title)}</title><style>{style}</style></head>"
-        f"<body>{''.join(sections)}{_origin(model)}</body></html>\n"
+        f"<body>{''.join(sections)}</body></html>\n"
     )
 
 
-def _header(title: str, model: Model) -> str:
+def _sections(title: str, model: Model, survey: Survey | None) -> list[str]:
+    """The outliers lead if there is an alert, and the scores if the loadings are lists of names."""
+    variables, colours, legend = [*features.Panels.each(model)], None, ""
+    if survey and survey.colouring and survey.n_samples:
+        colours, legend = survey.colouring.applied(survey.cloud.rows)
+    alerts = samples.alerts(model, survey) if survey else []
+    pair = [
+        features.loadings(model, variables),
+        samples.scores(model, survey, colours, legend) if survey else "",
+    ]
+    story = [
+        _variance(model),
+        features.biplot(model, variables, survey, colours, legend),
+        *(pair if variables[0].names is None else reversed(pair)),
+        features.clusters(model, variables, survey),
+    ]
+    if survey:
+        story.insert(0 if alerts else len(story), samples.outliers(model, survey))
+    return [_header(title, model, survey, alerts), *story, _origin(model)]
+
+
+def _header(title: str, model: Model, survey: Survey | None, alerts: list[str]) -> str:
     used, total = len(model.preparation.columns), model.n_features
     facts = {
-        "samples": f"{round(model.n_samples, 2):,}",
+        "samples fitted": f"{round(model.n_samples, 2):,}",
         "features" if used == total else f"of {total:,} features": f"{used:,}",
         "components" if model.n_components > 1 else "component": f"{model.n_components:,}",
-        "of the variance": f"{model.explained_variance_ratio.sum():.1%}",
+        "of the variance of the fitted data": f"{model.explained_variance_ratio.sum():.1%}",
     }
+    if survey and survey.explained is not None:
+        facts[f"of the variance of {markup.name(survey.file.batch)}"] = f"{survey.explained:.1%}"
     cells = "".join(f"<div><b>{value}</b> {label}</div>" for label, value in facts.items())
-    warnings = "".join(
-        f'<p class="warning">Warning: {markup.text(text)}</p>'
-        for text in model.provenance["warnings"]
-    )
+    notices = [f'<p class="alert">{text}</p>' for text in alerts]
+    for text in model.provenance["warnings"]:
+        notices.append(f'<p class="warning">Warning: {markup.text(text)}</p>')
     heading = f"<h1>{markup.text(title)}</h1>"
-    return f'<header>{heading}<div class="facts">{cells}</div>{warnings}</header>'
+    return f'<header>{heading}<div class="facts">{cells}</div>{"".join(notices)}</header>'
 
 
 def _variance(model: Model) -> str:
@@ -61,57 +77,16 @@ def _variance(model: Model) -> str:
     if noise and noise.threshold:
         note += f" The dashed line is the threshold for white noise of level {noise.level:.4g}."
     errors, threshold = exports.variance_error(model) / unit, noise.threshold / unit if noise else 0
-    plots = figures.scree(ratios, errors, threshold), figures.cumulative(ratios)
-    return markup.section("Variance", note, markup.grid("two", map(markup.figure, plots)))
-
-
-def _scores(survey: Survey) -> str:
-    note, plots = f"{survey.n_samples:,} samples.", [*map(figures.density, survey.densities)]
-    if survey.points is not None and survey.n_samples:
-        width = survey.points.shape[1]
-        pairs = itertools.combinations(range(width), min(2, width))
-        colours = survey.colouring.colours if survey.colouring else None
-        plots = [figures.points(survey.points, pair, colours) for pair in pairs]
-        if len(survey.points) < survey.n_samples:
-            note += f" A random {len(survey.points):,} are drawn."
-    if survey.densities:
-        if survey.densities[0].counts.ndim > 1:
-            note += " Darker cells hold more, on a log scale."
-        if outside := survey.n_samples - min(int(d.counts.sum()) for d in survey.densities):
-            note += f" Left out of a plot for lying far from the rest: at most {outside:,}."
-    if survey.n_skipped:
-        note += f" Skipped for having no scores: {survey.n_skipped:,}."
-    body = markup.grid("three", map(markup.figure, plots))
-    if survey.colouring:
-        note += f" Coloured by {markup.name(survey.colouring.name)}."
-        body += markup.legend(survey.colouring.legend)
-    return markup.section("Scores", note, body)
-
-
-def _outliers(survey: Survey) -> str:
-    if not any(survey.outliers.values()):
-        return ""
-    note = "The samples that fit the model least. Rows count from 0."
-    if "q" not in survey.outliers:
-        note += " Write the scores with <code>--diagnostics</code> to rank the residual Q too."
-    tables = [_ranking(name, worst) for name, worst in survey.outliers.items() if worst]
-    return markup.section("Outliers", note, markup.grid("two", tables))
-
-
-def _ranking(measure: str, worst: list[Outlier]) -> str:
-    symbol, meaning = _MEASURES[measure]
-    rows = [
-        (
-            str(each.row),
-            markup.name(each.label),
-            f"{each.value:#,.5g}".rstrip("."),
-            markup.bar(0, each.value / worst[0].value, figures.BLUE),
-        )
-        for each in worst
-    ]
-    head = "Row", "Sample" if any(each.label for each in worst) else "", symbol, ""
-    ranking = markup.table(f"ranking {measure}", rows, head)
-    return markup.figure(ranking, f"{symbol} <span>{meaning}</span>")
+    has_more = len(ratios) > _SCREE_BARS
+    first = f"The first {_SCREE_BARS} components" if has_more else "Component"
+    bars = figures.scree(ratios[:_SCREE_BARS], errors[:_SCREE_BARS], threshold, not has_more)
+    plots = [markup.plot(bars, first, "Share of the variance")]
+    if has_more:
+        plots.append(markup.plot(figures.tail(ratios, threshold), "All components", "Share"))
+    total = figures.cumulative(ratios, not has_more)
+    plots.append(markup.plot(total, "Component", "Cumulative share"))
+    grid = markup.grid("three" if has_more else "two", map(markup.figure, plots))
+    return markup.section("Variance", note, grid)
 
 
 def _origin(model: Model) -> str:

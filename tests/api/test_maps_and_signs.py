@@ -57,7 +57,7 @@ def test_a_table_has_a_row_for_each_feature(read):
     model = streampca.fit(ocean()["sst"], n_components=2)
     streampca.export(model, name := f"eofs.{read.__name__.removeprefix('read_')}")
     table = read(name)
-    assert [*table.columns] == ["lat", "lon", "PC1", "PC2"]
+    assert [*table.columns] == ["lat", "lon", "PC1", "PC2", "correlation_1", "correlation_2"]
     expected = model.to_xarray().components.sel(mode=2).to_series()
     assert_allclose(table.set_index(["lat", "lon"]).PC2[expected.index], expected)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 import xarray as xr
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer, load_digits
 
 import streampca
 from tests.support import planted
@@ -55,9 +55,33 @@ def named():
     return xr.DataArray(planted(9, 9), {"<b>": names, "<i>": names}, ("<b>", "<i>"))
 
 
+def table():
+    """Thirty columns that mostly rise together, so that their arrows crowd."""
+    frame = load_breast_cancer(as_frame=True).data
+    return frame / frame.std()
+
+
+def scan():
+    """A spectrum image, with a second phase in one corner."""
+    energy = 0.01 * np.arange(200)
+    values = np.random.default_rng(0).normal(0, 0.01, (6, 8, 200))
+    values[:2, 5:] += np.exp(-(((energy - 1.5) / 0.05) ** 2))
+    coords = {dim: (dim, 2.0 * np.arange(n), {"units": "nm"}) for dim, n in (("y", 6), ("x", 8))}
+    coords["Energy"] = "Energy", energy, {"units": "keV"}
+    return xr.DataArray(values, coords, ("y", "x", "Energy"))
+
+
 def write_report(folder, data, scores="scores.zarr", **options):
     """Fit, score and report by way of files, and return the page's path."""
     model, scores, page = folder / "model.h5", folder / scores, folder / "report.html"
     streampca.fit_transform(data, scores, save_model=model, **{"diagnostics": True} | options)
     streampca.report(model, page, scores=scores)
     return page
+
+
+def write_alarming_report(folder, data):
+    """Of a batch in which every sample is an outlier."""
+    model = streampca.fit(data, n_components=2, diagnostics=True)
+    streampca.transform(100 * data, folder / "scores.zarr", model=model, diagnostics=True)
+    streampca.report(model, folder / "report.html", scores=folder / "scores.zarr")
+    return folder / "report.html"

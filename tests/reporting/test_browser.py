@@ -22,7 +22,7 @@ FAULTS = """() => {
   const meet = (a, b) =>
     a.left < b.right - 1 && b.left < a.right - 1 && a.top < b.bottom - 1 && b.top < a.bottom - 1;
   if (document.documentElement.scrollWidth > innerWidth) faults.push("the page scrolls sideways");
-  for (const plot of document.querySelectorAll("figure > svg")) {
+  for (const plot of document.querySelectorAll("figure svg")) {
     const labels = [...plot.querySelectorAll("text")];
     if (!labels.length) faults.push("a plot has no labels");
     labels.forEach((label, index) => {
@@ -39,8 +39,12 @@ FAULTS = """() => {
   for (const name of document.querySelectorAll("td bdi"))
     if (box(name).width < 40 && name.getClientRects().length > 1)
       faults.push(`squeezed: ${name.innerText}`);
-  for (const image of document.images)
-    if (!image.naturalWidth || box(image).width < 100) faults.push("an image does not show");
+  const tags = [...document.querySelectorAll(".tag")];
+  tags.forEach((tag, index) => {
+    if (!inside(box(tag), box(tag.parentElement))) faults.push(`clipped: ${tag.innerText}`);
+    if (tags.slice(0, index).some(other => meet(box(tag), box(other))))
+      faults.push(`overlaps: ${tag.innerText}`);
+  });
   return faults;
 }"""
 
@@ -62,38 +66,36 @@ def tab(browser):
 
 
 @pytest.mark.parametrize(
-    ("data", "n_components", "loadings", "count"),
+    ("data", "options", "loadings", "count"),
     [
-        (cases.images, 20, "img", 12),
-        (cases.genes, 30, "table", 6),
-        (cases.plain, None, "svg", 6),
-        (cases.climate, 4, "img", 4),
-        (cases.spectra, 1, "svg", 1),
-        (cases.named, 3, "table", 3),
+        (cases.images, {"n_components": 2}, "svg", 2),
+        (cases.genes, {"n_components": 30}, "table", 12),
+        (cases.plain, {"n_components": 2}, "svg", 2),
+        (cases.climate, {"n_components": 2}, "svg", 2),
+        (cases.scan, {"n_components": 1, "sample_axes": ("y", "x")}, "svg", 1),
+        (cases.table, {"n_components": 2}, "table", 2),
     ],
 )
-def test_the_page_is_clean(tab, tmp_path, data, n_components, loadings, count):
-    url = cases.write_report(tmp_path, data(), n_components=n_components).as_uri()
+def test_the_page_is_clean(tab, tmp_path, data, options, loadings, count):
+    url = cases.write_report(tmp_path, data(), **options).as_uri()
     requests, complaints = [], []
     tab.on("request", lambda request: requests.append(request.url))
     tab.on("console", lambda message: complaints.append(message.text))  # blocked loads land here
     tab.goto(url)
     assert [each for each in requests if not each.startswith("data:")] == [url]
     assert complaints == []
-    assert tab.locator(f"section:has(h2:text('Loadings')) figure > {loadings}").count() == count
-    for width in (1280, 800, 420):
+    assert tab.locator(f"section:has(h2:text('Loadings')) figure {loadings}").count() == count
+    for width in (1280, 800, 390):
         tab.set_viewport_size({"width": width, "height": 800})
         assert tab.evaluate(FAULTS) == [], width
 
 
 def test_names_are_shown_as_they_were_written(tab, tmp_path):
-    tab.goto(cases.write_report(tmp_path, cases.named(), n_components=2).as_uri())
-    for table in (".bars", ".ranking"):
+    tab.goto(cases.write_alarming_report(tmp_path, cases.named()).as_uri())
+    for table in (".bars", ".correlations", ".ranking"):
         assert set(tab.locator(f"{table} bdi").all_inner_texts()) >= set(cases.NAMES)
     assert tab.locator("script, img").count() == 0
-
-
-def test_the_check_sees_a_clipped_label(tab, tmp_path):
-    tab.goto(cases.write_report(tmp_path, cases.plain(), n_components=1).as_uri())
+    tab.set_viewport_size({"width": 390, "height": 800})
+    assert tab.evaluate(FAULTS) == []
     tab.add_style_tag(content="svg text { font-size: 30px !important; }")
-    assert "clipped: Share of the variance" in tab.evaluate(FAULTS)
+    assert "clipped: 100%" in tab.evaluate(FAULTS)  # so the check can see a fault

@@ -1,6 +1,6 @@
-import base64
+"""The page as a whole: its heading, its safety and its refusals."""
+
 import html
-import io
 import re
 import sys
 
@@ -14,9 +14,9 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import streampca
-from streampca.reporting import figures, markup
-from tests.reporting import cases
-from tests.support import planted, svd, walsh, write_h5
+from streampca.reporting import markup
+from tests.reporting import cases, drawn
+from tests.support import planted, walsh, write_h5
 
 pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
 
@@ -39,22 +39,6 @@ def cells(page):
     return [html.unescape(re.sub("<[^>]*>", "", c)) for c in re.findall("<td>(.*?)</td>", page)]
 
 
-def pictures(page):
-    """The loadings' images, as rows × columns × (red, green, blue)."""
-    found = re.findall('<img [^>]*base64,([^"]*)"', page)
-    return [matplotlib.image.imread(io.BytesIO(base64.b64decode(x)))[..., :3] for x in found]
-
-
-def reddest(picture):
-    return np.unravel_index(np.argmax(picture[..., 0] - picture[..., 2]), picture.shape[:2])
-
-
-def one_pixel_varies(shape, pixel):
-    data = np.zeros((4, *shape), np.float32)
-    data[:, *pixel] = range(4)
-    return data
-
-
 def test_the_command_says_what_the_model_is_and_how_it_was_made(cli, tmp_path):
     data = np.c_[walsh(8, 3, 2, 1), np.full(8, np.nan)]
     fitting = "fit-transform", write_h5("run.h5", data, "frames"), "-k", 2, "--whiten"
@@ -64,7 +48,7 @@ def test_the_command_says_what_the_model_is_and_how_it_was_made(cli, tmp_path):
     page = (tmp_path / "report.html").read_text("utf-8")
     for fact in (
         "<b>3</b> of 4 features",
-        "<b>92.9%</b> of the variance",
+        "<b>92.9%</b> of the variance of the fitted data",
         "The total variance is 16. The cumulative share reaches 50% at PC 1, 90% at PC 2.",
         "1 of 4 features",
         "--diagnostics",
@@ -75,53 +59,9 @@ def test_the_command_says_what_the_model_is_and_how_it_was_made(cli, tmp_path):
     assert not re.findall(r'(?:src|href)="(?!data:|#)', page)
 
 
-def test_names_are_ranked_by_their_loadings(page_of):
-    frame = pd.DataFrame(planted(60, 30)).add_prefix("gene")
-    loadings = svd(frame.iloc[:, 5:], 1).components[0]
-    top = np.argsort(-np.abs(loadings))[:10]
-    shown = cells(page_of(frame, n_components=1, features=np.arange(5, 30)))[:30]
-    assert shown[::3] == [f"gene{at + 5}" for at in top]
-    assert_allclose([float(c.replace("−", "-")) for c in shown[2::3]], loadings[top], atol=5e-4)
-
-
-@pytest.mark.parametrize("latitudes", [[-30, 0, 30], [30, 0, -30]])
-def test_a_map_has_north_at_the_top_and_grey_land(page_of, latitudes):
-    field = one_pixel_varies((3, 5), (latitudes.index(30), 1))
-    field[:, latitudes.index(-30), 4] = np.nan
-    (picture,) = pictures(page_of(xr.DataArray(field, {"lat": latitudes}, ("t", "lat", "lon"))))
-    assert reddest(picture) == (0, 1)
-    assert picture[2, 4].max() < 0.8 and picture[1].min() > 0.9
-
-
-def test_a_large_image_is_shrunk_and_keeps_its_hot_pixel(page_of):
-    (picture,) = pictures(page_of(one_pixel_varies((900, 30), (451, 7)), n_components=1))
-    assert (picture.shape[:2], reddest(picture)) == ((300, 30), (150, 7))
-
-
-def test_a_volume_shows_its_strongest_slice(page_of):
-    page = page_of(one_pixel_varies((5, 3, 6), (4, 2, 1)))
-    assert [reddest(picture) for picture in pictures(page)] == [(4, 1)]
-    assert "axis_1 #2" in words(page)
-
-
-def test_a_long_curve_is_small_and_keeps_a_narrow_peak():
-    loadings = np.zeros(10**6)
-    loadings[123_457] = 8
-    with figures.styled():
-        plot = figures.curve(np.arange(10**6), loadings)
-    assert ">8</text>" in plot
-    assert len(plot) < 100_000
-
-
-def test_a_spectrum_is_drawn_against_its_coordinate(page_of):
-    page = page_of(cases.spectra(), n_components=1)
-    assert "against wavenumber (cm⁻¹)" in words(page)
-    assert ">4000</text>" in page
-
-
 def test_names_in_any_script_stay_text(tmp_path):
-    page = cases.write_report(tmp_path, cases.named(), n_components=2).read_text("utf-8")
-    assert [cells(page).count(name) for name in cases.NAMES] == [4] * len(cases.NAMES)
+    page = cases.write_alarming_report(tmp_path, cases.named()).read_text("utf-8")
+    assert all(cells(page).count(name) >= 4 for name in cases.NAMES)
     assert "<script" not in page and "<img" not in page
     assert f'title="{"long" * 100}"' in page
 
@@ -153,13 +93,13 @@ def test_codes_that_would_disguise_a_name_are_spelled_out(code):
 def test_data_without_variance_get_no_loadings_and_no_outliers(page_of):
     page = page_of(np.ones((5, 8, 8)), scores=np.zeros((5, 3)), n_components=3)
     assert "No component has any variance" in page
-    assert "<img" not in page and "Outliers" not in page
+    assert "<image" not in page.partition("<h2>Scores")[0] and "ranking t2" not in page
 
 
 @pytest.mark.parametrize("count", [0, 4])
 def test_scores_that_are_all_missing(page_of, count):
     page = page_of(planted(9, 3), scores=np.full((count, 3), np.nan))
-    assert ">0 samples." in page
+    assert ">0 samples of" in page
     assert ("Skipped for having no scores: 4" in page) == bool(count)
 
 
@@ -206,23 +146,13 @@ def test_the_scree_plot_shows_the_threshold_only_after_auto(page_of):
     assert 'id="threshold"' not in page_of(data, n_components=2)
 
 
-def test_scores_take_the_colours_of_a_label(tmp_path, monkeypatch):
-    data, drawn = cases.genes()[:300].copy(), []
-    data.obs["side"] = np.where(svd(data.X.toarray(), 1).scores[:, 0] > 0, "<b>right", "left")
-    data.obs["depth"] = np.arange(300.0)
-    model = streampca.fit_transform(data, scores := tmp_path / "s.h5ad", n_components=2)
-    monkeypatch.setattr(figures, "points", lambda *given: drawn.append(given) or "")
-
-    def legend(label):
-        streampca.report(model, tmp_path / "r.html", scores=scores, color_by=label, overwrite=True)
-        found = re.findall(r'background:(#\w+)"></i><bdi>(.*?)<', (tmp_path / "r.html").read_text())
-        return {text: colour for colour, text in found}
-
-    colours = legend("side")
-    points, _, used = drawn[0]
-    assert used == [colours["&lt;b&gt;right" if x > 0 else "left"] for x in points[:, 0]]
-    assert [*legend("obs/depth")] == ["3", "76.25", "149.5", "222.8", "296"]
-    with pytest.raises(streampca.InputError, match="did you mean 'obs/side'"):
-        legend("sides")
-    with pytest.raises(streampca.InputError, match="needs scores"):
-        streampca.report(model, tmp_path / "other.html", color_by="side")
+def test_the_elbow_shows_among_240_components_and_the_page_says_what_it_leaves_out():
+    data = planted(400, 240, variances=[9, 6, 4, *[0.1] * 237])
+    page = drawn.report(model := streampca.fit(pd.DataFrame(data).add_prefix("gene")))
+    first, every, _ = page.section("Variance").plots
+    assert_allclose(
+        [bar.get_height() for bar in first.patches], model.explained_variance_ratio[:25]
+    )
+    assert len(drawn.curve(every)[0]) == 240 and every.get_yscale() == "log"
+    assert "The first 12 of 240 components" in page.section("Loadings").text
+    assert len(page.section("Loadings").each("figure")) == 12

@@ -15,6 +15,7 @@ from streampca.read.formats.container import Container
 
 _TRAILER = b"\nstreampca "
 _LONGEST = 512
+_LONGEST_EXTENDED = 3000  # ext4 has one block of 4 kB for all of a file's attributes
 _ATTRIBUTE = "user.streampca"
 
 
@@ -40,9 +41,16 @@ def kind_of(container: Container) -> str:
 
 
 def npy_trailer(marks: Mapping[str, Any]) -> bytes:
-    return _TRAILER + json.dumps(marks).encode()
+    return _TRAILER + json.dumps(_within(marks, _LONGEST - len(_TRAILER))).encode()
 
 
 def mark_csv(path: str, marks: Mapping[str, Any]) -> None:
+    marks = _within(marks, _LONGEST_EXTENDED)
     with suppress(OSError, AttributeError):
         os.setxattr(path, _ATTRIBUTE, json.dumps([marks, os.path.getsize(path)]).encode())
+
+
+def _within(marks: Mapping[str, Any], room: int) -> Mapping[str, Any]:
+    """Without the list of the inputs, if they would take more bytes than there is room for."""
+    fits = len(json.dumps(marks)) <= room
+    return marks if fits else {key: value for key, value in marks.items() if key != "inputs"}
