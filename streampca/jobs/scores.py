@@ -107,7 +107,8 @@ def _with_input_rows(member: Member) -> Member:
     """A table's own labels need not tell which of its rows were selected."""
     if not (member.columns and member.input_rows):
         return member
-    labels = {INPUT_ROW: member.input_rows, **member.sample_labels()}
+    labels = dict(member.sample_labels())
+    labels.setdefault(INPUT_ROW, member.input_rows)
     return replace(member, find_labels=partial(dict, labels))
 
 

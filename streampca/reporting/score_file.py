@@ -21,7 +21,6 @@ from streampca.jobs.inverse_transform import open_scores
 from streampca.model import Model
 from streampca.read.conventions.marks import marks_of
 from streampca.read.conventions.stored_labels import stored_label
-from streampca.read.formats import open_container
 from streampca.types import FLOAT64, Array, Floats, Indices, Span
 
 _BLOCK_VALUES = 2**20
@@ -52,14 +51,14 @@ class ScoreFile:
         samples = open_scores(run, scores, model)
         opened = cls("these scores", samples, {}, [], run.caller.progress)
         if isinstance(scores, str | os.PathLike):
-            with open_container(location := run.locate(scores), run.scratch) as container:
+            with samples.home.open() as container:
                 marks = marks_of(container)
                 marks = marks if "streampca_kind" in marks else {}
                 names = [name for name in marks.get("arrays", "").split() if name != "scores"]
                 found = {name: opened._array(container, name) for name in names}
             opened = replace(
                 opened,
-                name=location.name,
+                name=run.locate(scores).name,
                 arrays={name: label for name, label in found.items() if label},
                 origins=[Origin(*entry) for entry in json.loads(marks.get("inputs", "[]"))],
             )

@@ -45,7 +45,7 @@ def test_labels_keep_their_types_and_everyone_reads_the_output():
         "?.parquet", "out.parquet", n_components=2, diagnostics=True, select="small=1"
     )
     found = pq.read_table("out.parquet")
-    assert found.column_names == [*labels, "scores", "t2", "q"]
+    assert found.column_names == [*labels, "input_row", "scores", "t2", "q"]
     assert found.schema.field("scores").type == pa.list_(pa.float32(), 2)
     for name in labels:
         stored = pq.read_table("0.parquet").schema.field(name).type
