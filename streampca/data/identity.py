@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from streampca.errors import InputError, MissingExtraError
 from streampca.types import FLOAT64, Array, Floats, Span, union
 
 _EXCERPTS, _EXCERPT_VALUES = 8, 2**15
+_BARCODE = re.compile(r"[ACGT]{6}|[ACGT]{2}-\d+$")  # bases, or some and Cell Ranger's suffix
 
 
 def label_of(member: Member) -> Label | None:
@@ -37,6 +39,14 @@ def label_of(member: Member) -> Label | None:
     if label is None or not label.is_text:
         return label if member.row_names in dated else None
     return None if str(label.filled((Span(0, 1),))[0]).isdigit() else label
+
+
+def has_barcodes(member: Member) -> bool:
+    """Whether the rows are named by cell barcodes, to judge by the first."""
+    label = label_of(member)
+    if label is None or not label.is_text:
+        return False
+    return bool(_BARCODE.search(str(label.filled((Span(0, 1),))[0])))
 
 
 def of_samples(member: Member) -> tuple[bool, Callable[[Span], Array] | None]:

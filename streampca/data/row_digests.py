@@ -35,7 +35,7 @@ class RowDigests(Mapping[str, Array]):
     def of(
         cls, blocks: Iterable[tuple[int, Array]], scratch: Scratch | None = None
     ) -> "RowDigests":
-        """From blocks of words, each with its first row. Without a scratch they stay in memory."""
+        """Digests from blocks, each with its first row. Without a scratch they stay in memory."""
         return cls(
             _DigestRun(
                 Span(start, start + words.shape[1]), scratch.keep(words) if scratch else words
@@ -45,7 +45,7 @@ class RowDigests(Mapping[str, Array]):
 
     @classmethod
     def overlaid(cls, parts: Iterable["RowDigests"]) -> "RowDigests":
-        """Of parts that have no row in common."""
+        """The digests of all these parts, which have no row in common."""
         return cls(piece for part in parts for piece in part._pieces)
 
     @classmethod
@@ -62,7 +62,7 @@ class RowDigests(Mapping[str, Array]):
         return RowDigests.of(((int(start), words) for start, words in self.items()), scratch)
 
     def read(self, rows: Span, n_words: int = N_WORDS) -> Array:
-        """(n_words, rows.size)"""
+        """The first words of consecutive rows, as (n_words, rows.size)."""
         out = np.zeros((n_words, rows.size), np.uint64)
         for own, words, first in self._within(rows):
             found = words[:n_words, first : first + own.size]
@@ -70,7 +70,7 @@ class RowDigests(Mapping[str, Array]):
         return out
 
     def take(self, rows: Indices) -> Array:
-        """(N_WORDS, len(rows)), for rows in any order."""
+        """The words of rows in any order, as (N_WORDS, len(rows))."""
         out, order = np.zeros((N_WORDS, len(rows)), np.uint64), np.argsort(rows)
         edges = np.searchsorted(rows[order], [0, *self._stops])
         for index in np.flatnonzero(np.diff(edges)):

@@ -18,7 +18,7 @@ from streampca.jobs.counted import conditions, within_counts
 from streampca.options import Path
 from streampca.parsers import part as parse_part
 from streampca.statistics import Statistics, merging, record
-from streampca.statistics.counting import Count, blank_record, matched
+from streampca.statistics.accumulating import Accumulation, blank_record, matched
 from streampca.statistics.ledger import Part, split_identity
 from streampca.steps.features import asked_for
 from streampca.types import ROWS, Span
@@ -37,18 +37,21 @@ def plan(run: Run, data: Any, output: Path | None = None) -> Plan[Statistics]:
     rows = _share(samples, part)
     run.resume(samples, output and run.locate(output), blank.preparation.columns)
     claimed = None if output is None else run.claim(output)
-    count = Count(run, samples, blank, rows)
+    accumulation = Accumulation(run, samples, blank, rows)
 
     def execute() -> tuple[Statistics, dict[str, Any]]:
         if run.options["repeats"] == "refuse":  # before any pass, where labels or sizes tell
             run.distinct(samples)
-        held, n_added = count.run(part and Part(split_identity(samples, part[1]), *part))
+        held, n_added = accumulation.run(part and Part(split_identity(samples, part[1]), *part))
         if claimed:
             record.write(held, claimed)
         return merge.result(held, claimed, n_rows_added=n_added)
 
     return Plan(
-        execute, [*stages, *count.stages], count.output_bytes, {"precision": blank.precision}
+        execute,
+        [*stages, *accumulation.stages],
+        accumulation.output_bytes,
+        {"precision": blank.precision},
     )
 
 
@@ -118,11 +121,11 @@ def _plan_missing_rows(run: Run, data: Any, claimed: Output, version: str) -> Pl
     if not all(member.location for member in samples.members):
         raise InputError("update needs files as inputs, since arrays cannot be recognised later")
     ledger = old.ledger if old.ledger.entries else replace(old.ledger, order=blank.ledger.order)
-    count = Count(run, samples, blank, Span(0, samples.shape[0]), ledger)
+    accumulation = Accumulation(run, samples, blank, Span(0, samples.shape[0]), ledger)
 
     def execute() -> tuple[Statistics, dict[str, Any]]:
         run.resume(samples, claimed.target, blank.preparation.columns, start=version)
-        new, n_added = count.run()
+        new, n_added = accumulation.run()
         parts, accepted = [(name, old), ("the new input", new)], samples.reading.accept
         both = merging.merged(
             parts, consume=run.options["checkpoint"] is None, accepted=accepted, ledger=new.ledger
@@ -131,7 +134,9 @@ def _plan_missing_rows(run: Run, data: Any, claimed: Output, version: str) -> Pl
             record.write(both, claimed, version)
         return merge.result(both, claimed, n_rows_added=n_added)
 
-    return Plan(execute, count.stages, count.output_bytes, {"precision": blank.precision})
+    return Plan(
+        execute, accumulation.stages, accumulation.output_bytes, {"precision": blank.precision}
+    )
 
 
 def _share(samples: Data, part: tuple[int, int] | None) -> Span:

@@ -9,10 +9,10 @@ from streampca.engine.run import Run
 from streampca.errors import InputError, OptionError
 from streampca.files.output import Output
 from streampca.options import Path
-from streampca.statistics import Statistics, counting, merging, record
-from streampca.statistics.comparison import working_bytes
+from streampca.statistics import Statistics, accumulating, merging, record
 from streampca.statistics.merging import Named
 from streampca.statistics.record import Record
+from streampca.statistics.search import working_bytes
 
 T = TypeVar("T")
 
@@ -32,7 +32,9 @@ def plan(run: Run, statistics: Any, output: Path | None = None) -> Plan[Statisti
         return result(both, claimed)
 
     n_rows, capacity = sum(held.ledger.n_rows for _, held in parts), run.capacity
-    stage = counting.plan_merge(width, parts[0][1].preparation, working_bytes(n_rows, 0), capacity)
+    stage = accumulating.plan_merge(
+        width, parts[0][1].preparation, working_bytes(n_rows, 0), capacity
+    )
     return Plan(execute, [stage], 8 * (width**2 + n_rows))
 
 

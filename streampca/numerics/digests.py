@@ -40,13 +40,13 @@ def mixed(words: Digests) -> Digests:
 
 
 def of_numbers(numbers: Array) -> Digests:
-    """Never zero, but for NaN."""
+    """A digest of each number. It is never zero, but for NaN."""
     words = mixed((numbers.astype(FLOAT64) + 0.0).view(np.uint64) ^ np.uint64(_ODD))
     return np.where(np.isnan(numbers), np.uint64(0), words)
 
 
 def of_texts(texts: Array) -> Digests:
-    """Zero for an empty one."""
+    """A digest of each text, which is zero for an empty one."""
     encoded = (str(text).encode(errors="replace") for text in texts)
     words = (zlib.crc32(text) << 32 | zlib.crc32(text[::-1]) for text in encoded)
     return mixed(np.fromiter(words, np.uint64, len(texts)))
@@ -96,6 +96,10 @@ def have_same_values(a: Digests, b: Digests) -> Mask:
     return np.asarray((differing == 0) | is_rounded)
 
 
+def have_same_label(a: Digests, b: Digests) -> Mask:
+    return np.asarray(a[LABEL] == b[LABEL])
+
+
 def are_same_rows(a: Digests, b: Digests, names_matter: bool = True) -> Mask:
     """For each pair: whether values and weights agree, and times or names where both have them."""
     is_comparable = (a[LABEL] > 0) & (b[LABEL] > 0) & ((a[LABEL] ^ b[LABEL]) & IS_TIME == 0)
@@ -106,7 +110,7 @@ def are_same_rows(a: Digests, b: Digests, names_matter: bool = True) -> Mask:
 
 
 def of_windows(words: Digests, lengths: Indices) -> Digests:
-    """Of each WINDOW consecutive runs of equal rows, given each run's word and length."""
+    """A digest of each WINDOW consecutive runs of equal rows, from their words and lengths."""
     digests = mixed(words + lengths.astype(np.uint64) * np.uint64(_ODD))
     digests ^= digests >> 32
     for power in range(WINDOW.bit_length() - 1):
@@ -128,7 +132,7 @@ class Digester:
         self._slab_rows = max(1, _SLAB // width)
 
     def __call__(self, values: Matrix) -> tuple[Digests, Digests]:
-        """For each row: of its values in float32, and of what that loses, or zero if nothing."""
+        """Two digests of each row: of its values in float32, and of what that loses, or zero."""
         rough, fine = np.zeros((2, values.shape[0]), np.uint64)
         with np.errstate(all="ignore"):
             if isinstance(values, np.ndarray):

@@ -36,11 +36,8 @@ class DigestReduction(RowReduction[Digested]):
     tallies: bool
 
     def cost(self, extent: Extent, capacity: Capacity) -> Cost:
-        cost, width, n_rows = (
-            scatter_cost(extent, self.dtype, capacity),
-            extent.n_features,
-            extent.n_rows,
-        )
+        cost = scatter_cost(extent, self.dtype, capacity)
+        width, n_rows = extent.n_features, extent.n_rows
         if not self.round_rows:
             return cost
         slab = 160 * min(_SLAB_ROWS, n_rows) + 16 * min(max(width, _SLAB_VALUES), width * n_rows)

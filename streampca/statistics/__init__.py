@@ -11,7 +11,7 @@ from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.numerics.moments import Moments, add_outer
 from streampca.options import Path, Writing
-from streampca.statistics import counting, merging, record
+from streampca.statistics import accumulating, merging, record
 from streampca.statistics.record import Record
 from streampca.types import Floats
 
@@ -77,7 +77,7 @@ class Statistics:
     ) -> "Statistics":
         """Add samples, read and prepared as the earlier ones were, in place. Returns `self`."""
         options = {"sample_weights": sample_weights, "accept": accept}
-        self._record = counting.extended(self._record, data, options)
+        self._record = accumulating.extended(self._record, data, options)
         return self
 
     def __add__(self, other: "Statistics") -> "Statistics":

@@ -8,18 +8,19 @@ from typing import TypeAlias
 
 import numpy as np
 
-from streampca.data import matching
+from streampca.data import description, matching
 from streampca.data.axes import Axes
-from streampca.data.description import compare
 from streampca.data.row_digests import RowDigests
 from streampca.errors import InputError
 from streampca.numerics import tally as tallies
 from streampca.numerics.tally import Tally
 from streampca.options import Path
-from streampca.statistics import legacy, record
-from streampca.statistics.comparison import Comparison, State
+from streampca.statistics import record
+from streampca.statistics.comparison import compare
+from streampca.statistics.findings import Findings, Repeat, State
 from streampca.statistics.ledger import Entry, Ledger, Part, unless_ascending
 from streampca.statistics.record import Record
+from streampca.statistics.undigested import Undigested, without_digests
 from streampca.types import Indices, Span
 
 _REMEDY = "leave one out or, if they are different samples, merge with --repeats count"
@@ -66,7 +67,7 @@ def merged(
 
 
 def aligned(parts: Sequence[Named]) -> list[Named]:
-    """Those with the same features in another order get that of the first."""
+    """The parts, with any that has the same features in another order put in one order."""
     schema = _best_labelled(parts)[1].description
     return [(name, _in_order_of(schema.features, held)) for name, held in parts]
 
@@ -95,7 +96,7 @@ def _in_order_of(features: Axes, held: Record) -> Record:
 def check_alike(
     first_name: str, first: Record, name: str, other: Record, accepted: Collection[str]
 ) -> None:
-    compare(other.description, first.description, (name, first_name), accepted)
+    description.compare(other.description, first.description, (name, first_name), accepted)
     problem = other.description.features.difference(first.description.features)
     if problem := problem or other.preparation.difference(first.preparation):
         raise InputError(f"{name} cannot be joined with {first_name}: it has {problem}")
@@ -113,7 +114,7 @@ def _check_gaps(first_name: str, first: Record, name: str, other: Record) -> Non
 
 
 def _joined_ledger(parts: Sequence[Named], repeats: str, scratch: Path | None) -> Ledger:
-    """Refuses rows that two of them count."""
+    """The ledger of all the parts. Refuses rows that two of them count."""
     if len(parts) == 1:
         return parts[0][1].ledger
     names = [name for name, _ in parts]
@@ -121,7 +122,7 @@ def _joined_ledger(parts: Sequence[Named], repeats: str, scratch: Path | None) -
     order = max((held.ledger for _, held in parts), key=lambda ledger: ledger.n_rows).order
     ledgers = [_comparable(name, held, order, repeats) for name, held in parts]
     every = tuple(part for ledger in ledgers for part in ledger.parts)
-    undigested = legacy.Undigested.joined([ledger.undigested for ledger in ledgers])
+    undigested = Undigested.joined([ledger.undigested for ledger in ledgers])
     both = Ledger(order=order, parts=every, undigested=undigested)
     both = both.with_files(file for ledger in ledgers for file in ledger.located())
 
@@ -132,9 +133,8 @@ def _joined_ledger(parts: Sequence[Named], repeats: str, scratch: Path | None) -
         )
 
     sides = [side for side, ledger in enumerate(ledgers) for _ in ledger.files]
-    if repeats == "refuse" and len(set(sides)) > 1:
-        for file, origin, evidence in _compared(both, sides, scratch):
-            raise refusal(sides[origin], sides[file], evidence)
+    if repeats == "refuse" and (repeat := _first_repeat(both, sides, scratch)):
+        raise refusal(sides[repeat.origin], sides[repeat.file], repeat.text)
     if repeats == "refuse" and undigested:
         for a, b in itertools.permutations(range(len(ledgers)), 2):
             if (own := ledgers[a].undigested) and (evidence := own.shared_with(ledgers[b])):
@@ -143,7 +143,7 @@ def _joined_ledger(parts: Sequence[Named], repeats: str, scratch: Path | None) -
 
 
 def _comparable(name: str, held: Record, order: Indices | None, repeats: str) -> Ledger:
-    """Its ledger, without digests if they were taken in another order of the features."""
+    """A record's ledger, without digests if they were taken in another order of the features."""
     ledger = held.ledger
     if not ledger.entries or np.array_equal(ledger.order, order):  # type: ignore[arg-type]
         return ledger
@@ -153,33 +153,23 @@ def _comparable(name: str, held: Record, order: Indices | None, repeats: str) ->
             "others; accumulate it afresh or, if none would be counted twice, merge with "
             "--repeats count"
         )
-    return Ledger(parts=ledger.parts, undigested=legacy.without_digests(ledger))
+    return Ledger(parts=ledger.parts, undigested=without_digests(ledger))
 
 
-def _compared(both: Ledger, sides: list[int], scratch: Path | None) -> list[tuple[int, int, str]]:
-    """The files that repeat rows of another side, with an origin and the evidence."""
-    owners: dict[object, int] = {}
+def _first_repeat(both: Ledger, sides: list[int], scratch: Path | None) -> Repeat | None:
+    """The first rows that repeat those of another side, if any do."""
+    if len(set(sides)) < 2:
+        return None
+    findings, firsts = Findings(both, sides.count(sides[0])), dict[str, int]()
     for file, entry in enumerate(both.files):
-        owners.setdefault(entry.slot or file, file)
-    numbers = [owners[entry.slot or file] for file, entry in enumerate(both.files)]
-    comparison = Comparison(both, sides.count(sides[0]), numbers, scratch, sides)
-    comparison.run()
-    firsts = dict[tuple[str, Span], int]()  # of the files too plain for that to find their copies
-    for file, entry in enumerate(both.files):
-        origin = firsts.setdefault((entry.fingerprint, entry.rows), file)
-        shift = both.spans[file].start - both.spans[origin].start
-        is_telling = entry.fingerprint and sides[origin] != sides[file]
-        if (
-            is_telling
-            and comparison.is_varied(file, 2)
-            and comparison.repeats(both.spans[file], shift)
-        ):
-            comparison.mark(file, both.spans[file], origin, shift, State.VALUES)
-    return list(itertools.islice(comparison.findings(State.VALUES, State.COUNTED), 1))
+        if entry.slot:  # the shares of one file
+            findings.owners[file] = firsts.setdefault(entry.slot, file)
+    compare(findings, scratch, sides)
+    return next(findings.repeats(most=State.COUNTED), None)
 
 
 def _refuse_same_rows(ledgers: Sequence[tuple[str, Ledger]]) -> None:
-    """A part, or rows of the very same file, that two of them count."""
+    """Stop if two ledgers count one part, or the same rows of the very same file."""
     parts: dict[Part, str] = {}
     seen: dict[object, list[tuple[str, Entry]]] = defaultdict(list)
     for name, ledger in ledgers:
@@ -209,7 +199,7 @@ def _refuse_same_rows(ledgers: Sequence[tuple[str, Ledger]]) -> None:
 
 
 def _with_whole_files(ledger: Ledger) -> Ledger:
-    """With the neighbouring shares of a file, which parts counted, made one."""
+    """The ledger, with one entry for the neighbouring shares of a file that parts counted."""
     entries, rows = list[Entry](), list[tuple[RowDigests, Span]]()
     for entry, digests, span in sorted(ledger.located(), key=lambda f: (f[0].slot, f[0].first)):
         rows.append((digests, span))

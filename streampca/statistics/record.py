@@ -22,7 +22,7 @@ from streampca.numerics.moments import Moments
 from streampca.numerics.regression import Crossed
 from streampca.numerics.tally import Tally
 from streampca.statistics.ledger import Entry, Ledger, Part
-from streampca.statistics.legacy import Undigested, migrated_ledger
+from streampca.statistics.undigested import Undigested
 from streampca.steps.preparation import Preparation
 from streampca.types import Array, Indices
 
@@ -54,7 +54,7 @@ class Record:
 
 
 def spare_tally(held: Record, consume: bool) -> Tally:
-    """One that may be overwritten, with its moments read and in order."""
+    """A record's tally that may be overwritten, with its moments read and in order."""
     if held.unread is None:
         moments = held.tally.moments if consume else copy.deepcopy(held.tally.moments)
     else:
@@ -76,16 +76,16 @@ def write(held: Record, output: Output, expected: str | None = None) -> None:
 
 
 def read(location: Location, with_scatter: bool = True, scratch: Scratch | None = None) -> Record:
-    """Without the scatter matrix, a record is good for checking, planning and merging.
+    """The record in a file. Its digests go to the scratch, a block at a time.
 
-    The digests go to the scratch, a block at a time.
+    Without the scatter matrix, it is good for checking, planning and merging.
     """
     skipped = () if with_scatter else _MOMENTS
     with records.open_record(location, "statistics") as root:
         tree: dict[str, Any] = {name: np.empty(0) for name in skipped}
         tree |= records.read_tree(root, (*skipped, "digests"))
         held = from_tree(tree)
-        if tree["format_version"] >= 3:
+        if "digests" in root:
             digests = RowDigests.of(
                 _checked(root["digests"], tree["digests_sum"]), scratch or Scratch()
             )
@@ -117,8 +117,6 @@ def _ledger_to_tree(ledger: Ledger) -> dict[str, Any]:
 
 
 def _ledger_from_tree(tree: dict[str, Any]) -> Ledger:
-    if tree["format_version"] < 3:
-        return migrated_ledger(tree)
     listed, undigested = json.loads(str(tree["ledger"])), tree.get("undigested")
     return Ledger(
         tuple(Entry(**entry) for entry in listed["files"]),

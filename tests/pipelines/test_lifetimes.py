@@ -21,12 +21,13 @@ from numpy.testing import assert_allclose
 import streampca
 from streampca import InputError, Statistics
 from streampca.data import repeats
-from streampca.statistics import comparison
+from streampca.statistics import search
 
 pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning")
 
 WIDTH, NIGHTS = 6, 10
-KINDS = "floats", "blank frames", "timed", "few values", "small slabs", "duplicates"
+KINDS = "floats", "blank frames", "timed", "few values", "small slabs", "duplicates", "named"
+LABELLED = "timed", "named"
 LIFETIMES = int(os.environ.get("STREAMPCA_LIFETIMES", 2 * len(KINDS)))
 
 
@@ -52,14 +53,16 @@ class Owner:
         return np.arange(len(self.values) - size, len(self.values))
 
     def write(self, numbers, name=None, values=None, folder="runs"):
-        suffixes = ["nc", "zarr"] if self.kind == "timed" else ["h5", "zarr", "npy", "h5ad"]
+        suffixes = ["nc", "zarr"] if self.kind in LABELLED else ["h5", "zarr", "npy", "h5ad"]
         name = name or f"{folder}/{next(self.names)}.{self.random.choice(suffixes)}"
         rows = self.values[numbers] if values is None else values
         rows, chunk = rows.astype(self.random.choice(["f4", "f8"])), self.random.integers(30, 200)
         self.remove(name)
-        if self.kind == "timed":
+        if self.kind in LABELLED:
             hours = np.datetime64("2001-01-01", "ns") + numbers * np.timedelta64(1, "h")
-            field = xarray.Dataset({"v": (("time", "x"), rows)}, {"time": hours})
+            names = np.array([f"event-{number}" for number in numbers], object)
+            dim, labels = ("time", hours) if self.kind == "timed" else ("event", names)
+            field = xarray.Dataset({"v": ((dim, "x"), rows)}, {dim: labels})
             if name.endswith("nc"):
                 field.to_netcdf(name, engine="h5netcdf")
             else:
@@ -107,7 +110,7 @@ class Owner:
     def append(self):
         name = self.pick()
         numbers = np.concatenate([self.files[name], more := self.samples(1)])
-        if name.endswith("zarr") and self.kind != "timed":
+        if name.endswith("zarr") and self.kind not in LABELLED:
             zarr.open_array(name).append(self.values[more])
             self.files[name] = numbers
         else:
@@ -235,7 +238,7 @@ def test_every_row_counts_once_whatever_becomes_of_its_file(launch, monkeypatch,
     owner = Owner(KINDS[seed % len(KINDS)], seed)
     if owner.kind == "small slabs":  # as for millions of rows
         monkeypatch.setattr(repeats, "HELD", 500)
-        monkeypatch.setattr(comparison, "_SLAB", 70)
+        monkeypatch.setattr(search, "_SLAB", 70)
     owner.arrive(), owner.arrive()
     assert owner.update()
     for _ in range(NIGHTS):
@@ -257,7 +260,9 @@ def doubt(owner, move):
     name = getattr(owner, move)()
     if owner.update():
         assert move != "edit"
-    elif owner.kind == "floats" and move != "edit":  # every row can be told from every other
+    elif (
+        owner.kind in ("floats", "named") and move != "edit"
+    ):  # every row can be told from every other
         assert owner.update(repeats="skip"), owner.refusal
     else:
         owner.remove(name)

@@ -1,6 +1,8 @@
 """Rows that are known by their times or their names."""
 
+import itertools
 import shutil
+from pathlib import Path
 
 import anndata
 import numpy as np
@@ -12,6 +14,7 @@ import zarr
 
 import streampca
 from streampca import InputError, StreamPCAWarning
+from tests.field_files import write_ranger_runs
 from tests.pipelines.checks import assert_statistics
 from tests.pipelines.nights import BLANK, A, B, C, refused, remove, update
 
@@ -88,6 +91,44 @@ def test_names_tell_a_revised_cell_from_a_barcode_that_collides():
     put_cells("e", A, [f"{name}-0" for name in first])
     refused("values in .*e.h5ad")
     assert update(repeats="skip").n_samples == 1200
+
+
+def test_cell_ranger_runs_whose_barcodes_partly_collide_are_all_counted():
+    write_ranger_runs(Path())
+    expected = streampca.accumulate("runs/*/outs/matrix", repeats="count").covariance()
+    update("runs/s1/outs/matrix")
+    parts = [streampca.accumulate(path) for path in Path().glob("runs/*/outs/matrix")]
+    for statistics in update("runs/*/outs/matrix"), streampca.merge(parts):
+        assert statistics.n_samples == 240
+        np.testing.assert_allclose(statistics.covariance(), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("names", "least"),
+    [
+        ([f"event-{number}" for number in range(600)], 3),
+        (["".join(bases) + "-1" for bases in itertools.product("ACGT", repeat=6)], 32),
+    ],
+    ids=["names", "barcodes"],
+)
+def test_names_in_a_counted_order_are_a_doubt(names, least):
+    put_cells("a", A, names[:300])
+    update()
+    put_cells("b", B, names[300 - least :][:300])
+    refused(f"names in rows 0 to {least - 1} of .*b.h5ad")
+    put_cells("b", B, names[301 - least :][:300])
+    assert_statistics(update(), A, B)
+
+
+def test_one_revised_row_among_unchanged_ones_is_not_counted_again():
+    names = [f"event-{number}" for number in range(600)]
+    put_cells("a", A, names[:300])
+    update()
+    rows = np.vstack([A[-20:], B])
+    rows[7] += 1
+    put_cells("b", rows, names[280:])
+    refused("names in row 7 of .*b.h5ad repeat those in row 287 of .*a.h5ad")
+    assert_statistics(update(repeats="skip"), A, B)
 
 
 def test_a_selection_from_a_store_that_grows_is_followed():

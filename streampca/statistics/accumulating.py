@@ -28,9 +28,8 @@ from streampca.options import AccumulateOptions
 from streampca.reductions.digesting import DigestReduction, PickedTallyReduction
 from streampca.reductions.extent import Extent
 from streampca.reductions.rows import without_absent
-from streampca.statistics import legacy, merging
+from streampca.statistics import merging, undigested
 from streampca.statistics.changes import Changes, copy_notices
-from streampca.statistics.comparison import working_bytes
 from streampca.statistics.ledger import (
     Entry,
     Ledger,
@@ -41,6 +40,7 @@ from streampca.statistics.ledger import (
     stamp_of,
 )
 from streampca.statistics.record import Record
+from streampca.statistics.search import working_bytes
 from streampca.steps.features import asked_for
 from streampca.steps.preparation import Preparation
 from streampca.types import Mask, Span, union, without
@@ -51,7 +51,7 @@ _ROUND_ROWS, _TIGHT_ROUND_ROWS = 2**22, 2**19  # whose digests are in memory at 
 def blank_record(
     run: Run, samples: Data, preparation: Preparation | None = None
 ) -> tuple[Record, Data]:
-    """Of no rows yet, by default prepared as the options say; and the samples to add to it."""
+    """A record of no rows, by default prepared as the options say; and the samples to add."""
     asked, notices_on_steps = asked_for(run.options, samples)
     preparation = preparation or asked
     run.warn(notices_on_steps)
@@ -70,7 +70,7 @@ def blank_record(
 
 
 def matched(samples: Data, name: str, old: Record, join: str) -> Data:
-    """With the features of earlier statistics, which can neither gain nor lose one."""
+    """The samples, with the features of earlier statistics, which can gain or lose none."""
     own, features = samples.features, old.description.features
     found = compare(
         samples.described, old.description, (samples.label, name), samples.reading.accept
@@ -88,7 +88,7 @@ def matched(samples: Data, name: str, old: Record, join: str) -> Data:
     return samples.take(columns=found, features=features)
 
 
-class Count:
+class Accumulation:
     """The passes that add rows to a blank record, and digest those of files.
 
     Rows that seem new are added up as they are digested, and again if some prove not to be.
@@ -135,7 +135,7 @@ class Count:
         run.warn(scan_notices(self.stages))
 
     def _touched(self, rows: Span) -> dict[int, Span]:
-        """By input, its share of the rows; but for files that the ledger has as they are."""
+        """The rows to read of each input. Files that the ledger has as they are need no reading."""
         members, known = self._samples.members, {(e.place, e.stamp) for e in self._old.files}
         if self._old.undigested:  # the shares of a file may have been counted by two releases
             known -= {(entry.place, entry.stamp) for entry in self._old.undigested.entries}
@@ -181,7 +181,7 @@ class Count:
             ledger, rows = self._judged(ledger, files, digests)
             if rows is not None:
                 del tally
-                tally, n_added = self._tallied(rows), rows.size
+                tally, n_added = self._tally_of(rows), rows.size
         elif files:
             ledger = ledger.with_files(files)
         self._run.warn(copy_notices(ledger, {path for path, _ in self._is_read}))
@@ -194,13 +194,15 @@ class Count:
     ) -> tuple[Ledger, Picked | None]:
         """The ledger with these files; and the rows to add, if not those that seemed new."""
         repeats, scratch = self._run.options["repeats"], self._run.options["scratch"]
-        old, doubt = legacy.with_recognised(old, self._samples, self._read, digests)
+        old, doubt = undigested.with_recognised(old, self._samples, self._read, digests)
         both = old.with_files([*old.located(), *files])
         changes = Changes(both, len(old.files), self._has_left, scratch)
-        if repeats == "refuse":
-            changes.refuse(only_doubts=self._is_update)
+        if repeats == "refuse" and self._is_update:
+            changes.refuse_doubts()
+        elif repeats == "refuse":
+            changes.refuse_repeats()
         if repeats != "count":
-            legacy.check_new_rows(both, changes.comparison, doubt)
+            undigested.check_new_rows(changes.findings, doubt)
         self._run.warn(changes.notices(repeats))
         ledger = changes.ledger({path for path, _ in self._is_read})
         spans = [rows for _, _, rows in files]
@@ -231,8 +233,8 @@ class Count:
             found.append(self._run.reduce(digesting, self._to_digest)[1])
         return tally, RowDigests.overlaid(found)
 
-    def _tallied(self, rows: Picked) -> Tally:
-        """Of these rows. Only blocks that have some are read."""
+    def _tally_of(self, rows: Picked) -> Tally:
+        """The tally of these rows. Only blocks that have some are read."""
         run, samples, todo = self._run, self._samples, []
         for block in self._pass.plan(run.capacity).blocks.blocks_of([Span(0, rows.length)]):
             if (own := rows.within(block)).size:
@@ -249,6 +251,7 @@ class Count:
         return run.reduce(recount, union(todo))
 
     def _has_left(self, entry: Entry) -> bool:
+        """Whether a counted file is gone from its place, or has changed there."""
         if entry.place in self._is_read:
             return self._is_read[entry.place]
         with suppress(InputError), (location := self._run.locate(entry.path)).reading():
@@ -285,7 +288,7 @@ def extended(old: Record | None, data: Any, options: Mapping[str, Any]) -> Recor
         blank, samples = blank_record(run, samples, old.preparation if old else None)
         if old and old.ledger.entries:
             blank = replace(blank, ledger=Ledger(order=old.ledger.order))
-        new, _ = Count(run, samples, blank, Span(0, samples.shape[0])).run()
+        new, _ = Accumulation(run, samples, blank, Span(0, samples.shape[0])).run()
     if old is None:
         return new
     parts = [("the earlier samples", old), ("the new input", new)]

@@ -1,8 +1,7 @@
-"""Counted files that have no digests, and the migration of ledgers of formats 1 and 2.
+"""Counted files that have no digests: those of formats 1 and 2, or of features in another order.
 
-Those ledgers know a file by its fingerprint. Format 2 also has a tape: the digests of every row up
-to 65,536 rows, and beyond that marks, which are the digests of a sample. An update recognises such
-files among its inputs, and digests them.
+Such a file is known by its fingerprint, and perhaps by marks, which are the digests of a sample of
+its rows and times. An update recognises it among its inputs, and digests it.
 """
 
 import hashlib
@@ -20,14 +19,13 @@ from streampca.data.identity import dense_rows, fingerprint
 from streampca.data.member import Member
 from streampca.data.row_digests import BLOCK_ROWS, RowDigests
 from streampca.errors import InputError
+from streampca.migrations import MARK_KIND, ROW_MARK, TIME_MARK
 from streampca.numerics import digests
 from streampca.numerics.digests import Digests
-from streampca.statistics.comparison import Comparison, State
-from streampca.statistics.ledger import Entry, Ledger, Part
+from streampca.statistics.findings import Findings, State
+from streampca.statistics.ledger import Entry, Ledger
 from streampca.types import Mask, Span
 
-_KIND_BITS = np.uint64(7)  # of a mark
-_ROW, _BLANK, _TIME = 0, 1, 3
 _TELLING_MARKS = 3
 
 
@@ -111,8 +109,11 @@ class Undigested:
 
     def is_among(self, rows: RowDigests, is_new: Iterator[tuple[Span, Mask]]) -> bool:
         """Whether some of these rows are marked, by their time or more than by chance."""
-        kinds, hits = self.marks & _KIND_BITS, set[int]()
-        values, times = self.marks[kinds == _ROW] & digests.ROUNDED, self.marks[kinds == _TIME]
+        kinds, hits = self.marks & MARK_KIND, set[int]()
+        values, times = (
+            self.marks[kinds == ROW_MARK] & digests.ROUNDED,
+            self.marks[kinds == TIME_MARK],
+        )
         for slab, mask in is_new if self.marks.size else ():
             words, labels, _ = rows.read(slab)[:, mask]
             if np.isin(_time_marks(labels), times).any():
@@ -134,7 +135,7 @@ class Undigested:
         is_marked = self.is_among(other.digests, ((s, np.ones(s.size, bool)) for s in slabs))
         if other.undigested:
             shared = np.intersect1d(self.marks, other.undigested.marks)
-            is_marked |= len(shared) >= _TELLING_MARKS or _TIME in shared & _KIND_BITS
+            is_marked |= len(shared) >= _TELLING_MARKS or TIME_MARK in shared & MARK_KIND
         return "they have equal rows or times" if is_marked else ""
 
     def to_tree(self) -> dict[str, Any]:
@@ -168,10 +169,11 @@ def with_recognised(
     return replace(ledger, undigested=undigested.without(found)).with_files(files), doubt
 
 
-def check_new_rows(ledger: Ledger, comparison: Comparison, doubt: str) -> None:
+def check_new_rows(findings: Findings, doubt: str) -> None:
     """Stop if there is a doubt, or if rows that seem new are of files without digests."""
-    slabs = (slab for file in comparison.compared for slab in ledger.spans[file].split(BLOCK_ROWS))
-    is_new = ((slab, comparison.state[slab.slice] == State.NEW) for slab in slabs)
+    ledger = findings.ledger
+    slabs = (slab for file in findings.compared for slab in ledger.spans[file].split(BLOCK_ROWS))
+    is_new = ((slab, findings.state[slab.slice] == State.NEW) for slab in slabs)
     if not doubt and ledger.undigested and ledger.undigested.is_among(ledger.digests, is_new):
         doubt = "the inputs have counted rows or times, in other files than they were counted in"
     if doubt:
@@ -192,57 +194,7 @@ def without_digests(ledger: Ledger) -> Undigested | None:
 
 
 def _time_marks(labels: Digests) -> Digests:
-    return labels[labels & digests.IS_TIME > 0] & ~_KIND_BITS | np.uint64(_TIME)
-
-
-def migrated_ledger(tree: Mapping[str, Any]) -> Ledger:
-    """From the tree of statistics in format 1 or 2."""
-    stored, tape = json.loads(str(tree["ledger"])), tree.get("tape")
-    is_complete = tape and _has_every_row(tape)
-    runs = [tuple(run[:3]) for run in json.loads(str(tape["runs"]))] if tape and is_complete else []
-    numbers = {run: number for number, run in enumerate(runs)}
-    entries, files = [Entry(path, "", first, size) for path, first, size in runs], []
-    for old in stored["entries"]:
-        content, stamp = old["content"], (old.get("seen") or {}).get("stamp", "")
-        for start, stop in old["counted"]:
-            known = stamp, content["digest"], old["slot"]
-            entry = Entry(old["path"], old["dataset"], start, stop - start, *known)
-            if stamp and (run := (entry.path, entry.first, entry.size)) in numbers:
-                entries[numbers[run]] = entry
-            else:
-                probes = tuple(content["marks"])
-                files.append(File(entry, content["n_rows"], probes, content["is_varied"]))
-    rows, undigested = RowDigests(), Undigested(tuple(files)) if files else None
-    if tape and runs:
-        rows = RowDigests.of([(0, _words(tape))])
-    elif tape and files:
-        marks, counts = np.unique(tape["keys"], return_counts=True)
-        kinds = marks & _KIND_BITS
-        is_telling = (counts == 1) & (kinds == _ROW)
-        if 10 * is_telling.sum() < 9 * counts[kinds == _ROW].sum():
-            is_telling[:] = False  # these rows recur by chance
-        undigested = Undigested(tuple(files), marks[is_telling | (kinds == _TIME)])
-    parts = tuple(Part(**part) for part in stored["parts"])
-    return Ledger(tuple(entries), rows, None, parts, undigested)
-
-
-def _has_every_row(tape: Mapping[str, Any]) -> bool:
-    """Whether a tape has sums for every single row, with no weights in them."""
-    if tape["level"]:
-        return False
-    is_row = tape["keys"] & _KIND_BITS <= _BLANK
-    marks, rough = tape["keys"][is_row], tape["sums"][tape["rows"][is_row], 0]
-    return not ((marks ^ rough) & ~_KIND_BITS).any()
-
-
-def _words(tape: Mapping[str, Any]) -> Digests:
-    """Of a tape that has sums for every single row."""
-    (rough, fine, labels), keys = tape["sums"].T, tape["keys"]
-    kinds = keys & _KIND_BITS
-    is_blank = np.isin(rough & ~_KIND_BITS, keys[kinds == _BLANK] & ~_KIND_BITS)
-    is_time = np.isin(labels & ~_KIND_BITS, keys[kinds == _TIME] & ~_KIND_BITS)
-    labels = np.where(is_time, digests.of_labels(labels, True), digests.of_labels(labels, False))
-    return np.stack([digests.of_values(rough, fine, is_blank), labels])
+    return labels[labels & digests.IS_TIME > 0] & ~MARK_KIND | np.uint64(TIME_MARK)
 
 
 def _entry(member: Member) -> Entry:
