@@ -1,6 +1,8 @@
 """`cluster`: k-means on the scores."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,12 @@ from streampca.jobs import transform
 from streampca.jobs.scores import Scores
 from streampca.model import Model, clustering, scoring
 from streampca.model.scorer import Scorer
+from streampca.numerics.tiles import Tile
 from streampca.options import Path
+from streampca.reductions.writing import Results, WritingReduction
 from streampca.steps.preparation import Preparation
+
+_REMEMBERED_ROWS = 2**22  # up to so many, their clusters are kept from one pass for the next
 
 
 def plan(
@@ -52,10 +58,29 @@ class Clusters(Scores):
         weighted = replace(samples, weights=self._weights)
         centres = clustering.centres(run, weighted, scorer, self.n_clusters)
         # Clusters are numbered by their sizes over all the rows, which only a pass can tell.
-        contents = self.contents(model.n_components)
+        contents, n_rows = self.contents(model.n_components), samples.shape[0]
         counting = scoring.scoring_pass(
             samples, preparation, contents, replace(scorer, centres=centres)
         )
-        sizes = run.reduce(replace(counting, name="assignment pass")).sums["cluster_sizes"]
-        centres = centres[np.argsort(-sizes, kind="stable")]
-        return super().write(replace(model, centres=centres), replace(scorer, centres=centres))
+        if n_rows <= _REMEMBERED_ROWS and counting.compute:
+            counting = replace(counting, compute=partial(_with_labels, counting.compute))
+        sums = run.reduce(self._sized(replace(counting, name="assignment pass"))).sums
+        order = np.argsort(-sums["cluster_sizes"], kind="stable")
+        scorer = replace(scorer, centres=centres[order])
+        if "labels" in sums:
+            numbers, known = np.argsort(order), np.empty(n_rows, np.int32)
+            for start, labels in sums["labels"]:
+                known[start : start + len(labels)] = numbers[labels]
+            scorer = replace(scorer, clusters=known)
+        return super().write(replace(model, centres=scorer.centres), scorer)
+
+    def _sized(self, reduction: WritingReduction) -> WritingReduction:
+        n_rows = self.samples.shape[0]
+        labels = 12 * n_rows if n_rows <= _REMEMBERED_ROWS else 0
+        return super()._sized(replace(reduction, kept_bytes=labels))
+
+
+def _with_labels(score: Callable[[Tile], Results], tile: Tile) -> Results:
+    """What `score` gives, with the tile's clusters among its sums."""
+    start, results = int(tile.rows[0]), score(tile)
+    return replace(results, sums={**results.sums, "labels": [(start, results.arrays["cluster"])]})

@@ -142,6 +142,14 @@ def _room(n_sums: int) -> Array:
     return room[-room.ctypes.data % _LINE_BYTES :]
 
 
+def least(values: Floats) -> tuple[Indices, Floats]:
+    if not (values.dtype == FLOAT32 and values.flags.carray):
+        return plain.least(values)
+    places, leads = np.empty(len(values), np.int32), np.empty(len(values), FLOAT32)
+    _call("least", values, *values.shape, places, leads)
+    return places, leads
+
+
 def _parts(matrix: Csr) -> tuple[Floats, Indices, Indices, int]:
     """A tile is far too small for more than 32 bits."""
     assert matrix.nnz < 2**31

@@ -446,3 +446,34 @@ GENERIC uint64_t find_gaps(const uint8_t *row, count size, uint64_t gaps[64]) {
 
 CALL_LOOPS(float)
 CALL_LOOPS(double)
+
+/* Each lane keeps the two least of its own values. */
+#define LEAST_LANES 32
+FOR_WIDE_VECTORS
+void least(const float *values, count rows, count width, int32_t *places, float *leads) {
+    for (count row = 0; row < rows; row++, values += width) {
+        float first[LEAST_LANES], second[LEAST_LANES], lowest = INFINITY, next = INFINITY;
+        int32_t starts[LEAST_LANES], place = 0;
+        for (int lane = 0; lane < LEAST_LANES; lane++)
+            first[lane] = second[lane] = INFINITY, starts[lane] = 0;
+        for (int32_t at = 0; at + LEAST_LANES <= width; at += LEAST_LANES) {
+#pragma omp simd
+            for (int lane = 0; lane < LEAST_LANES; lane++) {
+                float value = values[at + lane], low = first[lane], high = value < low ? low : value;
+                second[lane] = high < second[lane] ? high : second[lane];
+                starts[lane] = value < low ? at : starts[lane];
+                first[lane] = value < low ? value : low;
+            }
+        }
+        for (int lane = 0, rest = width % LEAST_LANES; lane < LEAST_LANES + rest; lane++) {
+            int is_lane = lane < LEAST_LANES;
+            int32_t at = is_lane ? starts[lane] + lane : width - rest + lane - LEAST_LANES;
+            float value = is_lane ? first[lane] : values[at], high = value < lowest ? lowest : value;
+            next = high < next ? high : next;
+            if (is_lane) next = second[lane] < next ? second[lane] : next;
+            place = value < lowest ? at : place;
+            lowest = value < lowest ? value : lowest;
+        }
+        places[row] = place, leads[row] = next - lowest;
+    }
+}

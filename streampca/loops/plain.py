@@ -132,3 +132,11 @@ def _decoded(calls: Array, values: Floats) -> Iterator[tuple[slice, slice, Float
         for some in Span(0, calls.shape[1]).split(_DECODED_SIDE):
             piece = by_byte.take(calls[rows.slice, some.slice] + starts, axis=0)
             yield rows.slice, slice(4 * some.start, 4 * some.stop), piece.reshape(rows.size, -1)
+
+
+def least(values: Floats) -> tuple[Indices, Floats]:
+    """For each row, where its least value is, and its lead over the next. May overwrite them."""
+    places, each = values.argmin(axis=1), np.arange(len(values))
+    lowest = values[each, places]
+    values[each, places] = np.inf
+    return places, values.min(axis=1) - lowest

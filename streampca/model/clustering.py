@@ -71,9 +71,9 @@ class _SampleReduction(RowReduction[_Drawn]):
             scores = self.scorer.project(tile)[0].astype(self.samples.score_dtype)
             points = Points(scores, np.ones(len(scores)) if tile.weights is None else tile.weights)
             wanted: slice | Indices = slice(None)
-            if self.beyond is not None and len(self.beyond):
+            if self.beyond is not None and len(self.beyond) and len(points):
                 floor = kmeans.resolution(self.beyond.astype(scores.dtype))
-                wanted = np.flatnonzero(kmeans.nearest(scores, self.beyond)[1] > floor)
+                wanted = np.flatnonzero(kmeans.assigned(points, self.beyond, map)[1] > floor)
             drawn = self.merge(drawn, _Drawn([tile.rows[wanted]], [points[wanted]]))
         return drawn
 

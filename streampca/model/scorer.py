@@ -29,6 +29,7 @@ class Scorer:
     precision: str  # of the fit
     noise: float  # the variance of a feature that the components leave, on average
     centres: Floats | None = None
+    clusters: Array | None = None  # of every row, if a pass has found them already
 
     @classmethod
     def of(cls, model: "Model") -> "Scorer":
@@ -66,7 +67,13 @@ class Scorer:
             arrays["t2"] = projection.hotelling(scores)
             arrays["q"] = projection.residual(distance, explained)
         if "cluster" in wanted and self.centres is not None:
-            labels, squares = kmeans.nearest(scores.astype(dtype, copy=False), self.centres)
+            stored = scores.astype(dtype, copy=False)
+            labels = (
+                self.clusters[tile.rows]
+                if self.clusters is not None
+                else kmeans.nearest(stored, self.centres)
+            )
+            squares = kmeans.squared_distances(stored, self.centres, labels)
             arrays |= {"cluster": labels, "distance": np.sqrt(squares)}
             sums["cluster_sizes"] = np.bincount(labels, minlength=len(self.centres))
             sums["inertia"] = float(squares.sum())

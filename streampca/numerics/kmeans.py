@@ -7,13 +7,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import scipy.sparse
 
+from streampca.loops import loops
 from streampca.types import FLOAT64, Floats, Indices, Span
 
 Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """Like the builtin `map`, but it may use several threads."""
 
 BLOCK_DISTANCES = 2**18  # worked out at a time, so that they stay in the cache
-_TASK_ROWS = 2**13
+_TASK_ROWS = 2**12
 _SEEDING_GROWTH = 8  # one more centre is drawn at a time for every so many that there are
 _SPLIT_STEPS = 3
 
@@ -32,8 +33,8 @@ class Points:
         return len(self.weights)
 
 
-def nearest(rows: Floats, centres: Floats) -> tuple[Indices, Floats]:
-    """The number of each row's nearest centre, and its squared distance from that.
+def nearest(rows: Floats, centres: Floats) -> Indices:
+    """The number of each row's nearest centre.
 
     Products in the rows' own precision find it, and float64 differences settle any near tie.
     """
@@ -42,19 +43,25 @@ def nearest(rows: Floats, centres: Floats) -> tuple[Indices, Floats]:
     # A row with a one appended, times this, is half its squared distance less a constant.
     operand = np.vstack([-scale * centres.T, scale**2 * norms / 2]).astype(rows.dtype)
     rounding = 2 * np.finfo(rows.dtype).eps * np.sqrt(len(operand))
-    labels = np.empty(len(rows), np.int32)
-    for span in Span(0, len(rows)).split(max(64, BLOCK_DISTANCES // len(centres))):
-        block, each = np.ones((span.size, len(operand)), rows.dtype), np.arange(span.size)
-        np.multiply(rows[span.slice], scale, out=block[:, :-1])
-        halves = block @ operand
-        found = halves.argmin(axis=1)
-        least = halves[each, found]
-        halves[each, found] = np.inf
-        margin = rounding * np.sqrt(np.einsum("ij,ij->i", block, block))
-        for row in np.flatnonzero(~(halves.min(axis=1) - least > margin)):
-            found[row] = _squares(centres - rows[span.start + row]).argmin()
-        labels[span.slice] = found
-    return labels, _squares(rows - centres[labels])
+    extended = np.ones((len(rows), len(operand)), rows.dtype)
+    np.multiply(rows, scale, out=extended[:, :-1])
+    labels, leads = np.empty(len(rows), np.int32), np.empty(len(rows), rows.dtype)
+    step = max(64, BLOCK_DISTANCES // len(centres))
+    halves = np.empty((min(step, len(rows)), len(centres)), rows.dtype)
+    for span in Span(0, len(rows)).split(step):
+        np.matmul(extended[span.slice], operand, out=halves[: span.size])
+        labels[span.slice], leads[span.slice] = loops.least(halves[: span.size])
+    margins = rounding * np.sqrt(np.einsum("ij,ij->i", extended, extended))
+    for row in np.flatnonzero(~(leads > margins)):
+        labels[row] = _squares(centres - rows[row]).argmin()
+    return labels
+
+
+def squared_distances(rows: Floats, centres: Floats, labels: Indices) -> Floats:
+    """Of each row from its centre."""
+    offsets = centres.take(labels, axis=0)
+    offsets -= rows
+    return _squares(offsets)
 
 
 def resolution(rows: Floats) -> float:
@@ -64,9 +71,14 @@ def resolution(rows: Floats) -> float:
 
 
 def assigned(points: Points, centres: Floats, map: Map) -> tuple[Indices, Floats]:
-    """`nearest`, in pieces that do not depend on the number of threads."""
+    """Each point's nearest centre, and its squared distance from that."""
+
+    def of(rows: Floats) -> tuple[Indices, Floats]:
+        return (labels := nearest(rows, centres)), squared_distances(rows, centres, labels)
+
+    # The pieces do not depend on the number of threads.
     pieces = (points.values[span.slice] for span in Span(0, len(points)).split(_TASK_ROWS))
-    labels, squares = zip(*map(lambda rows: nearest(rows, centres), pieces), strict=True)
+    labels, squares = zip(*map(of, pieces), strict=True)
     return np.concatenate(labels), np.concatenate(squares)
 
 

@@ -72,8 +72,8 @@ def choose(problem: Problem, options: Fitting, capacity: Capacity) -> Choice:
         suits = covariance.repays_pilot(extent, problem.count)
     else:
         suits = problem.count <= _FLOAT32_COMPONENTS
-    # The noise is a small difference, and cached sums must serve whatever rows come later.
-    is_exacting = options["n_components"] == "auto" or bool(options["cache"])
+    # The checks of float32 vouch only for plain variances, and only for today's rows.
+    is_exacting = options["n_components"] == "auto" or options["rotate"] or options["cache"]
     asked = options["precision"]
     pays = suits and not is_exacting and seconds[name] > _FLOAT32_FROM_SECONDS
     is_rough = extent.allows_float32 and (asked == "float32" or (asked == "auto" and pays))

@@ -22,6 +22,7 @@ log = logging.getLogger("streampca")
 
 MOST_PASSES = 500
 _EXPECTED_PASSES = 8
+_STRICTER_FOR_ROTATION = 30  # rotated variances feel an error in the components at first order
 _PATIENCE = 40  # passes without progress
 _FLOAT32_PATIENCE = 4
 _BASIS_BLOCKS = 12, 9, 6, 4, 3
@@ -67,6 +68,8 @@ def solve(run: Run, problem: Problem) -> Solution:
         variances, steps = ritz.values[: search.count] * space.unit, search.subspace.steps
         noise = goal.noise(variances, space, tally)
         shortfall = _shortfall(ritz, search, noise, space) if search.subspace.block.size else 0.0
+        if goal.options["rotate"] and noise is None:
+            shortfall *= _STRICTER_FOR_ROTATION
         log.debug("Krylov step %d: %.3g times the residual allowed", steps, shortfall)
         if shortfall <= 1 or steps == 3:
             problem.require_accuracy(precision.leaves_room(variances))

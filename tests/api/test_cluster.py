@@ -51,7 +51,9 @@ def test_planted_groups_are_found_with_small_ones_among_them(monkeypatch, seed, 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("more", [{}, {"whiten": True}, {"solver": "gram"}, {"solver": "krylov"}])
-def test_every_label_is_the_nearest_centre(dtype, more):
+def test_every_label_is_the_nearest_centre(monkeypatch, dtype, more):
+    if more.get("whiten"):
+        monkeypatch.setattr("streampca.jobs.cluster._REMEMBERED_ROWS", 0)
     summary, labels = clustered(planted(1500, 30, dtype=dtype), 40, **more)
     distances = cdist(read_h5("c.h5"), Model.load("m.h5").centres)
     assert_array_equal(labels, distances.argmin(axis=1))
@@ -66,7 +68,7 @@ def test_near_ties_far_from_the_origin(scale):
     random = np.random.default_rng(0)
     rows = (scale * (1000 + random.standard_normal((500, 5)) / 100)).astype(np.float32)
     centres = rows[:20].astype(float)
-    assert_array_equal(kmeans.nearest(rows, centres)[0], cdist(rows, centres).argmin(axis=1))
+    assert_array_equal(kmeans.nearest(rows, centres), cdist(rows, centres).argmin(axis=1))
 
 
 def test_the_inertia_is_no_worse_than_scikit_learns():

@@ -125,3 +125,11 @@ def test_products_with_packed_calls(loops, shape, dtype):
     loops.sum_variants(calls, values, factors.astype(dtype), total := np.ones((4 * n_bytes, count)))
     expected = 1 + np.take_along_axis(values, codes, axis=1).T @ factors
     assert_allclose(total, expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("width", [1, 2, 31, 32, 33, 100])
+def test_the_least_of_each_row(width):
+    values = np.random.default_rng(width).integers(0, 4 * width, (50, width)).astype(np.float32)
+    (places, leads), (_, expected) = compiled.least(values), plain.least(values.copy())
+    assert np.array_equal(values[np.arange(50), places], values.min(axis=1))
+    assert np.array_equal(leads, expected)
