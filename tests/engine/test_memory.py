@@ -87,3 +87,23 @@ def test_a_job_that_cannot_fit_is_refused_with_a_figure_that_works(tmp_path):
     refusal = run(*job, "--memory-limit", "100MB", status=1).stderr
     # What the process holds at the start is rounded to 8 MiB, and may differ by one step.
     check(*job, limit=int(re.search(r"needs (\d+) MB", refusal)[1]) + 9)
+
+
+@pytest.mark.parametrize(
+    ("verb", "options"),
+    [
+        ("cluster", "-k 20 --clusters 200 --unit-length"),
+        ("denoise", "-k 3 --missing iterate --fill-gaps --rotate varimax"),
+        ("fit-transform", "-k 5 --tf-idf --no-center --diagnostics"),
+        ("fit-transform", "-k 5 --variable-features 50 --variable-method seurat_v3 --cache cache"),
+    ],
+)
+def test_the_plan_bounds_the_peak_of_other_jobs(tmp_path, monkeypatch, verb, options):
+    monkeypatch.chdir(tmp_path)
+    random = np.random.default_rng(0)
+    rates = random.gamma(2, 1, (2000, 3)) @ random.gamma(1, 5, (3, 200))
+    counts = np.tile(random.poisson(rates).astype(np.float32), (50, 1))
+    if "iterate" in options:
+        counts[::20, :60] = np.nan
+    np.save("x.npy", counts)
+    check(verb, "x.npy", *options.split(), "-o", "out.h5", limit=300)

@@ -67,14 +67,25 @@ def test_the_atlas_has_the_cells_and_variances_of_scanpy(cli):
     data.obs["donor"] = pd.Categorical(data.obs.input.map({"s1": "A", "s2": "B", "s3": "A"}))
     sc.pp.calculate_qc_metrics(data, qc_vars=["mt"], percent_top=None, inplace=True)
     data = data[data.obs.pct_counts_mt <= 100 * LIMIT, ~data.var.mt].copy()
+    sc.pp.filter_cells(data, min_genes=12)
+    sc.pp.filter_genes(data, min_cells=10)
+    sc.pp.highly_variable_genes(data, n_top_genes=25, flavor="seurat_v3", batch_key="input")
     sc.pp.normalize_total(data, target_sum=100)
     sc.pp.log1p(data)
-    expected = svd(residuals(dense(data), data.obs.donor == "A"), 3)
+    genes, data = data.var.highly_variable, data[:, data.var.highly_variable].copy()
+    sc.pp.regress_out(data, "donor")
+    sc.pp.scale(data, max_value=3)
+    expected = svd(data.X, 3)
 
-    selection = "--select", f"samples.share[MT-*]=:{LIMIT}", "--select", "feature!=MT-*"
-    steps = "--normalize-total", 100, "--log1p", "--center-by", "donor", "-k", 3
-    cli("fit-transform", RUNS, "--sample-sheet", "samples.csv", *selection, *steps, "-o", "a.h5ad")
+    conditions = f"samples.share[MT-*]=:{LIMIT}", "feature!=MT-*", "samples.nonzero=12:"
+    selection = [f"--select={text}" for text in (*conditions, "features.nonzero=10:")]
+    steps = (
+        "--normalize-total 100 --log1p --variable-features 25 --variable-method seurat_v3 "
+        "--variable-by input --center-by donor --standardize --clip 3 -k 3 -o a.h5ad"
+    )
+    cli("fit-transform", RUNS, "--sample-sheet", "samples.csv", *selection, *steps.split())
     atlas = anndata.read_h5ad("a.h5ad")
+    assert_array_equal(atlas.var.highly_variable, genes)
     assert_allclose(atlas.uns["pca"]["variance"], expected.variances, rtol=1e-5)
     assert_array_equal(atlas.obs.input, data.obs.input)
     assert_array_equal(atlas.obs.donor, data.obs.donor)
