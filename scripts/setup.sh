@@ -16,7 +16,9 @@ if ! recipe | cmp -s - "$installed"; then
   echo "Installing streampca${1:+[$1]} into .venv" >&2
   # pip alone takes minutes to resolve the versions of the test extra.
   pip install --quiet --disable-pip-version-check uv
-  uv pip install --quiet --python "$root/.venv" --reinstall-package streampca \
+  uv pip install --quiet --python "$root/.venv" --compile-bytecode --reinstall-package streampca \
     --editable "$root${1:+[$1]}"
   recipe >"$installed"
 fi
+# Where Python is told to write no bytecode, every command would compile the source again.
+python -m compileall -q "$root/streampca"

@@ -182,12 +182,12 @@ def compare_values(
     for own, theirs in quantities:
         if own.variable and theirs.variable and own.variable != theirs.variable:
             arrays = f"the variable {own.variable}", theirs.variable
-            differ("variable", *arrays, "choose the right one with --dataset")
+            differ("variable", *arrays, "give both the same array")
         if not are_same_units(own.units, theirs.units):
             differ("units", f"values in {own.units}", theirs.units, "convert one to the other")
         if None not in (own.log_base, theirs.log_base) and own.log_base != theirs.log_base:
             scales = _scale(own), _scale(theirs)
-            differ("logged", *scales, "choose arrays on one scale with --dataset")
+            differ("logged", *scales, "give both an array on the same scale")
     for label in sorted(new.label_units.keys() & known.label_units.keys()):
         units = new.label_units[label], known.label_units[label]
         if not are_same_units(*units):

@@ -47,7 +47,7 @@ Progress: TypeAlias = Callable[[str, int, int], AbstractContextManager[Callable[
 _LIBRARY_PAGES = 24 * 2**20  # code that becomes resident only when it first runs
 _AMPLE_MEMORY = 10**9
 _LONGEST_ROUND = 15.0
-_THREADED_FROM = 1000  # on a smaller matrix, threads mostly wait for each other
+_THREADED_FROM = 1800  # on a smaller matrix, threads mostly wait for each other
 
 
 @dataclass(frozen=True)

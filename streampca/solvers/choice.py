@@ -18,7 +18,7 @@ _FLOAT32_COMPONENTS = 128  # more than these seldom lie within a factor of 100
 _MUCH_SLOWER = 3.0
 _NEGLIGIBLE_SECONDS = 1.0
 _FLOAT32_FROM_SECONDS = 0.5
-_NEGLIGIBLE_BYTES = 2**26
+_NEGLIGIBLE_BYTES = 2**23
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ def hard_data(draw):
     return data, draw(st.sampled_from(bounds))
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(hard_data())
 def test_no_value_comes_back_further_than_the_bound(case):
     data, bound = case

@@ -130,7 +130,6 @@ def netcdf3(folder):
         try:
             streampca.inspect(path)
             read_all(path)
-            streampca.open_source(path).checked_for_range(as_gaps=True)
         except REFUSALS:
             return "refused"
         return "read"

@@ -128,14 +128,14 @@ def test_a_packed_field_with_land_that_is_decoded_once(check, results_of, tmp_pa
         file["X"].attrs.update(scale_factor=0.01, add_offset=273.15, _FillValue=np.int16(-32768))
     hits = results_of(scratch.Scratch, "recall")
     check(path, packed[:, is_sea] * 0.01 + 273.15, solver=solver)
-    assert any(hits) or solver == "covariance"
+    assert any(hit is not None for hit in hits) or solver == "covariance"
 
 
 def test_chosen_sparse_features_that_are_kept(check, results_of, kind):
     data, chosen = thinned(hard_input(kind, 900, 150)), np.arange(150) < 60
     hits = results_of(scratch.Scratch, "recall")
     check(scipy.sparse.csr_array(data), data[:, chosen], features=chosen, solver="krylov")
-    assert any(hits)
+    assert any(hit is not None for hit in hits)
 
 
 def test_files_that_are_not_parsed(check, results_of, tmp_path, kind):

@@ -58,6 +58,7 @@ def entries():
     "more", [[], ["--center-by", "site", "--regress-out", "day", "--standardize"]]
 )
 def test_a_month_of_nights(night, more):
+    steps, more = more, [*more, "--select", "day=2026-01-01:"]
     assert (night(*more), night(*more)) == (6, 0)
     write_day(8)
     assert night(*more) == 1
@@ -70,8 +71,8 @@ def test_a_month_of_nights(night, more):
     for day in (0, 1, 5):  # compacted, and erased
         os.remove(f"lake/{day}.parquet")
     assert night(*more) == 1 and len(entries()) == 6
-    assert night(*more, "--select", "day=2026-01-02:") == 1  # the window cuts the compacted file
-    assert night(*more, "--select", "day=2026-01-04:") == 0 and len(entries()) == 4
+    assert night(*steps, "--select", "day=2026-01-02:") == 1  # the window cuts the compacted file
+    assert night(*steps, "--select", "day=2026-01-04:") == 0 and len(entries()) == 4
 
 
 def test_the_result_is_an_svds(night):
