@@ -50,9 +50,12 @@ def has_barcodes(member: Member) -> bool:
 
 
 def of_samples(member: Member) -> tuple[bool, Callable[[Span], Array] | None]:
-    """Whether the rows have times, and a reader: of microseconds since 1970, or of names."""
+    """Whether the rows have times, and a reader: of microseconds since 1970, or of names.
+
+    It reads along the first sample axis. With further axes, the rows of one step share its time.
+    """
     label = label_of(member)
-    if label is None or label.shape != member.samples.shape:
+    if label is None or label.shape != member.samples.shape[:1]:
         return False, None
     if label.is_text:
         return False, partial(_read, label)

@@ -45,6 +45,12 @@ def of_numbers(numbers: Array) -> Digests:
     return np.where(np.isnan(numbers), np.uint64(0), words)
 
 
+def of_times(times: Array, places: Indices) -> Digests:
+    """A digest of each row's time, with its place among the rows of that time. Zero for NaN."""
+    words = of_numbers(times)
+    return np.where(words > 0, words + mixed(places.astype(np.uint64)), words)
+
+
 def of_texts(texts: Array) -> Digests:
     """A digest of each text, which is zero for an empty one."""
     encoded = (str(text).encode(errors="replace") for text in texts)

@@ -1,5 +1,6 @@
 """Digesting the rows of files as they are read, beside the scatter pass or in a pass of its own."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -138,5 +139,8 @@ class _RowDigester:
         _, is_time, read = self._labelled
         if read is None:
             return None
-        digest = digests.of_numbers if is_time else digests.of_texts
-        return digests.of_labels(digest(read(rows)), is_time)
+        if not is_time:
+            return digests.of_labels(digests.of_texts(read(rows)), is_time)
+        steps, places = np.divmod(np.arange(*rows), math.prod(member.samples.shape[1:]))
+        times = read(Span(int(steps[0]), int(steps[-1]) + 1))[steps - steps[0]]
+        return digests.of_labels(digests.of_times(times, places), is_time)

@@ -52,12 +52,23 @@ class _Comparison:
         self._compare_names()
 
     def _compare_times(self) -> None:
-        """A time that comes again is the same row, or else a doubt."""
+        """A time that comes again is the same row, if the two files agree at all shared times.
+
+        Otherwise each of those is a doubt: two members of an ensemble may both have a dry day.
+        """
+        differing, agree_somewhere = set[Link](), False
         for later, earlier in self._search.equal_times():
             is_same = digests.are_same_rows(self._take(later), self._take(earlier))
             is_same &= self._ledger.file_at(later) != self._ledger.file_at(earlier)
-            self._findings.mark_pairs(later[is_same], earlier[is_same], State.COUNTED)
             self._findings.mark_pairs(later[~is_same], earlier[~is_same], State.TIMES)
+            differing.update(self._links(later[~is_same], earlier[~is_same]))
+            agree_somewhere |= bool(is_same.any())
+        if not agree_somewhere:
+            return
+        for later, earlier in self._search.equal_times():
+            is_doubt = self._are_among(later, earlier, differing)
+            self._findings.mark_pairs(later[is_doubt], earlier[is_doubt], State.TIMES)
+            self._findings.mark_pairs(later[~is_doubt], earlier[~is_doubt], State.COUNTED)
 
     def _compare_whole_files(self) -> None:
         """A copy of a file is at least a doubt, however plain it is, unless it is all one row."""
@@ -181,10 +192,9 @@ class _Comparison:
 
     def _doubt(self, pairs: KeptPairs, doubted: set[Link], state: State) -> None:
         """Mark the rows that these files share with these origins. The others are new again."""
-        codes = [file * len(self._sizes) + origin for file, origin in doubted]
         for later, earlier in pairs():
             self._state[later[self._state[later] == State.PAIRED]] = State.NEW
-            chosen = np.isin(self._link_codes(later, earlier), codes)
+            chosen = self._are_among(later, earlier, doubted)
             self._findings.mark_pairs(later[chosen], earlier[chosen], state)
 
     def _beside(self, file: int, origin: int, shift: int) -> Span:
@@ -200,6 +210,11 @@ class _Comparison:
 
     def _link_codes(self, later: Indices, earlier: Indices) -> Indices:
         return self._ledger.file_at(later) * len(self._sizes) + self._ledger.file_at(earlier)
+
+    def _are_among(self, later: Indices, earlier: Indices, links: set[Link]) -> Mask:
+        """For each pair of rows, whether their files are one of these links."""
+        codes = [file * len(self._sizes) + origin for file, origin in links]
+        return np.isin(self._link_codes(later, earlier), codes)
 
     def _links(self, later: Indices, earlier: Indices) -> dict[Link, int]:
         """How many pairs there are for each file and origin."""

@@ -80,6 +80,32 @@ def test_members_of_an_ensemble_are_joined_on_request(cli):
         streampca.merge(["a.h5", "a.h5"], repeats="count")
 
 
+def test_a_blank_day_that_two_members_have_counts_for_both():
+    first, second = np.vstack([A[:260], BLANK]), np.vstack([B[:260], BLANK])
+    put_timed("a", first, range(300))
+    update()
+    put_timed("b", second, range(300))
+    refused("times in rows 0 to 299 of .*b.nc")
+    assert_statistics(update(repeats="count"), first, second)
+
+
+def test_times_are_followed_beside_other_sample_axes():
+    def put_steps(name, rows, first):
+        steps = rows.reshape(-1, 5, 6)
+        days = np.datetime64("2001-01-01", "ns") + np.timedelta64(1, "D") * np.arange(100, 300)
+        time = days[first : first + len(steps)]
+        field = xarray.Dataset({"v": (("time", "station", "x"), steps)}, {"time": time})
+        field.to_netcdf(f"runs/{name}.nc", engine="h5netcdf")
+
+    put_steps("a", A, 0)
+    update(sample_axes=(0, 1))
+    put_steps("b", np.vstack([A[-5:], B]), 59)
+    assert_statistics(update(), A, B)
+    put_steps("c", np.vstack([B[-10:] + 1, C]), 118)
+    refused("times in rows 0 to 9 of .*c.nc repeat those in .*b.nc")
+    assert_statistics(update(repeats="skip"), A, B, C)
+
+
 def test_names_tell_a_revised_cell_from_a_barcode_that_collides():
     barcodes = np.array([f"ACGT{number:05}" for number in range(5000)])
     first, second = (np.sort(np.random.default_rng(s).permutation(barcodes)[:300]) for s in (0, 1))
