@@ -125,4 +125,4 @@ def of_rows(samples: Data, index: int, label_names: Sequence[str]) -> tuple[Any,
     local = (os.stat(file.url) for array in member.arrays for file in array.files if file.is_local)
     versions = [*(array.stamp for array in member.arrays), *(each.st_ctime_ns for each in local)]
     layout = member.dataset, member.sample_axes, member.source.shape, member.selection
-    return member.location.canonical, versions, layout, member.declared, digest.hexdigest()
+    return member.location.canonical, versions, layout, member.decoding, digest.hexdigest()

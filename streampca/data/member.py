@@ -42,7 +42,7 @@ class Member:
     projection: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     gap_advice: str = ""  # about a fill value that its owner may not know of
     gap_rule: str = ""  # in place of the default of --missing
-    declared: str = ""  # the attributes of its array, as text
+    decoding: str = ""  # how its arrays become its columns: their attributes, then each change
     kind: str = ""  # if it is an output of ours
     find_labels: Callable[[], Mapping[str, Label]] | None = None  # of the samples
     find_table: Callable[[str], Mapping[str, Label]] | None = None  # for a dimension: obs or var
@@ -100,8 +100,9 @@ class Member:
         if name not in labels and stem in times.DIMS:
             dated = (d for d in self.samples.dims or () if d in labels and labels[d].is_time)
             return next(dated, stem) + dot + part
-        column = name.rpartition("/")[2]  # a table has `donor` for AnnData's `obs/donor`
-        return column if name not in labels and column in labels and self.columns else name
+        column = name.rpartition("/")[2]
+        is_flat = self.columns or self.kind  # tables and our outputs have `donor` for `obs/donor`
+        return column if name not in labels and column in labels and is_flat else name
 
     def label_units(self, names: Sequence[str]) -> dict[str, str]:
         """The units of those of these labels that its samples have. Times are converted instead."""
@@ -120,6 +121,10 @@ class Member:
         dims = axes.dims or ()
         return self.find_table(dims[0]) if self.find_table and len(dims) == 1 else {}
 
+    def decoding_after(self, change: Array) -> str:
+        """Its `decoding`, once its columns are moved or recoded as this array says."""
+        return hashlib.sha256(self.decoding.encode() + change.tobytes()).hexdigest()
+
     def with_columns(self, columns: Indices) -> "Member":
         """With the features at these positions. A negative one is a feature that it lacks."""
         if np.array_equal(columns, np.arange(self.source.shape[1])):
@@ -128,6 +133,7 @@ class Member:
         return replace(
             self,
             source=taken(self.source, None, columns),
+            decoding=self.decoding_after(columns),
             absent=np.flatnonzero((columns < 0) | np.isin(columns, self.absent)),
             find_table=self.find_table and partial(_table_of_columns, self, columns),
         )

@@ -212,6 +212,7 @@ def _as_one_input(part: Data, rows: Indices | None = None) -> Data:
         arrays=tuple(array for member in part.members for array in member.arrays),
         samples=axes,
         absent=reduce(np.union1d, (member.absent for member in part.members)),
+        decoding="|".join(member.decoding for member in part.members),
         describe_stored=None,
         others=tuple(member.label for member in part.members[1:]),
     )
@@ -283,6 +284,7 @@ def _beside(members: Sequence[Member], lead: int, owns: Sequence[Axes], features
         members[lead],
         source=SideBySide([member.source for member in members]),
         arrays=tuple(array for member in members for array in member.arrays),
+        decoding="|".join(member.decoding for member in members),
         find_labels=partial(_labels_of_all, in_order),
         find_table=partial(_table_of_all, members, lead, owns, features),
         columns=tuple(name for member in members for name in member.columns),

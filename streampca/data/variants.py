@@ -126,7 +126,9 @@ def _relabelled(cohort: Data, known: Axes, found: Indices, is_swapped: Mask) -> 
         if values[VARIANT][at] in taken:  # by a variant with other alleles
             values[VARIANT][at] += _ending(values["allele"][at], values["other_allele"][at])
     members = [
-        replace(member, source=calls.swapped(is_swapped))
+        replace(
+            member, source=calls.swapped(is_swapped), decoding=member.decoding_after(is_swapped)
+        )
         for member in cohort.members
         if (calls := member.source.calls)
     ]

@@ -141,7 +141,7 @@ def _member(
         projection=data.projection(),
         gap_advice=". Also, ".join(filter(None, [absent_note, *gap_notes])),
         gap_rule=data.gap_rule,
-        declared=repr(sorted(node.attrs.items())),
+        decoding=repr(sorted(node.attrs.items())),
         kind=marks.kind_of(container),
         splits_features=data.splits_features,
     )

@@ -302,3 +302,12 @@ def test_a_later_format_is_refused():
     zarr.open_group("c.zarr").attrs["format_version"] = 2
     with pytest.raises(InputError, match="upgrade it"):
         streampca.decompress("c.zarr", "back.h5")
+
+
+def test_a_store_knows_the_columns_of_obs_by_their_full_names():
+    values = planted(20, 4)
+    cells = anndata.AnnData(values)
+    cells.obs["donor"] = ["a", "b"] * 10
+    streampca.compress(cells, "c.zarr", max_error=0)
+    streampca.decompress("c.zarr", "back.h5", select="obs/donor=b")
+    assert_array_equal(read_h5("back.h5", "reconstruction"), values[1::2])

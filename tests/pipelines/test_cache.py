@@ -12,6 +12,7 @@ import zarr
 from numpy.testing import assert_allclose
 
 import streampca
+from tests.genotype_files import genotypes, variants, write_bed
 from tests.support import planted, svd
 
 FIT = "fit", "lake/*.parquet", "-k", 3, "-o", "m.h5", "--overwrite", "--cache", "cache", "--json"
@@ -150,3 +151,39 @@ def test_a_kill_and_two_runs_at_once(night, launch):
     assert night() == 4
     waiting.ends()
     assert night() == 0 and len(entries()) == 6
+
+
+def write_fields(path, seed):
+    u, v = planted(30, 8, seed=seed).reshape(30, 2, 4).transpose(1, 0, 2)
+    variables = {"u": (("row", "x"), u), "v": (("row", "x"), v)}
+    xr.Dataset(variables, {"x": [1.0, 2.0, 3.0, 4.0]}).to_zarr(path, consolidated=False)
+    return u, v
+
+
+@pytest.mark.usefixtures("cli")
+def test_corrected_coordinates_of_a_later_store_are_noticed():
+    first, second = write_fields("0.zarr", 0)[0], write_fields("1.zarr", 1)[0]
+    streampca.fit("?.zarr", dataset="u", cache="cache")
+    zarr.open_array("1.zarr/x", mode="r+")[:] = [4, 3, 2, 1]
+    model = streampca.fit("?.zarr", dataset="u", cache="cache")
+    assert_allclose(model.mean, np.r_[first, second[:, ::-1]].mean(axis=0), rtol=1e-9)
+
+
+@pytest.mark.usefixtures("cli")
+def test_a_corrected_scale_of_a_later_variable_is_noticed():
+    u, v = write_fields("0.zarr", 0)
+    streampca.fit("0.zarr", dataset=["u", "v"], cache="cache")
+    zarr.open_array("0.zarr/v", mode="r+").attrs["scale_factor"] = 3.0
+    model = streampca.fit("0.zarr", dataset=["u", "v"], cache="cache")
+    assert_allclose(model.mean, np.c_[u, 3 * v].mean(axis=0), rtol=1e-9)
+
+
+@pytest.mark.usefixtures("cli")
+def test_corrected_alleles_of_a_later_cohort_are_noticed():
+    counts, bim = genotypes(40, 12, missing=0), variants(12)
+    write_bed("0.bed", counts[:20])
+    write_bed("1.bed", counts[20:], first_person=20)
+    streampca.fit("?.bed", n_components=2, cache="cache")
+    Path("1.bim").write_text("".join(f"{c} {i} 0 {p} {b} {a}\n" for c, i, _, p, a, b in bim))
+    model = streampca.fit("?.bed", n_components=2, cache="cache")
+    assert_allclose(model.mean, np.r_[counts[:20], 2 - counts[20:]].mean(axis=0), rtol=1e-9)
