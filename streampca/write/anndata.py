@@ -17,7 +17,7 @@ from streampca.files.location import Location
 from streampca.read.formats.hdf5_file import create_file
 from streampca.types import Array
 from streampca.write.hdf5 import Hdf5Writer, allocate
-from streampca.write.writer import Contents, Fitted
+from streampca.write.writer import Contents, Fitted, beside
 
 
 class AnnDataWriter(Hdf5Writer):
@@ -64,7 +64,7 @@ class AnnDataWriter(Hdf5Writer):
         if fitted.variable is not None:
             data.var["highly_variable"] = fitted.variable
         kept = [
-            obs._replace(columns={n: c for n, c in obs.columns.items() if n not in contents.arrays})
+            obs._replace(columns={beside(n, contents.arrays): c for n, c in obs.columns.items()})
             for obs in self._obs
         ]
         with create_file(self.staging.url) as file:

@@ -28,7 +28,7 @@ from streampca.types import Array, Span
 from streampca.write.following import Followed
 from streampca.write.hdf5 import Hdf5Writer, allocate
 from streampca.write.spreadsheets import FORMULA_STARTS, as_cell
-from streampca.write.writer import Contents, Fitted, Sink, start_writeback
+from streampca.write.writer import Contents, Fitted, Sink, beside, start_writeback
 
 _PIECE_BYTES = 2**23
 _PIECES_HELD = 4  # two in turn, and what they are encoded to
@@ -131,8 +131,7 @@ class _Tabular(_Sequential):
                 own, labels = self._results(contents, rows.read(span)), {}
                 for name, place in places.items():
                     aside.seek(place)
-                    # A label is never lost to a result of the same name.
-                    labels[f"input_{name}" if name in own else name] = pickle.load(aside)
+                    labels[beside(name, own)] = pickle.load(aside)
                     places[name] = aside.tell()
                 yield self._pa.record_batch(labels | own)
 

@@ -2,9 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -61,9 +62,8 @@ class Contents:
         return self.stored(name, self.samples.shape + self.arrays[name].shape)
 
     def dims(self, name: str) -> tuple[str, ...]:
-        return self.stored(
-            name, self.samples.dims_or("sample") + self.arrays[name].dims_or("feature")
-        )
+        dims = self.samples.dims_or("sample") + self.arrays[name].dims_or("feature")
+        return self.stored(name, tuple(beside(dim, self.arrays) for dim in dims))
 
     def stored(self, name: str, by_axis: tuple[T, ...]) -> tuple[T, ...]:
         """Something for each axis of an array, in the order in which those are stored."""
@@ -144,7 +144,11 @@ class FileWriter(Writer):
             for name, attrs in contents.projection.items()
         }
         found = {**self._sample_labels, **own, **mappings, **contents.extras}
-        return {name: label for name, label in found.items() if name not in contents.arrays}
+        renamed = partial(beside, results=contents.arrays)
+        return {
+            renamed(name): replace(label, dims=tuple(map(renamed, label.dims)))
+            for name, label in found.items()
+        }
 
     def array_attrs(self, contents: Contents, name: str) -> dict[str, Any]:
         """CF names the coordinates that are not simply a dimension's own."""
@@ -156,6 +160,11 @@ class FileWriter(Writer):
         if contents.projection and len(dims) > 1:
             attrs.setdefault("grid_mapping", next(iter(contents.projection)))
         return {key: value for key, value in attrs.items() if value}
+
+
+def beside(name: str, results: Collection[str]) -> str:
+    """What an output calls an input's label or axis, so that no result takes its place."""
+    return f"input_{name}" if name in results else name
 
 
 def start_writeback(descriptor: int, offset: int = 0, size: int = 0) -> None:

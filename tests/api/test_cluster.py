@@ -183,3 +183,23 @@ def test_bad_input(cli, tmp_path, arguments, status, message):
     np.save("x.npy", planted(20, 4))
     assert message in cli("cluster", "x.npy", *arguments, status=status).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["x.npy"]
+
+
+@pytest.mark.parametrize("output", ["out.h5ad", "out.nc"])
+def test_a_label_called_cluster_is_kept_beside_the_new_one(cli, output):
+    values = np.arange(12.0).reshape(6, 2) ** 2
+    table = pd.DataFrame(values, columns=["x", "y"]).assign(cluster=[*"abcabc"])
+    streampca.cluster(table, output, n_components=1, clusters=2)
+    found = anndata.read_h5ad(output).obs if output == "out.h5ad" else xr.load_dataset(output)
+    assert [*found["input_cluster"].values] == [*"abcabc"]
+    assert [*map(int, found["cluster"].values)] == [0, 0, 0, 0, 1, 1]
+
+
+def test_an_axis_called_distance_keeps_its_coordinate(cli):
+    fibre = xr.DataArray(
+        planted(12, 4).reshape(3, 4, 4), {"distance": [5, 10, 20]}, ("distance", "shot", "band")
+    )
+    streampca.cluster(fibre, "out.nc", n_components=2, clusters=2, sample_axes=(0, 1))
+    found = xr.load_dataset("out.nc")["distance"]
+    assert found.dims == ("input_distance", "shot")
+    assert_array_equal(found["input_distance"], [5, 10, 20])
