@@ -77,6 +77,7 @@ class Run:
     ) -> None:
         self.command, self.options = verb.replace("_", "-"), parsed(verb, group, given)
         self.caller, self._own, self._stack = caller, declared(group), stack
+        self.named = {name for name, value in given.items() if value is not None}  # defaults too
         self.settings = recorded(self.options, group)
         self.warnings: list[str] = []
         self.inputs: list[Location] = []  # which no output may replace

@@ -70,7 +70,7 @@ def _opened(run: Run, data: Any, reading: Reading | None = None) -> tuple[Data, 
         )
     if run.options["repeats"] == "skip" and not run.options["update"]:
         samples = run.distinct(samples)
-    asked_for(run.options, samples)  # its errors come before any counting
+    asked_for(run, samples)  # its errors come before any counting
     return within_counts(run, samples)
 
 

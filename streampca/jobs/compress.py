@@ -35,6 +35,7 @@ from streampca.write.archive import ArchiveWriter
 from streampca.write.writer import Contents
 
 _CHUNK_VALUES, _LEAST_CHUNK_VALUES, _LEAST_CHUNKS = 2**20, 2**17, 32
+_WITHOUT_HALVES = ".nc", ".tif", ".tiff"  # NetCDF and GDAL have no half precision
 _MOST_COMPONENTS, _MOST_COMPONENT_VALUES = 256, 2**23
 _SIDE, _PRODUCTS = 1536, 5e10  # the fit for choosing k has no larger a matrix, and no more work
 
@@ -93,14 +94,11 @@ class _Candidates:
 
     def __init__(self, run: Run, samples: Data, is_saved: bool) -> None:
         n_rows, width = samples.shape
-        options: Any = (
-            run.options if run.is_given("missing") else {**run.options, "missing": "mean"}
-        )
-        preparation, notices = asked_for(options, samples)
+        preparation, notices = asked_for(run, samples, "" if run.is_given("missing") else "mean")
         _refuse_steps(preparation)
         run.warn(notices)
         self._run, self._alignment = run, Alignment(run, samples.features)
-        self._is_optional = not (is_saved or options["n_components"])
+        self._is_optional = not (is_saved or run.options["n_components"])
         if self._is_optional:
             enough = _SIDE if width > _SIDE else max(_SIDE, int(_PRODUCTS / width**2))
             rows = (np.arange(*band) for band in compressing.bands(n_rows, enough))
@@ -255,8 +253,7 @@ def plan_decompression(run: Run, store: Any, output: Path) -> Plan[None]:
         raise InputError(f"{samples.label} is not a store that compress wrote")
     run.resume(samples, run.locate(output))
     rows = RowOutput(run, samples, output)
-    # NetCDF has no half precision.
-    is_widened = samples.dtype == np.float16 and run.locate(output).suffix == ".nc"
+    is_widened = samples.dtype == np.float16 and run.locate(output).suffix in _WITHOUT_HALVES
     contents = rows.like_input(
         replace(samples.described, dtype=FLOAT32 if is_widened else samples.dtype)
     )

@@ -75,6 +75,7 @@ def archive_member(store: ZarrTree) -> tuple[Member, Axes]:
         Quantity(*map(described.get, Quantity._fields)),
         store.location,
         projection=described["projection"],
+        gap_rule=described.get("gap_rule", ""),
         kind=KIND,
         find_labels=partial(dict, labels["samples"]),
     )

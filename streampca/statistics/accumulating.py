@@ -52,7 +52,7 @@ def blank_record(
     run: Run, samples: Data, preparation: Preparation | None = None
 ) -> tuple[Record, Data]:
     """A record of no rows, by default prepared as the options say; and the samples to add."""
-    asked, notices_on_steps = asked_for(run.options, samples)
+    asked, notices_on_steps = asked_for(run, samples)
     preparation = preparation or asked
     run.warn(notices_on_steps)
     preparation, samples = preparation.bound(samples)

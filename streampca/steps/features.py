@@ -7,9 +7,9 @@ import numpy as np
 from streampca.data.axes import Axes
 from streampca.data.data import Data
 from streampca.doubts import doubt
+from streampca.engine.run import Run
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.options import Preparing
 from streampca.read.side_arrays import is_list_file, named, read_feature_array, read_names
 from streampca.steps.center_by import shares_in
 from streampca.steps.preparation import Preparation
@@ -18,8 +18,12 @@ from streampca.types import Array, Indices
 _GENES = "Gene Expression"
 
 
-def asked_for(options: Preparing, samples: Data) -> tuple[Preparation, list[str]]:
-    """The preparation that the options ask for, and any warnings about it."""
+def asked_for(run: Run, samples: Data, missing: str = "") -> tuple[Preparation, list[str]]:
+    """The preparation that the options ask for, and any warnings about it.
+
+    `missing` takes the place of that option.
+    """
+    options = run.options
     features, given, notices = samples.features, options["features"], list[str]()
     columns: Indices = np.arange(features.size)
     if is_list_file(given, samples):
@@ -30,10 +34,11 @@ def asked_for(options: Preparing, samples: Data) -> tuple[Preparation, list[str]
     elif given is not None:
         values = read_feature_array(given, features, samples.home, samples.storage_options)
         columns = _selected(values, features)
-    if options["missing"] == "error" and (rule := samples.members[0].gap_rule):
-        options = {**options, "missing": rule}
+    if "missing" not in run.named:
+        missing = missing or samples.members[0].gap_rule
     shares = shares_in(samples, options["regress_out"] or ())
-    preparation = Preparation.of({**options, "shares": shares}, features.size, columns)
+    tree = {**options, "missing": missing or options["missing"], "shares": shares}
+    preparation = Preparation.of(tree, features.size, columns)
     preparation.check(samples)
     _doubt_mixed_types(samples, slice(None) if preparation.counts_all_features else columns)
     return preparation, notices

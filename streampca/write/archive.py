@@ -51,6 +51,7 @@ class ArchiveWriter(ZarrWriter):
     def __init__(self, samples: Data, staging: Location, target: Location) -> None:
         super().__init__(samples, staging, target)
         self._described, self._axes = samples.described, samples.sample_axes()
+        self._gap_rule = samples.members[0].gap_rule
         self._labels = {
             "samples": {**samples.columns, **samples.labels},
             "features": samples.features.coords,
@@ -105,6 +106,7 @@ class ArchiveWriter(ZarrWriter):
             "sample_axes": described.sample_positions if is_in_order else None,
             **described.quantity._asdict(),
             "projection": described.projection,
+            "gap_rule": self._gap_rule,
         }
 
 

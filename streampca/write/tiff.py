@@ -20,13 +20,14 @@ from streampca.errors import OptionError, require
 from streampca.files.location import Location
 from streampca.read.formats.raster import quietly
 from streampca.read.formats.tiff import DIMS, GDAL_TAGS, MARKS_TAG
-from streampca.types import Array, Span
+from streampca.types import Array, DType, Span
 from streampca.write.hdf5 import RawSink
 from streampca.write.writer import Contents, FileWriter, Fitted, WriteRows
 
 _PLANES = "planes"
 _MOST_BANDS = 2**16 - 1
 _STRIP_BYTES = 2**18
+_TEXT = 2  # as the type of a tag
 _LETTERS = {dim: letter for letter, dim in DIMS.items()}
 
 
@@ -123,7 +124,12 @@ class TiffWriter(FileWriter):
                     _describe_bands(raster, contents)
             data = memory.read()
         with self._tifffile.TiffFile(io.BytesIO(data)) as file:
-            return [tag.astuple() for tag in file.pages.first.tags if tag.code in GDAL_TAGS]
+            tags = [tag.astuple() for tag in file.pages.first.tags if tag.code in GDAL_TAGS]
+        # tifffile would give text a second closing null, of which GDAL complains.
+        return [
+            (code, kind, count, value.rstrip(b"\0") if kind == _TEXT else value, once)
+            for code, kind, count, value, once in tags
+        ]
 
     def _transform(self, contents: Contents, planes: Contents) -> list[float] | None:
         """GDAL's six numbers. The coordinates decide, as the inputs may be cropped or joined."""
@@ -163,8 +169,10 @@ def _mapping(contents: Contents) -> Mapping[str, Any]:
     return next(iter(contents.projection.values()), {})
 
 
-def _nodata(contents: Contents) -> float:
-    """The input's, where the output's type can hold it."""
+def _nodata(contents: Contents) -> float | None:
+    """The input's, where the output's type can hold it. None for integers, which have no gaps."""
+    if contents.dtype.kind != "f":
+        return None
     value = _mapping(contents).get("raster_nodata", np.nan)
     fits = abs(value) <= float(np.finfo(contents.dtype).max) and _has_bands(contents)
     return float(contents.dtype.type(value)) if fits else np.nan
@@ -205,27 +213,31 @@ class _PlaneSink:
 
     raw: RawSink
     names: tuple[str, ...]
-    nodata: float
+    nodata: float | None
 
     @contextmanager
     def open(self) -> Iterator[WriteRows]:
         dtype = self.raw.contents.dtype
-        # GDAL takes a value within two roundings of the no-data value for it.
-        margin = max(4 * float(np.finfo(dtype).eps) * abs(self.nodata), float(np.finfo(dtype).tiny))
 
         def write(rows: Span, arrays: Mapping[str, Array]) -> None:
             parts = [arrays[name].reshape(rows.size, -1) for name in self.names]
             values = np.concatenate(parts, axis=1, dtype=dtype) if parts[1:] else parts[0]
             if parts[1:]:
                 values[np.isnan(values[:, 0])] = np.nan  # a pixel without scores has no cluster
-            if not np.isnan(self.nodata):
-                with np.errstate(over="ignore"):
-                    is_near = np.abs(values - self.nodata) < margin
-                values = np.where(
-                    is_near, self.nodata - np.copysign(margin, self.nodata).item(), values
-                )
-                values[np.isnan(values)] = self.nodata
+            if self.nodata is not None and not np.isnan(self.nodata):
+                values = _with_nodata(values, self.nodata, dtype)
             write_planes(rows, {_PLANES: values})
 
         with self.raw.open() as write_planes:
             yield write
+
+
+def _with_nodata(values: Array, nodata: float, dtype: DType) -> Array:
+    """A copy in which the gaps, and nothing else, read as no-data once stored in this type."""
+    # GDAL takes a value within two roundings of the no-data value for it.
+    margin = max(4 * float(np.finfo(dtype).eps) * abs(nodata), float(np.finfo(dtype).tiny))
+    with np.errstate(over="ignore"):
+        is_near = np.abs(values - nodata) < margin
+    values = np.where(is_near, nodata - np.copysign(margin, nodata).item(), values)
+    values[np.isnan(values)] = nodata
+    return values

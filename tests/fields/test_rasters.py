@@ -12,7 +12,9 @@ from streampca.errors import InputError, OptionError
 from tests.image_files import CRS, TRANSFORM, cube, pixels, write_raster
 from tests.support import run_measured, svd, write_h5
 
-pytestmark = pytest.mark.filterwarnings("ignore::streampca.StreamPCAWarning", "ignore:Use `@`")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::streampca.StreamPCAWarning", "ignore:Use `@`", "ignore:Numcodecs codecs"
+)
 
 CUBE = cube()
 IS_DATA = np.add.outer(np.arange(37), np.arange(41)) > 11
@@ -180,3 +182,41 @@ def test_a_file_for_each_band_is_stacked_along_the_features(cli):
     flags = "--stack", "features", "-k", 3, "--checkpoint", "progress"
     cli("fit-transform", "B*.tif", *flags, "-o", "pc.tif")
     assert_allclose(read_map("pc.tif"), REFERENCE.scores, atol=1e-3)
+
+
+def test_an_explicit_rule_for_gaps_holds_even_if_it_is_error(cli):
+    write_scene("scene.tif")
+    with pytest.raises(InputError, match=r"row 0 .* is missing"):
+        streampca.fit("scene.tif", missing="error")
+    assert cli("fit", "scene.tif", "-k", 1, "--json").summary["n_samples"] == IS_DATA.sum()
+
+
+def test_a_compressed_scene_leaves_out_the_same_pixels(cli):
+    streampca.compress(write_scene("scene.tif"), "scene.zarr", max_error=0)
+    check("scene.zarr")
+
+
+@pytest.mark.parametrize(("dtype", "back"), [("u2", "u2"), ("i8", "i8"), ("f2", "f4")])
+def test_decompressed_bands_keep_their_type(cli, dtype, back):
+    values = np.arange(60, dtype=dtype).reshape(3, 4, 5)
+    streampca.compress(values, "cube.zarr", max_error=0, sample_axes=(0, 1))
+    streampca.decompress("cube.zarr", "back.tif")
+    assert_array_equal(
+        tifffile.imread("back.tif"), values.transpose(2, 0, 1).astype(back), strict=True
+    )
+
+
+def test_a_scene_of_integers_comes_back_bit_for_bit(cli):
+    bands = CUBE.astype(np.int16)
+    streampca.compress(write_raster("scene.tif", bands), "scene.zarr", max_error=0)
+    streampca.decompress("scene.zarr", "back.tif")
+    with rasterio.open("back.tif") as back:
+        assert (back.nodata, back.transform) == (None, TRANSFORM)
+        assert_array_equal(back.read(), bands, strict=True)
+
+
+def test_the_text_of_a_tag_ends_in_one_null(cli):
+    streampca.cluster(write_scene("scene.tif"), "c.tif", n_components=2, clusters=2)
+    with tifffile.TiffFile("c.tif") as file:
+        text = file.pages.first.tags["GDAL_METADATA"].astuple()[3]
+    assert text.index(b"\0") == len(text) - 1
