@@ -231,10 +231,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         if difference := samples.features.difference(self.model_.description.features):
             raise InputError(f"the model is for other data: {samples.label} has {difference}")
         n_rows, width = samples.shape
-        with samples.source.open() as read:
-            for rows in Span(0, n_rows).split(max(1, _BLOCK_VALUES // width)):
-                block: Any = read(rows, Span(0, width), None)
-                yield block.toarray() if samples.source.is_sparse else block.astype(FLOAT64)
+        spans = Span(0, n_rows).split(max(1, _BLOCK_VALUES // width))
+        for block in samples.source.dense_rows(spans):
+            yield block.astype(FLOAT64, copy=False)
 
     def _gaussian(self) -> Gaussian:
         found = self.model_.spectrum

@@ -4,8 +4,8 @@ import itertools
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from typing import Any, Self, TypeAlias
 
@@ -49,7 +49,6 @@ class StoredArray(ABC):
     files: tuple[Location, ...] = ()
     stamp: str = ""  # changes when the stored bytes do
     versions: tuple[Version, ...] | None = None  # of its files; by default, as they are now
-    notices: tuple[str, ...] = ()
     holes: Holes | None = None  # if some of it is not stored
     kept: tuple[Scratch, Hashable] | None = None  # for later passes, and its key there
 
@@ -66,6 +65,14 @@ class StoredArray(ABC):
 
     @abstractmethod
     def open(self) -> AbstractContextManager[ReadBox]: ...
+
+    def read(self, box: Box) -> Array:
+        """The values in one box, for which the array is opened and closed again."""
+        values = np.empty(boxes.shape_of(box), self.dtype)
+        if values.size:
+            with self.open() as read:
+                read(box, values)
+        return values
 
     def check_unchanged(self) -> None:
         """Raise if a read might not give the values that it had when it was opened."""
@@ -95,6 +102,23 @@ class StoredArray(ABC):
         return boxes.pieces(box, boxes.grouped(self.shape, self.chunks, most))
 
 
+@contextmanager
+def opened_in_turn(recipes: Sequence[Any], most: int = 1) -> Iterator[Callable[[int], Any]]:
+    """Gives the reader of each array or source by its number, and keeps at most `most` open."""
+    readers: dict[int, Any] = {}
+
+    def reader(number: int) -> Any:
+        if number not in readers:
+            if len(readers) == most:
+                readers.clear()
+                handles.close()
+            readers[number] = handles.enter_context(recipes[number].open())
+        return readers[number]
+
+    with ExitStack() as handles:
+        yield reader
+
+
 def stamped(location: Location, is_growing: bool = False) -> dict[str, Any]:
     """The `stamp` and `versions` of an array in this file, from one request."""
     if (version := Version.of(location)) is None:
@@ -102,8 +126,12 @@ def stamped(location: Location, is_growing: bool = False) -> dict[str, Any]:
     return {"stamp": version.stamp, "versions": (version._replace(is_growing=is_growing),)}
 
 
-def read_rate(location: Location, compressed: bool) -> float:
-    return REMOTE_RATE if not location.is_local else COMPRESSED_RATE if compressed else PLAIN_RATE
+def read_rate(location: Location | None, compressed: bool) -> float:
+    if location is None:
+        return PLAIN_RATE
+    if not location.is_local:
+        return REMOTE_RATE
+    return COMPRESSED_RATE if compressed else PLAIN_RATE
 
 
 def page_chunks(shape: Shape, itemsize: int, fortran: bool = False) -> Shape:
@@ -239,8 +267,10 @@ def with_used_chunks(
     for axis, positions in used.items():
         step, length = array.chunks[axis], array.shape[axis]
         chunks = np.unique(positions // step)
-        if (groups := np.split(chunks, np.flatnonzero(np.diff(chunks) > 1) + 1))[_MOST_RUNS:]:
-            groups = [chunks := np.arange(chunks[0], chunks[-1] + 1)]
+        groups = np.split(chunks, np.flatnonzero(np.diff(chunks) > 1) + 1)
+        if len(groups) > _MOST_RUNS:
+            chunks = np.arange(chunks[0], chunks[-1] + 1)
+            groups = [chunks]
         if len(chunks) * step <= _WORTHWHILE * length:
             runs[axis] = tuple(
                 Span(int(g[0]) * step, min(length, int(g[-1] + 1) * step)) for g in groups
@@ -254,8 +284,6 @@ def with_used_chunks(
 
 def _parts(span: Span, runs: tuple[Span, ...]) -> Iterator[tuple[Span, Span]]:
     """The share of `span` in each run, as it is numbered here and in the whole."""
-    start = 0
-    for run in runs:
-        if (own := span.overlap(Span(start, start + run.size))).size:
-            yield own, own.shifted(run.start - start)
-        start += run.size
+    starts = [0, *itertools.accumulate(run.size for run in runs)]
+    for at, own, _ in boxes.parts(span, starts):
+        yield own.shifted(starts[at]), own.shifted(runs[at].start)

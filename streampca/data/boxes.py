@@ -1,8 +1,9 @@
 """Arithmetic on rectangular regions of N-d arrays."""
 
+import bisect
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -26,6 +27,25 @@ def slices(box: Box, within: Box | None = None) -> tuple[slice, ...]:
     if within is None:
         return tuple(span.slice for span in box)
     return tuple(span.shifted(-outer.start).slice for span, outer in zip(box, within, strict=True))
+
+
+def positions(box: Box, shape: Shape) -> Array:
+    """The C-order position of each element of the box, in the shape of the box."""
+    return np.asarray(np.ravel_multi_index(np.ix_(*(np.arange(*span) for span in box)), shape))
+
+
+def parts(span: Span, starts: Sequence[int]) -> Iterator[tuple[int, Span, Span]]:
+    """A range, shared out among parts that lie end to end. The last of `starts` is their end.
+
+    For each part that holds some: its number, and its share as counted from the start of that part
+    and from the start of the range.
+    """
+    start = span.start
+    while start < span.stop:
+        number = bisect.bisect_right(starts, start) - 1
+        share = Span(start, min(span.stop, starts[number + 1]))
+        yield number, share.shifted(-starts[number]), share.shifted(-span.start)
+        start = share.stop
 
 
 def cover(flat: Span, shape: Shape) -> Iterator[tuple[Span, Box]]:

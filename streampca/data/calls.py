@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from streampca.data.arrays import PLAIN_RATE, ReadBox, StoredArray
+from streampca.data import boxes
+from streampca.data.arrays import PLAIN_RATE, StoredArray, opened_in_turn
 from streampca.data.source import ReadBlock, Source
 from streampca.types import FLOAT32, ROWS, Array, Indices, Layout, Mask, Matrix, Segment, Span
 
@@ -44,14 +45,9 @@ class Cohort:
     def open(self) -> Iterator[Callable[[Span, Span, Array], None]]:
         """A reader that fills an array with some bytes of some variants."""
         starts = np.cumsum([0, *(file.shape[0] for file in self.files)])
-        readers: dict[int, ReadBox] = {}
 
         def read_rows(at: int, rows: Span, across: Span, out: Array) -> None:
-            if at not in readers:
-                readers.clear()
-                handle.close()
-                readers[at] = handle.enter_context(self.files[at].open())
-            readers[at]((rows.shifted(-int(starts[at])), across), out)
+            reader(at)((rows.shifted(-int(starts[at])), across), out)
 
         def read(some: Span, across: Span, out: Array) -> None:
             wanted = self.variants[some.slice]
@@ -63,10 +59,8 @@ class Cohort:
             is_far = (np.diff(stored) - 1) * across.size > _SKIPPED_BYTES
             cuts = np.flatnonzero(is_far | (np.diff(files) > 0) | (np.diff(windows) > 0)) + 1
             for start, stop in itertools.pairwise([0, *cuts, len(order)] if order.size else []):
-                places, rows = (
-                    order[start:stop],
-                    Span(int(stored[start]), int(stored[stop - 1]) + 1),
-                )
+                places = order[start:stop]
+                rows = Span(int(stored[start]), int(stored[stop - 1]) + 1)
                 if rows.size == len(places) and (np.diff(places) == 1).all():
                     read_rows(files[start], rows, across, out[places[0] : places[-1] + 1])
                 else:
@@ -76,7 +70,7 @@ class Cohort:
             for row in np.flatnonzero(self.is_swapped[some.slice]):
                 out[row] = _SWAPPED.take(out[row])
 
-        with ExitStack() as handle:
+        with opened_in_turn(self.files) as reader:
             yield read
 
 
@@ -192,9 +186,10 @@ class Calls(Source):
             seconds = packed.line_seconds + 2e-9 * n_people
             return Layout(packed.segments, 4 * n_people, reading + 24 * n_people, seconds)
         file = self.cohorts[0].files[0]
-        step = (
-            4 * file.chunks[1] if file.rate < PLAIN_RATE else min(1024, _BLOCK_BYTES // (4 * width))
-        )
+        if file.rate < PLAIN_RATE:
+            step = 4 * file.chunks[1]
+        else:
+            step = min(1024, _BLOCK_BYTES // (4 * width))
         step = max(1, min(step, n_people))
         seconds = width * (2e-9 + packed.line_seconds / n_people + 1e-6 / step)
         return Layout((Segment(n_people, step),), 4 * width, reading, seconds)
@@ -203,20 +198,14 @@ class Calls(Source):
     def open(self) -> Iterator[ReadBlock]:
         def read(rows: Span, columns: Span, out: Array | None) -> Matrix:
             out = self._block(rows, columns, out)
-            for cohort, start, read_own in zip(self.cohorts, self._starts, readers, strict=False):
-                own = rows.overlap(Span(start, start + len(cohort.people)))
-                if not own.size:
-                    continue
-                some = replace(cohort, people=cohort.people[own.shifted(-start).slice])
-                places, size = some.people - 4 * some.bytes.start, some.bytes.size
+            for at, own, place in boxes.parts(rows, self._starts):
+                some = replace(self.cohorts[at], people=self.cohorts[at].people[own.slice])
+                people, size = some.people - 4 * some.bytes.start, some.bytes.size
                 for variants in columns.split(max(1, min(2**14, _WINDOW_BYTES // (16 * size)))):
-                    read_own(
-                        variants, some.bytes, packed := np.empty((variants.size, size), np.uint8)
-                    )
-                    counts = _DECODED.take(packed, axis=0).reshape(variants.size, -1).T[places]
-                    out[own.shifted(-rows.start).slice, variants.shifted(-columns.start).slice] = (
-                        counts
-                    )
+                    packed = np.empty((variants.size, size), np.uint8)
+                    readers[at](variants, some.bytes, packed)
+                    counts = _DECODED.take(packed, axis=0).reshape(variants.size, -1).T
+                    out[place.slice, variants.shifted(-columns.start).slice] = counts[people]
             return out
 
         with ExitStack() as stack:

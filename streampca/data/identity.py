@@ -97,11 +97,9 @@ def fingerprint(source: Source, rows: Span | None = None) -> str:
 
 def dense_rows(source: Source, spans: Iterable[Span]) -> Iterator[Floats]:
     """The rows of each span in float64, with one bit pattern for NaN."""
-    with source.open() as read:
-        for span in spans:
-            block = read(span, Span(0, source.shape[1]), None)
-            values = (block if isinstance(block, np.ndarray) else block.toarray()).astype(FLOAT64)
-            yield np.where(np.isnan(values), np.nan, values)
+    for block in source.dense_rows(spans):
+        values = block.astype(FLOAT64)
+        yield np.where(np.isnan(values), np.nan, values)
 
 
 def of_rows(samples: Data, index: int, label_names: Sequence[str]) -> tuple[Any, ...] | None:

@@ -3,7 +3,6 @@
 They are read by range, so that memory does not grow with the samples.
 """
 
-import bisect
 import itertools
 import math
 from collections import Counter
@@ -316,10 +315,6 @@ def _concatenated(
     parts: Sequence[Label], starts: Sequence[int], axis: int, dtype: DType, box: Box
 ) -> Array:
     found = [np.empty((*boxes.shape_of(box[:axis]), 0, *boxes.shape_of(box[axis + 1 :])), dtype)]
-    wanted = box[axis]
-    for at in range(
-        bisect.bisect(starts, wanted.start) - 1, bisect.bisect(starts, wanted.stop - 1)
-    ):
-        own = wanted.overlap(Span(starts[at], starts[at + 1])).shifted(-starts[at])
+    for at, own, _ in boxes.parts(box[axis], starts):
         found.append(parts[at].read((*box[:axis], own, *box[axis + 1 :])))
     return _end_to_end(found, axis)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streampca.data import naming, times
+from streampca.data import boxes, naming, times
 from streampca.data.arrays import StoredArray
 from streampca.data.axes import Axes
 from streampca.data.boxes import Box
@@ -181,8 +181,7 @@ def _labels(
 
 
 def _rows(axes: Axes, start: int, box: Box) -> Array:
-    rows = np.ravel_multi_index(np.ix_(*(np.arange(*span) for span in box)), axes.shape)
-    return np.asarray(start + rows)
+    return start + boxes.positions(box, axes.shape)
 
 
 def _table_of_rows(member: Member, rows: Picked, dim: str) -> Mapping[str, Label]:

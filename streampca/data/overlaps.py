@@ -20,6 +20,7 @@ from streampca.data.member import Member
 from streampca.data.picked import Picked
 from streampca.data.repeats import equal_pairs
 from streampca.errors import InputError
+from streampca.files.location import Location
 from streampca.options import Path
 from streampca.types import Array, Indices, Span
 
@@ -35,12 +36,12 @@ class _Overlap(NamedTuple):
     rows: Iterator[Indices]
 
 
-def without_repeats(
-    samples: Data, repeats: str, scratch: Path | None = None
-) -> tuple[Data, list[str]]:
+def without_repeats(samples: Data, repeats: str, scratch: Path | None) -> tuple[Data, list[str]]:
     """The samples to count under this rule, and notices of any that are left out."""
+    if repeats == "count":
+        return samples, []
     notices = []
-    for find in () if repeats == "count" else (_copies, partial(_shared_labels, scratch=scratch)):
+    for find in _copies, partial(_shared_labels, scratch=scratch):
         if (overlap := find(samples)) is None:
             continue
         if repeats == "refuse":
@@ -70,21 +71,26 @@ def _copies(samples: Data) -> _Overlap | None:
 
 def _split(group: list[int], samples: Data, key: Callable[[Member], Hashable]) -> list[list[int]]:
     """The sets of two or more inputs that have one key, other than None."""
+    if len(group) < 2:
+        return []
     alike = defaultdict(list)
-    for at in group if len(group) > 1 else ():
+    for at in group:
         alike[key(samples.members[at])].append(at)
     return [each for found, each in alike.items() if len(each) > 1 and found is not None]
 
 
-def _size(member: Member) -> Hashable:
+def _local_file(member: Member) -> Location | None:
     file = member.location
-    is_file = file and file.is_local and os.path.isfile(file.url)
-    return member.source.shape, os.path.getsize(file.url) if file and is_file else 0
+    return file if file and file.is_local and os.path.isfile(file.url) else None
+
+
+def _size(member: Member) -> Hashable:
+    file = _local_file(member)
+    return member.source.shape, os.path.getsize(file.url) if file else 0
 
 
 def _some_bytes(member: Member) -> Hashable:
-    file = member.location
-    if not (file and file.is_local and os.path.isfile(file.url)):
+    if not (file := _local_file(member)):
         return b""
     with file.reading(), file.open() as opened:
         size = opened.seek(0, os.SEEK_END)
@@ -105,18 +111,16 @@ def _middle_row(member: Member) -> Hashable:
 def _all_rows(member: Member) -> Hashable:
     """A digest of its values. None if they are all alike, as two blank files are no copies."""
     (n_rows, width), digest, values = member.source.shape, hashlib.sha256(), set[bytes]()
-    with member.source.open() as read:
-        for rows in Span(0, n_rows).split(max(1, _BLOCK_VALUES // width)):
-            block = read(rows, Span(0, width), None)
-            dense = np.nan_to_num(block if isinstance(block, np.ndarray) else block.toarray())
-            digest.update(dense.tobytes())
-            values |= {dense.min().tobytes(), dense.max().tobytes()} if len(values) < 2 else set()
+    for block in member.source.dense_rows(Span(0, n_rows).split(max(1, _BLOCK_VALUES // width))):
+        dense = np.nan_to_num(block)
+        digest.update(dense.tobytes())
+        if len(values) < 2:
+            values |= {dense.min().tobytes(), dense.max().tobytes()}
     return digest.digest() if len(values) > 1 else None
 
 
 def _row(member: Member, row: int) -> Array:
-    block = member.source.read_rows(Span(row, row + 1))
-    dense = block if isinstance(block, np.ndarray) else block.toarray()
+    (dense,) = member.source.dense_rows([Span(row, row + 1)])
     return np.asarray(np.nan_to_num(dense).astype(np.float32) + np.float32(0))
 
 

@@ -2,13 +2,15 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, reduce
 
 import numpy as np
 import scipy.sparse
 
+from streampca.data import boxes
+from streampca.data.arrays import opened_in_turn
 from streampca.data.calls import Calls
 from streampca.data.source import ReadBlock, Source
 from streampca.types import COLUMNS, FLOAT64, ROWS, Array, Indices, Layout, Matrix, Segment, Span
@@ -22,9 +24,8 @@ class SideBySide(Source):
 
     def __init__(self, parts: Sequence[Source]) -> None:
         self.parts = parts
-        edges = [0, *itertools.accumulate(part.shape[1] for part in parts)]
-        self._spans = [*map(Span, edges, edges[1:])]
-        self.shape = parts[0].shape[0], edges[-1]
+        self._starts = [0, *itertools.accumulate(part.shape[1] for part in parts)]
+        self.shape = parts[0].shape[0], self._starts[-1]
         self.dtype = reduce(np.promote_types, (part.dtype for part in parts))
         self.is_sparse = any(part.is_sparse for part in parts)
 
@@ -61,18 +62,9 @@ class SideBySide(Source):
 
     @contextmanager
     def open(self) -> Iterator[ReadBlock]:
-        readers: dict[int, ReadBlock] = {}
-
         def pieces(rows: Span, columns: Span) -> Iterator[tuple[Span, Matrix]]:
-            for at, span in enumerate(self._spans):
-                if not (own := columns.overlap(span)).size:
-                    continue
-                if at not in readers:
-                    if len(readers) == _MOST_OPEN:
-                        readers.clear()
-                        handles.close()
-                    readers[at] = handles.enter_context(self.parts[at].open())
-                yield own.shifted(-columns.start), readers[at](rows, own.shifted(-span.start), None)
+            for at, own, place in boxes.parts(columns, self._starts):
+                yield place, reader(at)(rows, own, None)
 
         def read_dense(rows: Span, columns: Span, out: Array | None) -> Matrix:
             out = self._block(rows, columns, out)
@@ -87,7 +79,7 @@ class SideBySide(Source):
             ]
             return scipy.sparse.hstack(blocks, format="csr")
 
-        with ExitStack() as handles:
+        with opened_in_turn(self.parts, _MOST_OPEN) as reader:
             yield read_sparse if self.is_sparse else read_dense
 
 

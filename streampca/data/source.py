@@ -1,12 +1,13 @@
 """Sources: n × d matrices that yield blocks, and the views that make them from stored arrays."""
 
 import bisect
+import copy
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -14,16 +15,15 @@ import numpy as np
 import scipy.sparse
 
 from streampca.data import boxes
-from streampca.data.arrays import StoredArray, with_used_chunks
+from streampca.data.arrays import StoredArray, opened_in_turn, with_used_chunks
 from streampca.types import (
-    FLOAT32,
     FLOAT64,
     ROWS,
     Array,
+    Csr,
     DType,
     Indices,
     Layout,
-    Mask,
     Matrix,
     Scaling,
     Segment,
@@ -64,6 +64,13 @@ class Source(ABC):
     def read_rows(self, rows: Span) -> Matrix:
         with self.open() as read:
             return read(rows, Span(0, self.shape[1]), None)
+
+    def dense_rows(self, spans: Iterable[Span]) -> Iterator[Array]:
+        """The rows of each span as a dense array."""
+        with self.open() as read:
+            for rows in spans:
+                block = read(rows, Span(0, self.shape[1]), None)
+                yield block if isinstance(block, np.ndarray) else block.toarray()
 
     def narrowed(self, columns: Indices) -> "tuple[Source, Indices]":
         """A source with these columns that may decode fewer others, and where it has them."""
@@ -202,31 +209,17 @@ class Stack(Source):
 
     def split(self, rows: Span) -> Iterator[tuple[int, Span]]:
         """Each member that holds some of `rows`, and which of its own rows those are."""
-        while rows.size:
-            index = self.member_at(rows.start)
-            own = rows.overlap(Span(*self.starts[index : index + 2]))
-            yield index, own.shifted(-self.starts[index])
-            rows = Span(own.stop, rows.stop)
+        return ((index, own) for index, own, _ in boxes.parts(rows, self.starts))
 
     @contextmanager
     def open(self) -> Iterator[ReadBlock]:
-        readers: dict[int, ReadBlock] = {}
-
-        def reader(index: int) -> ReadBlock:
-            if index not in readers:
-                readers.clear()
-                handle.close()
-                readers[index] = handle.enter_context(self._members[index].open())
-            return readers[index]
-
         def read_dense(rows: Span, columns: Span, out: Array | None) -> Matrix:
             out = self._block(rows, columns, out)
-            for index, own in self.split(rows):
-                target = out[own.shifted(self.starts[index] - rows.start).slice]
+            for index, own, place in boxes.parts(rows, self.starts):
                 if self._members[index].dtype == self.dtype:
-                    reader(index)(own, columns, target)
+                    reader(index)(own, columns, out[place.slice])
                 else:
-                    target[...] = reader(index)(own, columns, None)
+                    out[place.slice] = reader(index)(own, columns, None)
             return out
 
         def read_sparse(rows: Span, columns: Span, out: Array | None) -> Matrix:
@@ -234,69 +227,49 @@ class Stack(Source):
             pieces = [scipy.sparse.csr_array(piece.astype(FLOAT64, copy=False)) for piece in pieces]
             return pieces[0] if len(pieces) == 1 else scipy.sparse.vstack(pieces, format="csr")
 
-        with ExitStack() as handle:
+        with opened_in_turn(self._members) as reader:
             yield read_sparse if self.is_sparse else read_dense
 
 
-@dataclass(frozen=True)
-class ValidRange:
-    """The range that a file declares for its values, in their decoded units."""
+class Altered(Source):
+    """Another source with its values changed one by one: unpacked, or made gaps."""
 
-    low: float
-    high: float
-    declared: str  # as the file has it
+    work_bytes = 0  # that `alter` takes for each value
 
-    def __call__(self, values: Array) -> Mask:
-        """Which values lie outside the range."""
-        return (values < self.low) | (values > self.high)
+    def __init__(self, raw: Source, dtype: DType) -> None:
+        self.raw, self.dtype = raw, dtype
+        self.shape, self.is_sparse = raw.shape, raw.is_sparse
 
-    def packed(self, scaling: Scaling) -> "ValidRange":
-        """The same range, in the stored integers that are scaled to the values."""
-        low, high = sorted((end - scaling.offset) / scaling.scale for end in (self.low, self.high))
-        ends = [end if np.isinf(end) else int(end) for end in (np.ceil(low), np.floor(high))]
-        return replace(self, low=ends[0], high=ends[1])
-
-
-class Screened(Source):
-    """A source with `gap` in place of the values that `is_gap` marks."""
-
-    def __init__(self, whole: Source, is_gap: Callable[[Array], Mask], gap: float = np.nan) -> None:
-        self._whole, self._is_gap, self._gap = whole, is_gap, gap
-        self.shape, self.is_sparse = whole.shape, whole.is_sparse
-        self.dtype = np.promote_types(whole.dtype, FLOAT32) if np.isnan(gap) else whole.dtype
-
-    @property
-    def packed(self) -> tuple[Source, Scaling] | None:
-        if not (isinstance(self._is_gap, ValidRange) and (packed := self._whole.packed)):
-            return None
-        raw, scaling = packed
-        if np.isnan(scaling.fill):
-            return None
-        return Screened(raw, self._is_gap.packed(scaling), scaling.fill), scaling
+    @abstractmethod
+    def alter(self, rows: Span, values: Array, out: Array) -> None:
+        """Fill `out` from the raw values of these rows. The two may be one array."""
 
     def narrowed(self, columns: Indices) -> tuple[Source, Indices]:
-        whole, columns = self._whole.narrowed(columns)
-        return Screened(whole, self._is_gap, self._gap), columns
+        narrow = copy.copy(self)
+        narrow.raw, columns = self.raw.narrowed(columns)
+        narrow.shape = narrow.raw.shape
+        return narrow, columns
 
     def layout(self, axis: int) -> Layout:
-        layout = self._whole.layout(axis)
+        layout = self.raw.layout(axis)
         if self.is_sparse:
             return replace(layout, line_bytes=layout.line_bytes * 9 // 8)
-        copied = 0 if self.dtype == self._whole.dtype else self.dtype.itemsize
-        return replace(layout, line_bytes=layout.line_bytes + self.shape[1 - axis] * (3 + copied))
+        copied = 0 if self.dtype == self.raw.dtype else self.dtype.itemsize
+        more = self.shape[1 - axis] * (self.work_bytes + copied)
+        return replace(layout, line_bytes=layout.line_bytes + more)
 
     @contextmanager
     def open(self) -> Iterator[ReadBlock]:
-        def read(rows: Span, columns: Span, out: Array | None) -> Matrix:
-            block: Matrix
-            if self.is_sparse or self.dtype == self._whole.dtype:
-                block = read_whole(rows, columns, out)
-            else:
-                block = self._block(rows, columns, out)
-                block[...] = read_whole(rows, columns, None)
-            values = block if isinstance(block, np.ndarray) else block.data
-            np.copyto(values, self._gap, where=self._is_gap(values))
+        def read_dense(rows: Span, columns: Span, out: Array | None) -> Matrix:
+            out = self._block(rows, columns, out)
+            values = read_raw(rows, columns, out if self.dtype == self.raw.dtype else None)
+            self.alter(rows, values, out)
+            return out
+
+        def read_sparse(rows: Span, columns: Span, out: Array | None) -> Matrix:
+            block: Csr = read_raw(rows, columns, None)
+            self.alter(rows, block.data, block.data)
             return block
 
-        with self._whole.open() as read_whole:
-            yield read
+        with self.raw.open() as read_raw:
+            yield read_sparse if self.is_sparse else read_dense

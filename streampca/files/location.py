@@ -1,6 +1,8 @@
 """Paths and URLs, with the credentials that go with them kept out of every message."""
 
 import glob
+import gzip
+import io
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -20,6 +22,7 @@ _URL_SECRETS = re.compile(
 )
 _SECRET_OPTION = re.compile("key|secret|token|passw|credential|auth", re.IGNORECASE)
 IN_MEMORY = "the array"  # what messages call an input that has no location
+GZIP = b"\x1f\x8b"
 ZARR_METADATA = "zarr.json", ".zgroup", ".zarray"
 
 
@@ -101,6 +104,15 @@ class Location:
             return open(self.url, "rb", buffering=0)
         file = RemoteFile(self.fs.open(self.path, "rb", cache_type="none"), self.url)
         return cast(IO[bytes], file)
+
+    @contextmanager
+    def open_text(self, encoding: str = "utf-8-sig") -> Iterator[IO[str]]:
+        """The text of a plain or gzipped file. Lines keep their ends as they were written."""
+        with self.open() as file:
+            is_gzipped = file.read(len(GZIP)) == GZIP
+            file.seek(0)
+            plain: Any = gzip.GzipFile(fileobj=file) if is_gzipped else file
+            yield io.TextIOWrapper(plain, encoding, newline="")
 
     def stamp(self) -> str:
         """Changes when the file does."""

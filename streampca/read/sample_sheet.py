@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.data import dates, naming, times
+from streampca.data import boxes, dates, naming, times
 from streampca.data.axes import Axes
 from streampca.data.boxes import Box
 from streampca.data.data import Data
@@ -148,8 +148,9 @@ def _found(rows: Mapping[str, int], label: Label, lack: str, owner: str, box: Bo
 
 
 def _looked_up(values: Array, rows: Label, axes: Axes, box: Box) -> Array:
-    positions = np.ravel_multi_index(np.ix_(*(np.arange(*span) for span in box)), axes.shape)
+    positions = boxes.positions(box, axes.shape)
     if not positions.size:
         return values[positions]
     span = Span(int(positions.min()), int(positions.max()) + 1)
-    return values[rows.read((span,))[positions - span.start]]
+    found: Array = values[rows.read((span,))[positions - span.start]]
+    return found

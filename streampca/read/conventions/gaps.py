@@ -4,9 +4,8 @@ Chunks that were never written count too, though HDF5 and Zarr read them as the 
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,12 +16,12 @@ from streampca.data.arrays import LiveArray, StoredArray
 from streampca.data.boxes import Shape
 from streampca.data.holes import Holes
 from streampca.data.reading import Reading
-from streampca.data.source import Flattened, ReadBlock, Screened, Source
+from streampca.data.source import Altered, Flattened, Source
 from streampca.doubts import advice, doubt
 from streampca.errors import InputError
 from streampca.read.conventions import packing
 from streampca.read.formats.container import Node
-from streampca.types import FLOAT32, ROWS, Array, Indices, Layout, Mask, Matrix, Span
+from streampca.types import FLOAT32, ROWS, Array, Layout, Mask, Scaling, Span
 
 _DOUBT = "absent-chunks"
 _MOST_PIECES_SEARCHED = 256
@@ -39,16 +38,16 @@ def decoded(raw: Source, node: Node, label: str, reading: Reading) -> tuple[Sour
     if raw.is_sparse:
         if reading.nodata == 0:
             raise InputError(f"{label} is sparse, so --nodata 0 would need it dense; store it so")
-        return (Screened(raw, partial(np.equal, reading.nodata)) if reading.nodata else raw), []
+        return (_Screened(raw, partial(np.equal, reading.nodata)) if reading.nodata else raw), []
 
     notes = []
     if _fills_zeros(node) and reading.nodata != 0 and not reading.is_by_position:
-        raw = Screened(raw, partial(_doubt_zeros, label), 0)
+        raw = _Screened(raw, partial(_doubt_zeros, label), 0)
     elif (implied := packing.implied_fill(node)) and implied.advice:
         notes.append(implied.advice)
     source = packing.decoding(raw, node, reading.nodata)
     if (valid := packing.valid_range(node)) and "valid-range" not in reading.accept:
-        source = Screened(source, valid)
+        source = _Screened(source, valid)
         notes.append(f"a value outside its {valid.declared} is a gap; {advice('valid-range')}")
     return source, notes
 
@@ -103,7 +102,7 @@ def with_absent_chunks(
         return source, ""
     shape, steps = (tuple(each[a] for a in sample_axes) for each in (holes.shape, holes.steps))
     note = f"some samples are absent (never written, or lost); {advice(_DOUBT)}"
-    return _WithGaps(source, _StoredSamples(shape, steps, samples)), note
+    return _WithAbsentSamples(source, shape, steps, samples), note
 
 
 def _is_gap(fill: Any, array: StoredArray, node: Node, reading: Reading) -> bool:
@@ -122,54 +121,56 @@ def _holds_fill(array: StoredArray, holes: Holes) -> bool:
     return False
 
 
-@dataclass(frozen=True)
-class _StoredSamples:
-    """The sample axes as a grid of cells of the shape `steps`."""
+class _Screened(Altered):
+    """A source with `gap` in place of the values that `is_gap` marks."""
 
-    shape: Shape
-    steps: Shape
-    is_stored: Mask
+    work_bytes = 3
 
-    def among(self, rows: Span) -> Mask:
-        if not self.shape:  # the whole array is one sample
-            return np.full(rows.size, self.is_stored)
-        index = np.unravel_index(np.arange(*rows), self.shape)
-        return self.is_stored[tuple(at // step for at, step in zip(index, self.steps, strict=True))]
+    def __init__(self, raw: Source, is_gap: Callable[[Array], Mask], gap: float = np.nan) -> None:
+        super().__init__(raw, np.promote_types(raw.dtype, FLOAT32) if np.isnan(gap) else raw.dtype)
+        self._is_gap, self._gap = is_gap, gap
+
+    @property
+    def packed(self) -> tuple[Source, Scaling] | None:
+        if not (isinstance(self._is_gap, packing.ValidRange) and (packed := self.raw.packed)):
+            return None
+        raw, scaling = packed
+        if np.isnan(scaling.fill):
+            return None
+        return _Screened(raw, self._is_gap.packed(scaling), scaling.fill), scaling
+
+    def alter(self, rows: Span, values: Array, out: Array) -> None:
+        out[...] = values
+        np.copyto(out, self._gap, where=self._is_gap(out))
 
 
-class _WithGaps(Source):
-    """A dense source with NaN in its absent samples."""
+class _WithAbsentSamples(Altered):
+    """A dense source with NaN in the samples that are not stored.
 
-    def __init__(self, whole: Source, stored: _StoredSamples) -> None:
-        self._whole, self._stored = whole, stored
-        self.shape, self.dtype = whole.shape, np.promote_types(whole.dtype, FLOAT32)
+    The sample axes, of the shape `lengths`, are a grid of cells of the shape `steps`.
+    """
 
-    def narrowed(self, columns: Indices) -> tuple[Source, Indices]:
-        narrow, columns = self._whole.narrowed(columns)
-        return _WithGaps(narrow, self._stored), columns
+    def __init__(self, raw: Source, lengths: Shape, steps: Shape, is_stored: Mask) -> None:
+        super().__init__(raw, np.promote_types(raw.dtype, FLOAT32))
+        self._lengths, self._steps, self._is_stored = lengths, steps, is_stored
 
     def layout(self, axis: int) -> Layout:
-        layout = self._whole.layout(axis)
-        line_bytes, read_bytes = layout.line_bytes, layout.read_bytes + self._stored.is_stored.size
-        if self.dtype != self._whole.dtype:
-            line_bytes += self.shape[1 - axis] * self.dtype.itemsize
-        index_bytes = 16 * (1 + len(self._stored.shape))  # for each row
+        layout = super().layout(axis)
+        line_bytes, read_bytes = layout.line_bytes, layout.read_bytes + self._is_stored.size
+        index_bytes = 16 * (1 + len(self._lengths))  # for each row
         if axis == ROWS:
             line_bytes += index_bytes
         else:
             read_bytes += index_bytes * self.shape[0]
         return replace(layout, line_bytes=line_bytes, read_bytes=read_bytes)
 
-    @contextmanager
-    def open(self) -> Iterator[ReadBlock]:
-        def read(rows: Span, columns: Span, out: Array | None) -> Matrix:
-            out = self._block(rows, columns, out)
-            if self.dtype == self._whole.dtype:
-                read_whole(rows, columns, out)
-            else:
-                out[...] = read_whole(rows, columns, None)
-            out[~self._stored.among(rows)] = np.nan
-            return out
+    def alter(self, rows: Span, values: Array, out: Array) -> None:
+        out[...] = values
+        out[~self._stored_among(rows)] = np.nan
 
-        with self._whole.open() as read_whole:
-            yield read
+    def _stored_among(self, rows: Span) -> Mask:
+        if not self._lengths:  # the whole array is one sample
+            return np.full(rows.size, self._is_stored)
+        index = np.unravel_index(np.arange(*rows), self._lengths)
+        cells = tuple(at // step for at, step in zip(index, self._steps, strict=True))
+        return self._is_stored[cells]

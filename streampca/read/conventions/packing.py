@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from streampca.data.source import ReadBlock, Source, ValidRange
+from streampca.data.source import Altered, Source
 from streampca.errors import InputError
 from streampca.loops import loops
 from streampca.read.formats.container import ImpliedFill, Node
@@ -18,9 +18,7 @@ from streampca.types import (
     UNSCALED,
     Array,
     DType,
-    Indices,
-    Layout,
-    Matrix,
+    Mask,
     Scaling,
     Span,
 )
@@ -83,6 +81,25 @@ class Packing:
         return out
 
 
+@dataclass(frozen=True)
+class ValidRange:
+    """The range that a file declares for its values, in their decoded units."""
+
+    low: float
+    high: float
+    declared: str  # as the file has it
+
+    def __call__(self, values: Array) -> Mask:
+        """Which values lie outside the range."""
+        return (values < self.low) | (values > self.high)
+
+    def packed(self, scaling: Scaling) -> "ValidRange":
+        """The same range, in the stored integers that are scaled to the values."""
+        low, high = sorted((end - scaling.offset) / scaling.scale for end in (self.low, self.high))
+        ends = [end if np.isinf(end) else int(end) for end in (np.ceil(low), np.floor(high))]
+        return replace(self, low=ends[0], high=ends[1])
+
+
 def implied_fill(node: Node) -> ImpliedFill | None:
     return None if "_FillValue" in node.attrs else node.implied_fill
 
@@ -98,7 +115,7 @@ def valid_range(node: Node) -> ValidRange | None:
         ends = list(given["valid_range"])
     # Floats beside packed integers are in the unpacked units, against the rule but commonly.
     was_unpacked = "applied_scale_factor" in attrs or "applied_add_offset" in attrs
-    scale, offset = _factors(node, "applied_" * was_unpacked)
+    scale, offset = _factors(node, "applied_" if was_unpacked else "")
     stored, bounds = _signed_as_meant(node, dtype), [-np.inf, np.inf]
     for side, end in enumerate(ends):
         if not np.issubdtype(np.asarray(end).dtype, np.number) or np.size(end) != 1:
@@ -145,7 +162,9 @@ def _signed_as_meant(node: Node, dtype: DType) -> DType:
 def _numbers(mark: Any) -> Iterator[Any]:
     """A mark may be text such as -9999.f, or a float32 that only rounds what the data hold."""
     values = np.ravel(mark)
-    for value in values if values.dtype != object else ():
+    if values.dtype == object:
+        return
+    for value in values:
         if value.dtype.kind in "iuf":
             yield value.item()
         if value.dtype.kind == "U" or value.dtype.char == "f":
@@ -172,36 +191,21 @@ def decoding(raw: Source, node: Node, nodata: float | None = None) -> Source:
     return raw if packing is None else Decoded(raw, packing)
 
 
-class Decoded(Source):
+class Decoded(Altered):
     """A source with its values unpacked."""
 
+    work_bytes = 1
+
     def __init__(self, raw: Source, packing: Packing) -> None:
-        self._raw, self._packing = raw, packing
-        self.shape, self.dtype = raw.shape, packing.dtype
-        self._in_place = raw.dtype == self.dtype
+        super().__init__(raw, packing.dtype)
+        self._packing = packing
 
     @property
     def packed(self) -> tuple[Source, Scaling] | None:
         packing = self._packing
-        is_simple = packing.stored == self._raw.dtype and len(packing.fills) <= 1
+        is_simple = packing.stored == self.raw.dtype and len(packing.fills) <= 1
         is_whole = packing.stored.kind != "f" and packing.is_scaled
-        return (self._raw, packing.scaling) if is_simple and is_whole else None
+        return (self.raw, packing.scaling) if is_simple and is_whole else None
 
-    def narrowed(self, columns: Indices) -> tuple[Source, Indices]:
-        raw, columns = self._raw.narrowed(columns)
-        return Decoded(raw, self._packing), columns
-
-    def layout(self, axis: int) -> Layout:
-        layout = self._raw.layout(axis)
-        more = self.shape[1 - axis] * (1 + (0 if self._in_place else self.dtype.itemsize))
-        return replace(layout, line_bytes=layout.line_bytes + more)
-
-    @contextmanager
-    def open(self) -> Iterator[ReadBlock]:
-        def read(rows: Span, columns: Span, out: Array | None) -> Matrix:
-            out = self._block(rows, columns, out)
-            raw = read_raw(rows, columns, out if self._in_place else None)
-            return self._packing.decode(raw, out)
-
-        with self._raw.open() as read_raw:
-            yield read
+    def alter(self, rows: Span, values: Array, out: Array) -> None:
+        self._packing.decode(values, out)

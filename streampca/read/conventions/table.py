@@ -255,8 +255,7 @@ def _is_string(kind: Any) -> bool:
 
 
 def _read(table: Table, name: str, dtype: np.dtype[Any], box: Box) -> Array:
-    pieces = [batch.column(0) for _, batch in table.read([name], box[0])]
-    column, kind = pa.chunked_array(pieces, table.schema.field(name).type), table.type_of(name)
+    column, kind = table.column(name, box[0]), table.type_of(name)
     if pa.types.is_dictionary(column.type):  # pyarrow cannot look up polars' views of strings
         plain = pa.large_string() if _is_string(kind) else kind
         column = column.cast(pa.dictionary(pa.int32(), plain)).cast(plain)

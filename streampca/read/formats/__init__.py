@@ -5,17 +5,16 @@ import pkgutil
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from streampca.data.reading import Reading
 from streampca.errors import InputError
-from streampca.files.location import Location
+from streampca.files.location import GZIP, Location
 from streampca.files.scratch import Scratch
 from streampca.files.version import Version
 from streampca.read.formats.container import Container
-from streampca.read.formats.text import GZIP
 
 Opener: TypeAlias = Callable[[], AbstractContextManager[Container]]
 
@@ -78,7 +77,7 @@ def open_container(
         kind = pkgutil.resolve_name(f"{__name__}.{name}")
         if name in READ_ONCE:
             version = Version.of(location)
-            container = kind(location, scratch, reading)
+            container = kind(location, scratch or Scratch(), reading)
         else:
             version, container = None, kind(location)
         with closing(container):
@@ -90,13 +89,8 @@ def open_container(
 def reopener(container: Container) -> Opener:
     location = container.location
     if location is None or container.is_recipe:
-        return partial(_still_open, container)
+        return cast(Opener, partial(nullcontext, container))
     return partial(open_container, location)
-
-
-@contextmanager
-def _still_open(container: Container) -> Iterator[Container]:
-    yield container
 
 
 def root_attributes(location: Location) -> Mapping[str, Any]:

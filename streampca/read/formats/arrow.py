@@ -137,11 +137,11 @@ class ArrowStream(Batches):
 
     format = "Arrow"
 
-    def __init__(self, location: Location, scratch: Scratch | None, reading: Reading) -> None:
+    def __init__(self, location: Location, scratch: Scratch, reading: Reading) -> None:
         self.location = location
         with location.open() as source:
             reader = pa.ipc.open_stream(source)
-            super().__init__(reader, reader.schema, scratch or Scratch())
+            super().__init__(reader, reader.schema, scratch)
 
 
 def decoded(kept: Any) -> Any:

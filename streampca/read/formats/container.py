@@ -12,7 +12,7 @@ from streampca.data.arrays import StoredArray
 from streampca.data.boxes import Box, Shape
 from streampca.errors import InputError
 from streampca.files.location import IN_MEMORY, Location
-from streampca.types import Array, DType
+from streampca.types import Array, DType, Span
 
 _TEXT_KINDS = "OSUT"
 # Those of bytes are left out, as the NetCDF user guide advises: every byte may be a value.
@@ -90,9 +90,14 @@ class Container(ABC):
     def array(self, name: str) -> StoredArray:
         """A recipe for reading a numeric array in pieces."""
 
-    @abstractmethod
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
-        """A part of any array, read now. It serves for labels, which may be text."""
+        """A part of any array, read now. It serves for labels, which may be text.
+
+        A format whose library decodes the text overrides this. `index` may leave out the last axes.
+        """
+        array = self.array(name)
+        box = (*(Span(at.start, at.stop) for at in index), *boxes.whole(array.shape[len(index) :]))
+        return array.read(box) if self.array_node(name).shape else array.read(box).reshape(())
 
     def close(self) -> None:  # noqa: B027
         """Release what the container holds open, which for most is nothing."""

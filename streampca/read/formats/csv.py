@@ -10,6 +10,7 @@ from typing import IO, Any, Self
 
 import numpy as np
 
+from streampca.data import boxes
 from streampca.data.reading import Reading
 from streampca.errors import InputError
 from streampca.files.location import Location
@@ -19,7 +20,6 @@ from streampca.read.formats.csv_cells import Columns, among, matches, with_point
 from streampca.read.formats.csv_dialect import NUMBER, cells_of_any_length, find_dialect, read_rows
 from streampca.read.formats.csv_settings import CsvSettings
 from streampca.read.formats.table import Table, pa, pc
-from streampca.read.formats.text import open_text
 from streampca.types import Array, Indices, Span
 
 _BLOCK_CHARACTERS = 2**18
@@ -34,13 +34,13 @@ class CsvTable(Table):
     format, paused_bytes = "CSV", 0  # any block can be read at once
     location: Location
 
-    def __init__(self, location: Location, scratch: Scratch | None, reading: Reading) -> None:
+    def __init__(self, location: Location, scratch: Scratch, reading: Reading) -> None:
         self.location, self._given = location, CsvSettings.of(reading.csv)
         self._is_by_position = reading.is_by_position
         self._numbers, self._texts, self._text_bytes = list[Any](), list[Any](), list[int]()
         try:
             with cells_of_any_length():
-                self._parse(scratch or Scratch())
+                self._parse(scratch)
         except UnicodeError:
             encoding = self._given.encoding.removesuffix("-sig").upper()
             raise InputError(
@@ -62,12 +62,12 @@ class CsvTable(Table):
         self._places = {names[at]: at for at in used}
 
     def _parse(self, scratch: Scratch) -> None:
-        with open_text(self.location, self._given.encoding) as file:
+        with self.location.open_text(self._given.encoding) as file:
             self._dialect = find_dialect(
                 file, self._given, str(self), asks=not self._is_by_position
             )
         self._columns = Columns(self._dialect)
-        with open_text(self.location, self._given.encoding) as file:
+        with self.location.open_text(self._given.encoding) as file:
             for cells in self._blocks(file):
                 self._numbers.append(scratch.keep(self._columns.add(cells)))
                 self._texts.append(scratch.keep(encoded(pa.record_batch({"cells": cells}))))
@@ -86,8 +86,8 @@ class CsvTable(Table):
             joined = pc.binary_join(rows, "")
             is_blank = matches(joined, r"^[\s\x1a]*$")
             is_remark = matches(joined, "^#") if self._given.comment is None else False
-            for at in np.flatnonzero(~(fits | is_blank | is_remark))[:1]:
-                raise self._uneven(rows[at].as_py(), done + starts[at])
+            if (uneven := np.flatnonzero(~(fits | is_blank | is_remark))).size:
+                raise self._uneven(rows[uneven[0]].as_py(), done + starts[uneven[0]])
             done += len(lines)
             is_kept = fits & (keeps_empty_rows | ~is_blank)
             filled = np.flatnonzero(fits & ~is_blank)
@@ -179,13 +179,12 @@ class CsvTable(Table):
 
     def numbers(self, columns: Sequence[str], rows: Span, out: Array) -> None:
         places = np.array([self._places[name] for name in columns], np.intp)
-        for group, own in self.groups(rows):
-            block = self._numbers[group][own.shifted(-self.starts[group]).slice]
-            out[own.shifted(-rows.start).slice] = block[:, places]
+        for group, own, place in boxes.parts(rows, self.starts):
+            out[place.slice] = self._numbers[group][own.slice][:, places]
 
     def read(self, columns: Sequence[str], rows: Span) -> Iterator[tuple[Span, Any]]:
-        for group, own in self.groups(rows):
-            yield own, next(self.batches(group, columns))[own.shifted(-self.starts[group]).slice]
+        for group, own, place in boxes.parts(rows, self.starts):
+            yield place, next(self.batches(group, columns))[own.slice]
 
     def batches(self, group: int, columns: Sequence[str]) -> Iterator[Any]:
         yield pa.record_batch({name: self._column(group, name) for name in columns})
@@ -225,11 +224,10 @@ class CsvTable(Table):
             is_shortest &= matches(cells, _SHORTEST).reshape(len(numeric), -1).all(axis=1)
         types = {}
         for name, integer, shortest in zip(numeric, is_integer, is_shortest, strict=True):
-            if integer:
-                is_long = self.has_codes(name)
-                types[name] = (
-                    self._first_fit(name, pa.int64(), pa.uint64()) if is_long else pa.int64()
-                )
+            if integer and self.has_codes(name):
+                types[name] = self._first_fit(name, pa.int64(), pa.uint64())
+            elif integer:
+                types[name] = pa.int64()
             elif not (shortest or (name in computed_with and self._is_spelled_one_way(name))):
                 types[name] = pa.string()
         for name in labels:
@@ -262,9 +260,8 @@ class CsvTable(Table):
         for kind in kinds:
             with suppress(pa.ArrowInvalid):
                 for group in range(len(self._texts)):
-                    self._values_in(self._cells(group, places), pa.types.is_integer(kind)).cast(
-                        kind
-                    )
+                    cells = self._cells(group, places)
+                    self._values_in(cells, pa.types.is_integer(kind)).cast(kind)
                 return kind
         return pa.string()
 

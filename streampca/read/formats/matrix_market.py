@@ -15,7 +15,6 @@ from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.files.scratch import Scratch, ScratchArray
 from streampca.read.formats.objects import Item, ObjectContainer, array_in_scratch
-from streampca.read.formats.text import open_text
 from streampca.types import Array, DType
 
 TENX_MATRIX = re.compile(r"(.*)matrix\.mtx(\.gz)?")  # GEO puts a sample's name in front
@@ -32,7 +31,7 @@ class MatrixMarket(ObjectContainer):
     format, is_recipe = "Matrix Market", True
     location: Location
 
-    def __init__(self, location: Location, scratch: Scratch | None, reading: Reading) -> None:
+    def __init__(self, location: Location, scratch: Scratch, reading: Reading) -> None:
         self.location = self._file = location
         if location.is_directory():
             self._file = location / next(filter(TENX_MATRIX.fullmatch, location.names()))
@@ -45,7 +44,7 @@ class MatrixMarket(ObjectContainer):
                 "cells, as Cell Ranger has them, or --sample-axes 0 if its rows are"
             )
         major = int(is_tenx or reading.sample_axes in ((1,), (-1,)))
-        with open_text(self._file) as file:
+        with self._file.open_text() as file:
             field, shape, count = self._header(file)
             if is_tenx and shape != (len(genes[0]), len(barcodes[0])):
                 raise InputError(
@@ -53,7 +52,7 @@ class MatrixMarket(ObjectContainer):
                     f"{len(genes[0]):,} genes and {len(barcodes[0]):,} cells"
                 )
             entries = _Entries(field, shape, major)
-            stored = entries.stored(file, count, scratch or Scratch())
+            stored = entries.stored(file, count, scratch)
         parts = {"indices": replace(stored, field="index"), "data": replace(stored, field="value")}
         matrix: dict[str, Any] = {**parts, "indptr": entries.offsets()}
         if is_tenx:
@@ -85,7 +84,7 @@ class MatrixMarket(ObjectContainer):
         if found := TENX_MATRIX.fullmatch(self._file.name):
             for name, end in itertools.product(names, (".gz", "")):
                 if (location := self._file.sibling(f"{found[1]}{name}{end}")).exists():
-                    with open_text(location) as file:
+                    with location.open_text() as file:
                         return [*np.loadtxt(file, object, None, "\t", ndmin=2).T]
         return []
 

@@ -14,7 +14,7 @@ import numpy as np
 from streampca.data.arrays import StoredArray
 from streampca.files.location import Location
 from streampca.read.formats.container import Container, Node, netcdf_fill, plain_attribute
-from streampca.read.formats.raw_array import raw_array, read_whole
+from streampca.read.formats.raw_array import raw_array
 from streampca.types import DType
 
 _TYPES = "i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"
@@ -58,9 +58,6 @@ class Netcdf3Container(Container):
 
     def children(self, group: str) -> list[str]:
         return list(self._places)
-
-    def _values(self, name: str, index: tuple[slice, ...]) -> Any:
-        return read_whole(self.location, self._nodes[name], index, **self._places[name])
 
     def array(self, name: str) -> StoredArray:
         return raw_array(self.location, self._nodes[name], **self._places[name])

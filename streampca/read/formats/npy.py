@@ -1,7 +1,7 @@
 """NumPy's .npy: one array behind a header."""
 
 import math
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from streampca.data.arrays import StoredArray
 from streampca.errors import InputError
 from streampca.files.location import Location
 from streampca.read.formats.container import Container, Node
-from streampca.read.formats.raw_array import raw_array, read_whole
+from streampca.read.formats.raw_array import raw_array
 from streampca.types import DType
 
 
@@ -39,11 +39,7 @@ class NpyContainer(Container):
     def node(self, name: str) -> Node | None:
         return None if name else self._node
 
-    def _values(self, name: str, index: tuple[slice, ...]) -> Any:
+    def array(self, name: str) -> StoredArray:
         if self._node.dtype and self._node.dtype.hasobject:
             raise InputError(f"{self} holds pickled objects, which are never loaded")
-        where: dict[str, Any] = {"fortran": self._fortran, "offset": self._offset}
-        return read_whole(self.location, self._node, index, **where)
-
-    def array(self, name: str) -> StoredArray:
         return raw_array(self.location, self._node, self._fortran, offset=self._offset)

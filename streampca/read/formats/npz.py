@@ -27,8 +27,8 @@ class NpzContainer(Container):
     format, is_recipe = "NumPy", True
     location: Location
 
-    def __init__(self, location: Location, scratch: Scratch | None, reading: Reading) -> None:
-        self.location, self._scratch = location, scratch or Scratch()
+    def __init__(self, location: Location, scratch: Scratch, reading: Reading) -> None:
+        self.location, self._scratch = location, scratch
         with location.open() as file, zipfile.ZipFile(file) as archive:
             self._members = {
                 each.filename.removesuffix(".npy"): each for each in archive.infolist()

@@ -73,8 +73,9 @@ def _words(location: Location) -> Iterator[list[str]]:
             lines = text.decode(errors="replace").split("\n")
             words = " ".join(lines).split()
             if len(words) != _FIELDS * len(lines):
-                for line in (line for line in lines if len(line.split()) not in (0, _FIELDS)):
-                    raise InputError(f"{location} has a line without six fields: {line!r:.80}")
+                for line in lines:
+                    if len(line.split()) not in (0, _FIELDS):
+                        raise InputError(f"{location} has a line without six fields: {line!r:.80}")
             if words:
                 is_empty = False
                 yield words
@@ -88,10 +89,8 @@ def _miscount(calls: StoredArray, n_people: int) -> str:
     The spare bits of a row are zeros, which as a person would have one allele throughout.
     """
     rows = Span(0, min(_VARIANTS_CHECKED, calls.shape[0]))
-    first, last = np.empty((2, rows.size, 1), np.uint8)
-    with calls.open() as read:
-        read((rows, Span(0, 1)), first)
-        read((rows, Span(calls.shape[1] - 1, calls.shape[1])), last)
+    first = calls.read((rows, Span(0, 1)))
+    last = calls.read((rows, Span(calls.shape[1] - 1, calls.shape[1])))
     from_last = last >> 2 * ((n_people - 1) % 4)
     spare = from_last >> 2
     if (spare != spare[0]).any():

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -121,11 +121,13 @@ class RawArray(StoredArray):
 
 
 def raw_array(location: Location, node: Node, fortran: bool = False, **where: Any) -> RawArray:
-    assert node.shape is not None and node.dtype is not None
+    """The array of a node. A single value gets one axis."""
+    assert node.dtype is not None
+    shape = node.shape or (1,)
     return RawArray(
-        shape=node.shape,
+        shape=shape,
         dtype=node.dtype,
-        chunks=arrays.page_chunks(node.shape, node.dtype.itemsize, fortran),
+        chunks=arrays.page_chunks(shape, node.dtype.itemsize, fortran),
         rate=arrays.read_rate(location, compressed=False),
         files=(location,),
         **arrays.stamped(location),
@@ -133,17 +135,6 @@ def raw_array(location: Location, node: Node, fortran: bool = False, **where: An
         fortran=fortran,
         **where,
     )
-
-
-def read_whole(location: Location, node: Node, index: tuple[slice, ...], **where: Any) -> Array:
-    """What `index` picks, which may leave out the last axes."""
-    shape = node.shape or (1,)
-    box = (*(Span(part.start, part.stop) for part in index), *boxes.whole(shape[len(index) :]))
-    values = np.empty(boxes.shape_of(box), node.dtype)
-    if values.size:
-        with raw_array(location, replace(node, shape=shape), **where).open() as read:
-            read(box, values)
-    return values if node.shape else values.reshape(())
 
 
 def _prefetch(descriptor: int, offset: int, size: int) -> None:

@@ -56,12 +56,7 @@ class Recipes(Container):
         return self._labels[name][boxes.slices(box or ())] if is_text else super().values(name, box)
 
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
-        if name in self._labels:
-            return self._labels[name][index]
-        array = self._arrays[name]
-        with array.open() as read:
-            read(boxes.whole(array.shape), values := np.empty(array.shape, array.dtype))
-        return values[index]
+        return self._labels[name][index] if name in self._labels else super()._values(name, index)
 
 
 def contiguous(location: Location, shape: boxes.Shape, dtype: DType, offset: int) -> StoredArray:

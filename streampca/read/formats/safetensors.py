@@ -5,11 +5,9 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from streampca.data import boxes
 from streampca.data.arrays import ReadBox, StoredArray
 from streampca.data.boxes import Box
 from streampca.errors import InputError
@@ -47,12 +45,6 @@ class SafetensorsContainer(Container):
 
     def children(self, group: str) -> list[str]:
         return [] if group else [*self._tensors]
-
-    def _values(self, name: str, index: tuple[slice, ...]) -> Any:
-        array = self.array(name)
-        with array.open() as read:
-            read(boxes.whole(array.shape), values := np.empty(array.shape, array.dtype))
-        return values[index]
 
     def array(self, name: str) -> StoredArray:
         tensor = self._tensors[name]

@@ -1,25 +1,24 @@
 """What Parquet, Arrow and CSV share: columns that come in batches, read here by range."""
 
-import bisect
 import itertools
 import json
 import math
-import threading
 import uuid
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
-from streampca.data import arrays
+from streampca.data import arrays, boxes
 from streampca.data.arrays import ReadBox, StoredArray
 from streampca.data.boxes import Box
 from streampca.errors import InputError, require
+from streampca.read.formats import cursors
 from streampca.read.formats.container import Container, Node
 from streampca.types import FLOAT32, FLOAT64, Array, DType, Indices, Span
 
@@ -29,14 +28,13 @@ pc: Any = require("pyarrow.compute", "reading and writing tables")
 BATCH_BYTES = 2**21
 _MANY_COLUMNS = 1024  # a loop over more takes longer than their values do
 _EXTENSION = b"ARROW:extension:name"
-_PAUSED_BYTES, _CURSOR_BYTES = 48 * 2**20, 3 * 2**20
 
 
 class Table(Container):
     """A picklable recipe. Its rows lie in groups, each of which is read from its start."""
 
     is_table = is_recipe = True
-    paused_bytes = _PAUSED_BYTES  # for readers that are kept between ranges
+    paused_bytes = cursors.PAUSED_BYTES  # for readers that are kept between ranges
     unnamed_index: tuple[str, ...] = ()  # the names given to first columns that had none
 
     def __init__(self, schema: Any, sizes: Sequence[int]) -> None:
@@ -66,33 +64,28 @@ class Table(Container):
         """What reading a label holds beside its pieces, where that is more than usual."""
         return 0
 
-    def groups(self, rows: Span) -> Iterator[tuple[int, Span]]:
-        """Each group that holds some of these rows, and those rows."""
-        while rows.size:
-            group = bisect.bisect_right(self.starts, rows.start) - 1
-            yield group, (own := rows.overlap(Span(*self.starts[group : group + 2])))
-            rows = Span(own.stop, rows.stop)
-
     def read(self, columns: Sequence[str], rows: Span) -> Iterator[tuple[Span, Any]]:
-        """These rows in batches. A reader that stops within a group is kept for the next range."""
-        with self.location.reading() if self.location else nullcontext():
-            for group, left in self.groups(rows):
-                key = self._key, group, tuple(columns)
-                cursor = _PAUSED.take(key, left.start)
-                cursor = cursor or _Cursor(key, self.batches(group, columns), self.starts[group])
-                while left.size:
-                    while cursor.rows.stop <= left.start:
-                        cursor.advance()
-                    own = left.overlap(cursor.rows)
-                    yield own, cursor.batch.slice(own.start - cursor.rows.start, own.size)
-                    left = Span(own.stop, left.stop)
-                if left.stop < self.starts[group + 1]:
-                    _PAUSED.put(cursor)
+        """These rows in record batches, each with its place among them."""
+        with self._reading():
+            done = 0
+            for group, own, _ in boxes.parts(rows, self.starts):
+                key, size = (
+                    (self._key, group, *columns),
+                    self.starts[group + 1] - self.starts[group],
+                )
+                for batch in cursors.read_range(
+                    key, partial(self.batches, group, columns), size, own
+                ):
+                    yield Span(done, done + len(batch)), batch
+                    done += len(batch)
+
+    def _reading(self) -> AbstractContextManager[None]:
+        return self.location.reading() if self.location else nullcontext()
 
     def numbers(self, columns: Sequence[str], rows: Span, out: Array) -> None:
         """Fill `out` with these columns, side by side. A null is NaN."""
         for own, batch in self.read(columns, rows):
-            target = out[own.shifted(-rows.start).slice]
+            target = out[own.slice]
             if batch.num_columns > _MANY_COLUMNS:
                 with suppress(pa.ArrowTypeError):  # it takes no truths and no decimals
                     for some in Span(0, own.size).split(max(1, BATCH_BYTES // target[0].nbytes)):
@@ -103,8 +96,8 @@ class Table(Container):
 
     def head(self, columns: Sequence[str], most: int) -> Array:
         """The numbers in some first rows, of a table that has rows. No reader is kept."""
-        with self.location.reading() if self.location else nullcontext():
-            group, _ = next(self.groups(Span(0, self.n_rows)))
+        with self._reading():
+            group, _, _ = next(boxes.parts(Span(0, self.n_rows), self.starts))
             batch = next(self.batches(group, columns)).slice(0, most)
         return np.column_stack([*map(_floats, batch.columns)]).astype(FLOAT64)
 
@@ -185,21 +178,21 @@ class Table(Container):
         if name not in self._names:
             return None
         if self.is_vector(name):
-            return Node(
-                name,
-                {},
-                (self.n_rows, self.width(name)),
-                _number_type(_innermost(self.type_of(name))),
-            )
+            dtype = _number_type(_innermost(self.type_of(name)))
+            return Node(name, {}, (self.n_rows, self.width(name)), dtype)
         return Node(name, {}, (self.n_rows,), _number_type(self.type_of(name)) or np.dtype(object))
 
     def children(self, group: str) -> list[str]:
         return [] if group else [*self.schema.names]
 
+    def column(self, name: str, rows: Span) -> Any:
+        """Some rows of one column, as Arrow's chunked array."""
+        pieces = [batch.column(0) for _, batch in self.read([name], rows)]
+        return pa.chunked_array(pieces, self.schema.field(name).type)
+
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
         rows = Span(*(index or [slice(None)])[0].indices(self.n_rows)[:2])
-        pieces = [batch.column(0) for _, batch in self.read([name], rows)]
-        return pa.chunked_array(pieces, self.schema.field(name).type).to_numpy()
+        return self.column(name, rows).to_numpy()
 
     def array(self, name: str, order: Indices | None = None) -> StoredArray:
         """`order` rearranges the values of each list."""
@@ -218,9 +211,7 @@ class Table(Container):
             dtype=dtype,
             chunks=(group if group <= 4 * batch else 1, *(max(1, n) for n in shape[1:])),
             seams=tuple(self.starts[:-1]),
-            rate=arrays.read_rate(self.location, compressed=True)
-            if self.location
-            else arrays.PLAIN_RATE,
+            rate=arrays.read_rate(self.location, compressed=True),
             scratch_bytes=self.paused_bytes + self.reading_bytes(columns),
             files=(self.location,) if self.location else (),
             stamp=self.stamp,
@@ -250,9 +241,9 @@ class _Numbers(StoredArray):
             if not is_vector:
                 self.table.numbers(self.columns[across], box[0], out.reshape(box[0].size, -1))
                 return
-            for rows, batch in self.table.read(self.columns, box[0]):
-                target = out[rows.shifted(-box[0].start).slice]
-                self._fill(target, _stored(batch.column(0)), rows, across)
+            for own, batch in self.table.read(self.columns, box[0]):
+                rows = own.shifted(box[0].start)
+                self._fill(out[own.slice], _stored(batch.column(0)), rows, across)
 
         yield read
 
@@ -270,47 +261,6 @@ class _Numbers(StoredArray):
             target[...] = values
         else:
             target[...], target[lengths > 0] = np.nan, values
-
-
-class _Cursor:
-    """A reader of one group, and the batch that it has got to."""
-
-    def __init__(self, key: Any, batches: Iterator[Any], start: int) -> None:
-        self.key, self._batches, self.rows = key, batches, Span(start, start)
-        self.batch: Any = None
-        self.thread = threading.current_thread()  # that used it last
-
-    def advance(self) -> None:
-        self.batch = next(self._batches)
-        self.rows = Span(self.rows.stop, self.rows.stop + len(self.batch))
-
-
-class _Paused:
-    """Cursors for later ranges to go on from, or a large group would be decoded over and over."""
-
-    def __init__(self) -> None:
-        self._cursors, self._lock = list[_Cursor](), threading.Lock()
-
-    def take(self, key: Any, row: int) -> _Cursor | None:
-        with self._lock:
-            behind = [each for each in self._cursors if each.key == key and each.rows.start <= row]
-            if cursor := max(behind, key=lambda each: each.rows.start, default=None):
-                self._cursors.remove(cursor)
-            return cursor
-
-    def put(self, cursor: _Cursor) -> None:
-        """Each thread has its own allowance, out of which it keeps those of ended threads too."""
-        cursor.thread = threading.current_thread()
-        with self._lock:
-            self._cursors.append(cursor)
-            own = [c for c in self._cursors if c.thread is cursor.thread or not c.thread.is_alive()]
-            sizes = [_CURSOR_BYTES + 3 * each.batch.nbytes for each in own]
-            while len(sizes) > 1 and sum(sizes) > _PAUSED_BYTES:
-                self._cursors.remove(own.pop(0))
-                del sizes[0]
-
-
-_PAUSED = _Paused()
 
 
 def sizes_of(batch: Any) -> dict[str, float]:
