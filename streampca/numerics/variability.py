@@ -8,6 +8,7 @@ from streampca.types import Floats, Indices, Mask
 _BINS = 20
 _TIE = 1e-9
 _LOESS_SPAN = 0.3
+_LEVEL_DECIMALS = 10
 
 
 def variances(moments: Moments) -> Floats:
@@ -39,7 +40,9 @@ def expected_variances(moments: Moments) -> Floats:
         raise ValueError("a mean is not positive")
     if varies.sum() * _LOESS_SPAN < 4:
         raise ValueError(f"only {varies.sum()} features vary")
-    curve = loess(np.log10(means[varies]), np.log10(found[varies]), span=_LOESS_SPAN, degree=2)
+    # The loess cuts its cells between unequal means, so equal ones must not differ by a rounding.
+    levels = np.log10(means[varies]).round(_LEVEL_DECIMALS)
+    curve = loess(levels, np.log10(found[varies]), span=_LOESS_SPAN, degree=2)
     curve.fit()
     logs = np.zeros(len(means))
     logs[varies] = curve.outputs.fitted_values

@@ -8,9 +8,13 @@ import scanpy as sc
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import normalize
+from skmisc.loess import loess
 
 import streampca
 from streampca import InputError, Model
+from streampca.numerics.centring import Mean
+from streampca.numerics.moments import Moments
+from streampca.numerics.variability import expected_variances
 from tests.field_files import donor
 from tests.support import planted, read_h5, svd
 
@@ -108,3 +112,15 @@ def test_unit_length(solver, form):
 def test_bad_input(options, message):
     with pytest.raises(InputError, match=message):
         streampca.fit(planted(30, 40, offset=0.05), **options)
+
+
+def test_roundings_between_equal_means_do_not_move_the_loess():
+    random = np.random.default_rng(0)
+    counts = random.poisson(random.gamma(1, 0.3, 300), (100, 300))
+    counts = counts[:, counts.any(axis=0)]
+    means, variances = counts.mean(axis=0), counts.var(axis=0, ddof=1)
+    curve = loess(np.log10(means), np.log10(variances), span=0.3, degree=2)
+    curve.fit()
+    rounded = means * (1 + random.integers(-2, 3, len(means)) * np.finfo(float).eps)
+    found = expected_variances(Moments(100, Mean(rounded, 0 * means), 99 * variances))
+    assert_allclose(found, 10**curve.outputs.fitted_values, rtol=1e-8)
