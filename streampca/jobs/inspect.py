@@ -39,7 +39,7 @@ def _inspect(run: Run, location: Location) -> dict[str, Any]:
         if kind != "data":
             found["format_version"] = int(attrs["format_version"])
             found["created_by"] = attrs["created_by"]
-        if kind not in ("model", "statistics", "checkpoint"):
+        if kind not in ("model", "statistics", "checkpoint", "archive"):
             found["arrays"] = [_describe(container, n) for n in conventions.matrices(container)]
     if kind == "model":
         model = Model(**file.read(location))
@@ -47,6 +47,10 @@ def _inspect(run: Run, location: Location) -> dict[str, Any]:
         found |= modelling.describe(model)
     elif kind == "statistics":
         found |= merge.describe(record.read(location, with_scatter=False))
+    elif kind == "archive":
+        samples = open_samples(location.url, reading, run.options["storage_options"])
+        found |= {"n_samples": samples.shape[0], "n_features": samples.shape[1]}
+        found |= {"error_bound": attrs["coding"]["bound"], "labels": _labels(samples)}
     elif kind == "data":
         with suppress(StreamPCAError):  # it may hold several arrays, or none of numbers
             samples = open_samples(location.url, reading, run.options["storage_options"])

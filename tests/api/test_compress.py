@@ -311,3 +311,11 @@ def test_a_store_knows_the_columns_of_obs_by_their_full_names():
     streampca.compress(cells, "c.zarr", max_error=0)
     streampca.decompress("c.zarr", "back.h5", select="obs/donor=b")
     assert_array_equal(read_h5("back.h5", "reconstruction"), values[1::2])
+
+
+def test_inspect_describes_the_data_in_a_store(cli):
+    days = xr.DataArray(planted(6, 4), {"day": np.arange(3, 9)}, ("day", "band"))
+    streampca.compress(days, "c.zarr", max_error=0.5)
+    found = streampca.inspect("c.zarr")
+    assert (found["n_samples"], found["n_features"], found["error_bound"]) == (6, 4, 0.5)
+    assert found["labels"][0]["range"] == ["3", "8"]
