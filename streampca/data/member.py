@@ -100,6 +100,8 @@ class Member:
         if name not in labels and stem in times.DIMS:
             dated = (d for d in self.samples.dims or () if d in labels and labels[d].is_time)
             return next(dated, stem) + dot + part
+        if self.kind and name not in labels and f"obs/{name}" in labels:  # as .h5ad keeps any label
+            return f"obs/{name}"
         column = name.rpartition("/")[2]
         is_flat = self.columns or self.kind  # tables and our outputs have `donor` for `obs/donor`
         return column if name not in labels and column in labels and is_flat else name

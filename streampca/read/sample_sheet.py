@@ -31,7 +31,9 @@ def with_sheet(samples: Data, given: Any) -> Data:
     title = str(item) if isinstance(item, Location) else "the sample sheet"
     reading = Reading(labels=("*",))
     if isinstance(item, Location) and item.name.lower().endswith((".csv", ".tsv", ".txt")):
-        reading = replace(reading, csv={"header": True})  # text above text is no evidence of one
+        settings = {} if samples.members[0].columns else samples.reading.csv or {}
+        # Text above text is no evidence of a header.
+        reading = replace(reading, csv={**settings, "header": True})
     with place_of(item, samples.scratch, reading).open() as table:
         if not table.is_table:
             raise InputError(f"{title} is no table; give --sample-sheet a CSV or Parquet file")
@@ -40,8 +42,21 @@ def with_sheet(samples: Data, given: Any) -> Data:
         (name, key), *columns = held_labels(table).items()
     if not columns:
         raise InputError(f"{title} has only the column {name}; it needs one more for each label")
+    for heading, column in columns:
+        _refuse_stray_spaces(column, f"the column {heading} of {title}")
     sheet = _Sheet(title, name, key, dict(columns))
     return replace(samples, members=[sheet.labelling(member) for member in samples.members])
+
+
+def _refuse_stray_spaces(column: Label, title: str) -> None:
+    """Sheets are typed, and a space that nobody sees would make a batch of its own."""
+    seen = dict[str, str]()
+    for text in column.values if column.is_text else ():
+        if (twin := seen.setdefault(" ".join(text.split()), text)) != text:
+            raise InputError(
+                f"{title} has both {twin!r} and {text!r}, which differ only in their spaces; "
+                "spell them alike, or tell them apart by more"
+            )
 
 
 class _Sheet:
