@@ -215,7 +215,7 @@ class Preparation:
         fills_gaps, steps = rule in FILLING_RULES, list[Step]()
         for step in self.steps[1:]:
             if isinstance(step, Regression):
-                steps.append(type(step)(step.setting, fills_gaps=fills_gaps))
+                steps.append(type(step)(step.setting, fills_gaps=fills_gaps, shares=step.shares))
             else:
                 steps.append(step.movable() if isinstance(step, Clip) else step)
         first = (

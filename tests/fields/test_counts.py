@@ -68,6 +68,18 @@ def test_a_new_donor_maps_onto_an_atlas_with_recenter(donors):
     )
 
 
+def test_recenter_regresses_on_a_share_of_the_new_data():
+    names = ["MT-1", "MT-2", *"abcdef"]
+    old, new = np.random.default_rng(0).poisson(5, (2, 200, 8)).astype(float)
+    model = streampca.fit(
+        pd.DataFrame(old, columns=names), n_components=2, regress_out="samples.share[MT-*]"
+    )
+    streampca.transform(pd.DataFrame(new, columns=names), "s.h5", model=model, recenter=True)
+    design = np.c_[np.ones(200), new[:, :2].sum(axis=1) / new.sum(axis=1)]
+    residuals = new - design @ np.linalg.lstsq(design, new)[0]
+    assert_allclose(read_h5("s.h5"), residuals @ model.components.T, atol=1e-9)
+
+
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_tf_idf(solver):
     counts = np.random.default_rng(0).poisson(np.linspace(0, 0.5, 90), (150, 90)).astype(float)
