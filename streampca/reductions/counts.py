@@ -84,8 +84,8 @@ def counted_in(tile: Tile, name: str, named: Indices | None) -> Floats:
             return tile.counted(what, axis=1)
         assert named is not None
         tile.widen(tile.precision)
-        some = replace(tile, room=None)
-        some.keep_columns(named)
+        # A copy, since `keep_columns` would overwrite the values that the tile still needs.
+        some = replace(tile, values=tile.values[:, named], columns=named, room=None)
         return some.counted("total", axis=1)
 
     return counts.counted(name, sum_of)

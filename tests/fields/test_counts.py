@@ -68,6 +68,18 @@ def test_a_new_donor_maps_onto_an_atlas_with_recenter(donors):
     )
 
 
+def test_a_share_of_dense_data_selects_and_regresses():
+    values = np.random.default_rng(0).poisson(5, (200, 8)).astype(float)
+    frame = pd.DataFrame(values, columns=["a", "MT-1", "MT-2", *"bcdef"])
+    share = values[:, 1:3].sum(axis=1) / values.sum(axis=1)
+    chosen = streampca.fit(frame, select="samples.share[MT-*]=:0.2501")
+    assert_allclose(chosen.mean, values[share <= 0.2501].mean(axis=0))
+    regressed = streampca.fit(frame, n_components=3, regress_out="samples.share[MT-*]")
+    design = np.c_[np.ones(200), share]
+    residuals = values - design @ np.linalg.lstsq(design, values)[0]
+    assert_allclose(regressed.singular_values, np.linalg.svd(residuals)[1][:3])
+
+
 def test_recenter_regresses_on_a_share_of_the_new_data():
     names = ["MT-1", "MT-2", *"abcdef"]
     old, new = np.random.default_rng(0).poisson(5, (2, 200, 8)).astype(float)
