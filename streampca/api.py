@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_args, get_type_hints
 
-from streampca import options as groups
-from streampca.options import Path
+from streampca import keywords
+from streampca.options import Path, Writing, declared
 
 if TYPE_CHECKING:
     from streampca.data.data import Data
@@ -62,8 +62,8 @@ def _verb(
 
     def declare(function: Function) -> Function:
         signature, Parameter = introspection.signature(function), introspection.Parameter
-        *own, keywords = signature.parameters.values()
-        (group,) = get_args(keywords.annotation)
+        *own, unpacked = signature.parameters.values()
+        (group,) = get_args(unpacked.annotation)
         optional = tuple(p.name for p in own if p.default is None and not needs_output)
         name, help = function.__name__, (function.__doc__ or "").partition("\n")[0]
         VERBS[name] = Verb(name, help, plan, inputs, group, paths, optional)
@@ -71,7 +71,7 @@ def _verb(
         hints = get_type_hints(group)
         own += [
             Parameter(key, Parameter.KEYWORD_ONLY, default=option.default, annotation=hints[key])
-            for key, option in groups.declared(group).items()
+            for key, option in declared(group).items()
         ]
         function.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
         function.__doc__ = _with_options(function.__doc__ or "", paths, group)
@@ -85,7 +85,7 @@ def _with_options(text: str, paths: Mapping[str, str], group: type) -> str:
     lines = [introspection.cleandoc(text), "", "Parameters", "----------"]
     for name, help in paths.items():
         lines += [f"{name} : path", f"    {help}"]
-    for name, option in groups.declared(group).items():
+    for name, option in declared(group).items():
         help = f"If False: {option.help.lower()}" if option.default is True else option.help
         lines += [
             f"{name} : {option.metavar or 'bool'}",
@@ -110,7 +110,7 @@ _RECONSTRUCTION = "The reconstruction (.zarr, .h5, .nc, .parquet or .csv)."
 
 
 @_verb("jobs.counted:plan_opening", "")
-def open_source(data: Any, **options: Unpack[groups.OpenOptions]) -> "Data":
+def open_source(data: Any, **options: Unpack[keywords.OpenOptions]) -> "Data":
     """Describe `data` as n samples × d features, reading its values only if `select` counts.
 
     `data` is a path, URL or glob, an array (NumPy, SciPy sparse, h5py, Zarr, dask, xarray), or a
@@ -122,7 +122,7 @@ def open_source(data: Any, **options: Unpack[groups.OpenOptions]) -> "Data":
 
 
 @_verb("jobs.fit:plan", "INPUT...", output=_MODEL_OUT)
-def fit(data: Any, output: Path | None = None, **options: Unpack[groups.FitOptions]) -> "Model":
+def fit(data: Any, output: Path | None = None, **options: Unpack[keywords.FitOptions]) -> "Model":
     """Find the principal components, and save the model.
 
     `data` is a path, URL or glob, an array or a table, or a list of those.
@@ -137,7 +137,7 @@ def transform(
     output: Path | None = None,
     *,
     model: "Model | Path",
-    **options: Unpack[groups.TransformOptions],
+    **options: Unpack[keywords.TransformOptions],
 ) -> dict[str, Any]:
     """Write the scores of samples under a model.
 
@@ -153,7 +153,7 @@ def fit_transform(
     output: Path,
     *,
     save_model: Path | None = None,
-    **options: Unpack[groups.FitOptions],
+    **options: Unpack[keywords.FitOptions],
 ) -> "Model":
     """Fit a model, and write the scores of the same samples."""
     model: Model = _value("fit_transform", data, options, output=output, save_model=save_model)
@@ -162,7 +162,7 @@ def fit_transform(
 
 @_verb("jobs.inverse_transform:plan", "SCORES", output=_RECONSTRUCTION, model=_MODEL_IN)
 def inverse_transform(
-    scores: Any, output: Path, *, model: "Model | Path", **options: Unpack[groups.InverseOptions]
+    scores: Any, output: Path, *, model: "Model | Path", **options: Unpack[keywords.InverseOptions]
 ) -> dict[str, Any]:
     """Rebuild samples from their scores."""
     return _summary("inverse_transform", scores, options, output=output, model=model)
@@ -181,7 +181,7 @@ def denoise(
     *,
     model: "Model | Path | None" = None,
     save_model: Path | None = None,
-    **options: Unpack[groups.DenoiseOptions],
+    **options: Unpack[keywords.DenoiseOptions],
 ) -> dict[str, Any]:
     """Rebuild the inputs from a few components, in their own shape."""
     return _summary("denoise", data, options, output=output, model=model, save_model=save_model)
@@ -194,7 +194,7 @@ def cluster(
     *,
     model: "Model | Path | None" = None,
     save_model: Path | None = None,
-    **options: Unpack[groups.ClusterOptions],
+    **options: Unpack[keywords.ClusterOptions],
 ) -> dict[str, Any]:
     """Group the samples by k-means on their scores.
 
@@ -217,7 +217,7 @@ def compress(
     *,
     model: "Model | Path | None" = None,
     save_model: Path | None = None,
-    **options: Unpack[groups.CompressOptions],
+    **options: Unpack[keywords.CompressOptions],
 ) -> dict[str, Any]:
     """Store the inputs so that no value changes by more than a bound.
 
@@ -229,7 +229,7 @@ def compress(
 
 @_verb("jobs.compress:plan_decompression", "STORE", output=_RECONSTRUCTION)
 def decompress(
-    store: Path, output: Path, **options: Unpack[groups.DecompressOptions]
+    store: Path, output: Path, **options: Unpack[keywords.DecompressOptions]
 ) -> dict[str, Any]:
     """Write out what a store holds, or the part of it that is selected."""
     return _summary("decompress", store, options, output=output)
@@ -237,7 +237,7 @@ def decompress(
 
 @_verb("jobs.accumulate:plan", "INPUT...", needs_output=True, output=_STATISTICS)
 def accumulate(
-    data: Any, output: Path | None = None, **options: Unpack[groups.AccumulateOptions]
+    data: Any, output: Path | None = None, **options: Unpack[keywords.AccumulateOptions]
 ) -> "Statistics":
     """Run pass one alone, and save its statistics."""
     counted: Statistics = _value("accumulate", data, options, output=output)
@@ -246,7 +246,7 @@ def accumulate(
 
 @_verb("jobs.merge:plan", "STATS...", needs_output=True, output=_STATISTICS)
 def merge(
-    statistics: Any, output: Path | None = None, **options: Unpack[groups.MergeOptions]
+    statistics: Any, output: Path | None = None, **options: Unpack[keywords.MergeOptions]
 ) -> "Statistics":
     """Join statistics.
 
@@ -258,7 +258,7 @@ def merge(
 
 @_verb("jobs.solve:plan", "STATS...", output=_MODEL_OUT)
 def solve(
-    statistics: Any, output: Path | None = None, **options: Unpack[groups.SolveOptions]
+    statistics: Any, output: Path | None = None, **options: Unpack[keywords.SolveOptions]
 ) -> "Model":
     """Make a model from statistics.
 
@@ -273,9 +273,7 @@ def solve(
     "MODEL",
     output="The maps (.nc, .zarr or .h5), or the table (.csv or .parquet).",
 )
-def export(
-    model: "Model | Path", output: Path, **options: Unpack[groups.Writing]
-) -> dict[str, Any]:
+def export(model: "Model | Path", output: Path, **options: Unpack[Writing]) -> dict[str, Any]:
     """Write a model's components as maps, or as a table of the features."""
     return _summary("export", model, options, output=output)
 
@@ -291,7 +289,7 @@ def report(
     output: Path,
     *,
     scores: Any = None,
-    **options: Unpack[groups.ReportOptions],
+    **options: Unpack[keywords.ReportOptions],
 ) -> dict[str, Any]:
     """Write a model up as one HTML page.
 
@@ -302,7 +300,7 @@ def report(
 
 
 @_verb("jobs.inspect:plan", "PATH")
-def inspect(path: Path, **options: Unpack[groups.InspectOptions]) -> dict[str, Any]:
+def inspect(path: Path, **options: Unpack[keywords.InspectOptions]) -> dict[str, Any]:
     """List a file's arrays, or summarise one that streampca wrote."""
     return _summary("inspect", path, options)
 

@@ -1,4 +1,4 @@
-"""The options, declared once for Python, type checkers, the command line and TOML."""
+"""The options that verbs share, declared once for Python, type checkers, commands and TOML."""
 
 import functools
 import os
@@ -7,16 +7,13 @@ from typing import Annotated, Any, Literal, TypeAlias, TypedDict, get_type_hints
 
 from streampca import parsers
 from streampca.doubts import DOUBTS
-from streampca.parsers import Option, array, choice, flag, pairs, several
+from streampca.parsers import Option, array, choice, flag, optional_choice, pairs, several
 
 Path: TypeAlias = str | os.PathLike[str]
-NAME_LISTS = ".txt", ".csv", ".tsv"  # `features` with such an ending is a file of names
 SIDE_ARRAYS = "sample_weights", "features", "feature_weights"
 FILLING_RULES = "mean", "iterate"
-_GAP_RULES = "error", "drop-features", "drop-samples", *FILLING_RULES
-
-
-_SELECT = several("LABEL=VALUES", "Keep the samples or features that match")
+GAP_RULES = "error", "drop-features", "drop-samples", *FILLING_RULES
+SELECT = several("LABEL=VALUES", "Keep the samples or features that match")
 
 
 class Accepting(TypedDict, total=False):
@@ -61,10 +58,10 @@ class Choosing(Accepting, Parsing, total=False):
     ]
     stack: Annotated[
         str | None,
-        Option(
-            parsers.one_of("samples", "features"),
-            "samples|features",
-            "How several inputs join: one below another, or side by side. Default: samples.",
+        optional_choice(
+            "samples",
+            "features",
+            help="How several inputs join: one below another, or side by side. Default: samples.",
         ),
     ]
     sample_axes: Annotated[
@@ -80,7 +77,7 @@ class Choosing(Accepting, Parsing, total=False):
         Option(parsers.names, "A,B,'C*'", "The columns of a table that are labels."),
     ]
     nodata: Annotated[float | None, Option(parsers.finite, "VALUE", "This value is a gap.")]
-    select: Annotated[str | Sequence[str] | None, _SELECT]
+    select: Annotated[str | Sequence[str] | None, SELECT]
     join: Annotated[
         str, choice("exact", "inner", "outer", help="For inputs whose features differ.")
     ]
@@ -106,7 +103,7 @@ class Preparing(TypedDict, total=False):
 
     missing: Annotated[
         str,
-        choice(*_GAP_RULES, help="What to do about gaps.", step="Missing"),
+        choice(*GAP_RULES, help="What to do about gaps.", step="Missing"),
     ]
     normalize_total: Annotated[
         float | None,
@@ -134,10 +131,12 @@ class Preparing(TypedDict, total=False):
     ]
     variable_method: Annotated[
         str | None,
-        Option(
-            parsers.one_of("dispersion", "variance", "seurat_v3"),
-            "dispersion|variance|seurat_v3",
-            "How to rank features. Default: dispersion for logarithms, and otherwise variance.",
+        optional_choice(
+            "dispersion",
+            "variance",
+            "seurat_v3",
+            help="How to rank features. Default: dispersion for logarithms, and otherwise "
+            "variance.",
         ),
     ]
     variable_by: Annotated[
@@ -184,7 +183,7 @@ class Modelling(TypedDict, total=False):
     ]
     rotate: Annotated[
         str | None,
-        Option(parsers.one_of("varimax"), "varimax", "Rotate the loadings to simple patterns."),
+        optional_choice("varimax", help="Rotate the loadings to simple patterns."),
     ]
     align_to: Annotated[
         Any, Option(parsers.model, "MODEL", "Give components the signs of this earlier model's.")
@@ -251,10 +250,6 @@ class Running(Limits, total=False):
     ]
 
 
-class OpenOptions(Weighting, Access):
-    """The keywords of `open_source`."""
-
-
 class Joining(Accepting, total=False):
     """The options of any verb that puts rows together."""
 
@@ -284,120 +279,7 @@ class Scoring(TypedDict, total=False):
     ]
 
 
-class FitOptions(Fitting, Scoring):
-    """The keywords of `fit` and `fit_transform`."""
-
-
-class TransformOptions(Choosing, Scoring, Running, total=False):
-    """The keywords of `transform`."""
-
-    missing: Annotated[
-        str | None,
-        Option(
-            parsers.one_of(*_GAP_RULES),
-            "|".join(_GAP_RULES),
-            "What to do about gaps. Default: the model's rule.",
-        ),
-    ]
-    recenter: Annotated[bool, flag("Take the mean and the regression from these data.")]
-
-
-class DenoiseOptions(Fitting, total=False):
-    """The keywords of `denoise`."""
-
-    fill_gaps: Annotated[bool, flag("Give gaps their reconstruction too.")]
-
-
-class ClusterOptions(FitOptions, total=False):
-    """The keywords of `cluster`."""
-
-    clusters: Annotated[int | None, Option(parsers.at_least(1), "N", "How many clusters to find.")]
-    seed: Annotated[int, Option(parsers.at_least(0), "N", "For random choices. Default: 0.", 0)]
-
-
-class CompressOptions(Fitting, total=False):
-    """The keywords of `compress`."""
-
-    max_error: Annotated[
-        float | str | None,
-        Option(
-            parsers.error_bound,
-            "E",
-            "The most that a value may change: in the data's units, or as 1% of their range.",
-        ),
-    ]
-
-
-class DecompressOptions(Running, total=False):
-    """The keywords of `decompress`."""
-
-    select: Annotated[str | Sequence[str] | None, _SELECT]
-
-
-class InverseOptions(Accepting, Running):
-    """The keywords of `inverse_transform`."""
-
-
-class MergeOptions(Joining, Limits):
-    """The keywords of `merge`."""
-
-
-class AccumulateOptions(Weighting, Preparing, Multiplying, Running, Joining, total=False):
-    """The keywords of `accumulate`."""
-
-    part: Annotated[
-        str | Sequence[int] | None,
-        Option(parsers.part, "I/N", "Count only share I (from 0) of N equal shares of the rows."),
-    ]
-    update: Annotated[bool, flag("Create the output, or add the rows that it lacks.")]
-
-
-class SolveOptions(Modelling, Accepting, Limits):
-    """The keywords of `solve`."""
-
-
-class InspectOptions(Parsing, Access):
-    """The keywords of `inspect`."""
-
-
-class ReportOptions(Writing, total=False):
-    """The keywords of `report`."""
-
-    color_by: Annotated[
-        str | None, Option(parsers.text, "LABEL", "Colour the scores by this label of theirs.")
-    ]
-
-
-class Options(
-    ClusterOptions, CompressOptions, DenoiseOptions, AccumulateOptions, ReportOptions, total=False
-):
-    """Every option, as `parsed` gives them."""
-
-    recenter: Annotated[bool, flag("")]
-
-
 @functools.cache
 def declared(group: type) -> dict[str, Option]:
     hints = get_type_hints(group, include_extras=True)
     return {name: hint.__metadata__[0] for name, hint in hints.items()}
-
-
-def file_of(given: Any) -> str:
-    """The file, if a side array is given as FILE::PATH or FILE.npy."""
-    if not isinstance(given, str):
-        return ""
-    return given.rpartition("::")[0] or given * given.endswith(".npy")
-
-
-SECTIONS = {
-    "Reading": declared(Weighting) | declared(Joining),
-    "Preparing, in this order": declared(Preparing),
-    "The model": declared(Modelling),
-    "Running": declared(Running)
-    | declared(Multiplying)
-    | {key: declared(Fitting)[key] for key in ("solver", "cache")},
-}
-"""The headings of --help. An option that is under none is a verb's own."""
-
-FIRST = "n_components", "clusters", "max_error", "memory_limit", "dataset", "select", "standardize"
-"""Those that a newcomer needs first, in that order."""

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 Parser: TypeAlias = Callable[[Any], Any]
 
+NAME_LISTS = ".txt", ".csv", ".tsv"  # `features` with such an ending is a file of names
+
 
 def one_of(*allowed: str) -> Parser:
     def parse(value: Any) -> Any:
@@ -156,6 +158,15 @@ def array_or_name(value: Any) -> Any:
     return value
 
 
+def file_of(given: Any) -> str:
+    """The file, if an array is given as FILE::PATH or FILE.npy."""
+    if not isinstance(given, str):
+        return ""
+    if file := given.rpartition("::")[0]:
+        return file
+    return given if given.endswith(".npy") else ""
+
+
 def model(value: Any) -> Any:
     return value if hasattr(value, "explained_variance") else text(value)
 
@@ -195,6 +206,11 @@ def flag(help: str, default: bool = False, step: str = "") -> Option:
 def choice(*allowed: str, help: str, step: str = "") -> Option:
     help = f"{help} Default: {allowed[0]}."
     return Option(one_of(*allowed), "|".join(allowed), help, allowed[0], step=step)
+
+
+def optional_choice(*allowed: str, help: str) -> Option:
+    """One whose default is none of these, and which `help` therefore describes."""
+    return Option(one_of(*allowed), "|".join(allowed), help)
 
 
 def several(metavar: str, help: str, step: str = "") -> Option:

@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 
 from streampca.data.arrays import as_bytes
-from streampca.data.axes import Axes, Cut
+from streampca.data.axes import Axes
 from streampca.data.description import Description, Quantity, Variable
 from streampca.data.labels import Label
 from streampca.data.reading import Reading
@@ -174,7 +174,7 @@ def axes_to_tree(axes: Axes) -> Tree:
         }
         for number, (name, coord) in enumerate(axes.coords.items())
     }
-    cut = axes.cut and {"whole": axes_to_tree(axes.cut.whole), "positions": axes.cut.positions}
+    cut = axes.whole and {"whole": axes_to_tree(axes.whole), "positions": axes.positions}
     sizes = {"shape": json.dumps(axes.shape), "dims": json.dumps(axes.dims)}
     variables = {
         str(number): {"name": name, **axes_to_tree(own)}
@@ -189,11 +189,13 @@ def axes_from_tree(tree: Tree) -> Axes:
         for c in tree["coords"].values()
     }
     dims = json.loads(tree["dims"])
-    cut = (cut := tree.get("cut")) and Cut(axes_from_tree(cut["whole"]), cut["positions"])
     shape = tuple(json.loads(tree["shape"]))
     stored = tree.get("variables") or {}
     variables = {stored[at]["name"]: axes_from_tree(stored[at]) for at in sorted(stored, key=int)}
-    return Axes(shape, None if dims is None else tuple(dims), coords, cut, variables)
+    axes = Axes(shape, None if dims is None else tuple(dims), coords, variables)
+    if cut := tree.get("cut"):
+        return axes.taken_from(axes_from_tree(cut["whole"]), cut["positions"])
+    return axes
 
 
 def description_to_tree(description: Description) -> Tree:

@@ -6,7 +6,8 @@ from typing import Any, cast
 
 from streampca import parsers
 from streampca.errors import OptionError
-from streampca.options import Options, Running, declared
+from streampca.keywords import Options
+from streampca.options import Running, declared
 
 _ROW_SCALINGS = "normalize_total", "unit_length", "tf_idf"
 _NOT_WITH_POISSON = (

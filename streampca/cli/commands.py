@@ -12,11 +12,32 @@ import click
 from streampca import parsers
 from streampca.api import COMMANDS
 from streampca.cli import running
-from streampca.options import FIRST, SECTIONS, declared
+from streampca.options import (
+    Fitting,
+    Joining,
+    Modelling,
+    Multiplying,
+    Preparing,
+    Running,
+    Weighting,
+    declared,
+)
 from streampca.parsers import Option
 from streampca.version import __version__
 
 _SHORT = {"output": "-o", "model": "-m"}
+_SECTIONS = {
+    "Reading": declared(Weighting) | declared(Joining),
+    "Preparing, in this order": declared(Preparing),
+    "The model": declared(Modelling),
+    "Running": declared(Running)
+    | declared(Multiplying)
+    | {key: declared(Fitting)[key] for key in ("solver", "cache")},
+}
+"""The headings of --help. An option that is under none is a verb's own."""
+
+_FIRST = "n_components", "clusters", "max_error", "memory_limit", "dataset", "select", "standardize"
+"""Those that a newcomer needs first, in that order."""
 
 
 def _flag(name: str) -> str:
@@ -85,7 +106,7 @@ class _Command(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {
-            title: [] for title in ("Start with", "Options", *SECTIONS, "Messages")
+            title: [] for title in ("Start with", "Options", *_SECTIONS, "Messages")
         }
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
@@ -100,7 +121,7 @@ class _Command(click.Command):
             return "Start with"
         if name in ("dry_run", "as_json", "quiet", "verbose") or name.endswith("help"):
             return "Messages"
-        return next((title for title, names in SECTIONS.items() if name in names), "Options")
+        return next((title for title, names in _SECTIONS.items() if name in names), "Options")
 
 
 def _command(name: str) -> click.Command:
@@ -125,7 +146,7 @@ def _command(name: str) -> click.Command:
     parameters += _console_options(dry_run="memory_limit" in declared(verb.options))
     command = _Command(name.replace("_", "-"), None, callback, parameters, help=verb.help)
     needed = [path for path in verb.paths if path == "output" or path not in verb.optional]
-    command.first = [*needed, *(key for key in FIRST if key in declared(verb.options))][:5]
+    command.first = [*needed, *(key for key in _FIRST if key in declared(verb.options))][:5]
     return command
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from streampca.api import COMMANDS
 from streampca.errors import OptionError
-from streampca.options import NAME_LISTS, SIDE_ARRAYS, declared, file_of
+from streampca.options import SIDE_ARRAYS, declared
+from streampca.parsers import NAME_LISTS, file_of
 from streampca.settings import parsed, reject_unknown
 
 _PATHS = "checkpoint", "cache", "scratch", "scheduler_file", "align_to"

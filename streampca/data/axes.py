@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,13 +24,6 @@ _FLAT = ("feature",)
 _ANGLE = re.compile(r"(deg|rad|°).*|")
 
 
-class Cut(NamedTuple):
-    """The axes that some features were selected from, and their positions in those."""
-
-    whole: "Axes"
-    positions: Indices
-
-
 @dataclass(frozen=True)
 class Axes:
     """The axes that are flattened into the samples, or into the features.
@@ -41,8 +34,10 @@ class Axes:
     shape: Shape
     dims: tuple[str, ...] | None = None
     coords: Mapping[str, Label] = field(default_factory=dict)  # held in memory
-    cut: Cut | None = None
     variables: Mapping[str, "Axes"] = field(default_factory=dict)
+    # For features that were selected: the axes that they came from, and their positions in those.
+    whole: "Axes | None" = None
+    positions: Indices = field(default_factory=lambda: np.arange(0), compare=False)
 
     @classmethod
     def side_by_side(cls, variables: Mapping[str, "Axes"]) -> "Axes":
@@ -112,8 +107,13 @@ class Axes:
                 for name, label in self.coords.items()
             }
             kept = Axes((self.size,), self.dims and _FLAT, flat).along(0, positions)
-        whole, earlier = self.cut or (self, np.arange(self.size))
-        return replace(kept, cut=Cut(whole, earlier[positions]))
+        return kept.taken_from(self, positions)
+
+    def taken_from(self, axes: "Axes", positions: Indices) -> "Axes":
+        """The same axes, known to be these positions of others, which may be a selection too."""
+        if axes.whole:
+            return self.taken_from(axes.whole, axes.positions[positions])
+        return replace(self, whole=axes, positions=positions)
 
     def is_same_grid(self, other: "Axes") -> bool:
         """Whether they have the same shape, names and labels."""
@@ -127,20 +127,16 @@ class Axes:
         def clashes(name: str, own_dims: tuple[str, ...] = ()) -> bool:
             own = self.coords.get(name)
             for other in others:
-                lengths = dict(zip(other.dims_or("feature"), other.shape, strict=True))
-                if (
-                    name in lengths
-                    and name in dims
-                    and lengths[name] != self.shape[dims.index(name)]
-                ):
+                theirs, their_dims = other.coords.get(name), other.dims_or("feature")
+                is_axis = name in their_dims
+                length = other.shape[their_dims.index(name)] if is_axis else None
+                if is_axis and name in dims and length != self.shape[dims.index(name)]:
                     return True
-                theirs = other.coords.get(name)
-                if not (own and theirs):
-                    if name in lengths and (own or theirs):
+                if own and theirs:
+                    lies_alike = theirs.dims == (own_dims or own.dims)
+                    if not lies_alike or first_difference(own.values, theirs.values):
                         return True
-                elif theirs.dims != (own_dims or own.dims) or first_difference(
-                    own.values, theirs.values
-                ):
+                elif is_axis and (own or theirs):
                     return True
             return False
 

@@ -80,9 +80,9 @@ class Condition:
             return None
         first, _, last = self.values[0].replace("−", "-").partition(":")
         is_range = first.strip() and last.strip()
-        return (
-            _number(first) if is_range and kind_of(self.name, label.attrs) == "longitude" else None
-        )
+        if is_range and kind_of(self.name, label.attrs) == "longitude":
+            return _number(first)
+        return None
 
     def holds(self, numbers: Array) -> Mask:
         """Which of these counts meet the condition."""
@@ -135,7 +135,9 @@ class Condition:
 def _occurring(texts: set[str], parts: Sequence[Label]) -> set[str]:
     """Those of these texts that some label has, character for character."""
     found = set[str]()
-    for part in parts if texts else ():
+    if not texts:  # which spares reading the labels
+        return found
+    for part in parts:
         for _, values, _ in part.in_pieces():
             found |= texts.intersection(values.tolist())
     return found

@@ -35,9 +35,8 @@ class Data:
     covariates: Mapping[str, Source] | None = None  # columns that tiles get in `per_row`
     scratch: Scratch = field(default_factory=Scratch)
     notices: tuple[str, ...] = ()
-    with_every_name: "Data | None" = (
-        None  # the same rows, before --select feature=... left some out
-    )
+    # The same rows, before --select feature=... left some features out.
+    with_every_name: "Data | None" = None
 
     def __repr__(self) -> str:
         rows, columns = self.shape

@@ -122,7 +122,7 @@ class Description:
         """How to read new data. In a table, the same columns are features, and these are labels."""
         each = [own.names for _, own, _ in self.features.by_variable()]
         names = tuple(name for own in each if own is not None for name in own)
-        whole = self.features.cut.whole if self.features.cut else self.features
+        whole = self.features.whole or self.features
         return replace(self.reading, label_names=label_names, feature_names=names, variants=whole)
 
     def joined(self, other: "Description") -> "Description":
@@ -143,9 +143,8 @@ class Description:
         """The transposition from samples × features to the data's own layout, if it has one."""
         positions = self.sample_positions or ()
         ndim = n_sample_axes + len(self.features.shape)
-        is_flattened = (
-            self.features.cut and self.features.cut.whole.shape[len(self.features.shape) :]
-        )
+        whole = self.features.whole or self.features
+        is_flattened = len(whole.shape) > len(self.features.shape)
         if len(positions) != n_sample_axes or is_flattened:
             return None
         stored = [*positions, *(axis for axis in range(ndim) if axis not in positions)]

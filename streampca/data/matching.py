@@ -26,16 +26,16 @@ def lookup(own: Axes, wanted: Axes) -> Indices | None:
     """
     if own.variables and wanted.variables:
         return _lookup_by_variable(own, wanted)
-    if not (own.cut and wanted.cut) and not own.difference(wanted):
+    if not (own.whole and wanted.whole) and not own.difference(wanted):
         return np.arange(own.size)
     if own.variables or wanted.variables:
         return None
-    if wanted.cut:
-        found = lookup(own, wanted.cut.whole)
-        return None if found is None else found[wanted.cut.positions]
-    if own.cut:
-        found, now = lookup(own.cut.whole, wanted), np.full(own.cut.whole.size, ABSENT)
-        now[own.cut.positions] = np.arange(own.size)
+    if wanted.whole:
+        found = lookup(own, wanted.whole)
+        return None if found is None else found[wanted.positions]
+    if own.whole:
+        found, now = lookup(own.whole, wanted), np.full(own.whole.size, ABSENT)
+        now[own.positions] = np.arange(own.size)
         return None if found is None else np.where(found < 0, found, now[found])
 
     if (pairs := _paired(own, wanted)) is None:
@@ -151,19 +151,18 @@ def _index(axes: Axes, axis: int) -> Label | None:
     return along.get(_name(axes, axis)) or next(texts, None)
 
 
+def _marked(axes: Axes, axis: int) -> dict[str, Label]:
+    """The labels along an axis that were chosen to match it by."""
+    dims = (_name(axes, axis),)
+    return {name: c for name, c in axes.coords.items() if _MARK in c.attrs and c.dims == dims}
+
+
 def _keys(a: Axes, a_axis: int, b: Axes, b_axis: int) -> tuple[Label | None, Label | None]:
     """The labels by which to match two axes: the one asked for, or else ids, or else names.
 
     Where only one side has such a label, it meets whichever of the other's it shares most with.
     """
-    marked = [
-        {
-            n: c
-            for n, c in axes.coords.items()
-            if _MARK in c.attrs and c.dims == (_name(axes, axis),)
-        }
-        for axes, axis in ((a, a_axis), (b, b_axis))
-    ]
+    marked = _marked(a, a_axis), _marked(b, b_axis)
     indexes = _index(a, a_axis), _index(b, b_axis)
     if not any(marked):
         return indexes

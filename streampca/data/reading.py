@@ -8,7 +8,7 @@ from typing import Any
 from streampca import parsers
 from streampca.data.axes import Axes
 from streampca.doubts import ABOUT_READING
-from streampca.options import Options
+from streampca.keywords import Options
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from streampca.data import counts, naming
-from streampca.data.axes import VARIABLE, Axes, Cut, kind_of
+from streampca.data.axes import VARIABLE, Axes, kind_of
 from streampca.data.conditions import Condition
 from streampca.data.data import Data
 from streampca.data.labels import Label, constant
@@ -132,9 +132,8 @@ def _eastwards(features: Axes, name: str, west: float) -> tuple[Axes, Indices]:
         return features, columns
     axis, order = dims.index(coord.dims[0]), np.argsort(values, kind="stable")
     columns = columns.reshape(features.shape).take(order, axis).ravel()
-    whole, positions = features.cut or (features, np.arange(features.size))
     turned = replace(features, coords={**features.coords, name: coord.holding(values)})
-    return replace(turned.along(axis, order), cut=Cut(whole, positions[columns])), columns
+    return turned.along(axis, order).taken_from(features, columns), columns
 
 
 def _all_of(picks: dict[str, list[Picked]], what: str) -> list[Picked]:

@@ -38,11 +38,10 @@ class SideBySide(Source):
         layouts = [part.layout(axis) for part in self.parts]
         widths = [part.shape[1] for part in self.parts]
         read_bytes = sum(sorted(layout.read_bytes for layout in layouts)[-_MOST_OPEN:])
-        # A dense part of a sparse whole is converted, which takes this much for each value.
-        sizes = [
-            own.line_bytes + (40 * part.shape[1 - axis] if self.is_sparse > part.is_sparse else 0)
-            for part, own in zip(self.parts, layouts, strict=True)
-        ]
+        sizes = [layout.line_bytes for layout in layouts]
+        for at, part in enumerate(self.parts):
+            if self.is_sparse and not part.is_sparse:
+                sizes[at] += 40 * part.shape[1 - axis]  # to convert its values
         density = None
         if self.is_sparse:
             filled = [1.0 if layout.density is None else layout.density for layout in layouts]

@@ -98,8 +98,9 @@ class Flattened(Source):
             self._shapes[axis], tuple(array.chunks[a] for a in self._axes[axis])
         )
         line_bytes = self.shape[1 - axis] * self.dtype.itemsize
-        # Anything but whole rows, stored as they are wanted, is read first and then rearranged.
-        copies = 1 + (axis != ROWS or not self._is_in_order) + (not array.reads_in_place)
+        copies = 1 if array.reads_in_place else 2
+        if axis != ROWS or not self._is_in_order:  # it is read first, and then rearranged
+            copies += 1
         return Layout(
             (Segment(self.shape[axis], step),),
             copies * line_bytes,

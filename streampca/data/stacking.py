@@ -45,8 +45,9 @@ def _one_below_another(parts: Sequence[Data], join: str) -> Data:
     """The features come in the order of the first part that has labels."""
     standard = next((part for part in parts if part.features.coords), parts[0])
     features, distinct = standard.features, {id(part.features): part.features for part in parts}
-    for own in distinct.values() if join != "exact" and len(distinct) > 1 else ():
-        features = matching.joined(features, own, join)
+    if join != "exact" and len(distinct) > 1:
+        for own in distinct.values():
+            features = matching.joined(features, own, join)
     if not features.size:
         raise InputError(
             f"no feature is in all of {parts[0].members[0].label} and the other inputs"

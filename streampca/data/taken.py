@@ -84,7 +84,7 @@ class _Taken(Source):
 
     def layout(self, axis: int) -> Layout:
         whole, (n_rows, width) = self.whole.layout(axis), self.shape
-        spare = self._chunk_bytes * (self._chunk_bytes <= _LARGE_CHUNK)
+        spare = self._chunk_bytes if self._chunk_bytes <= _LARGE_CHUNK else 0
         across = self.shape[1 - axis] * self.dtype.itemsize
         if axis == COLUMNS:
             steps = np.abs(np.diff(self.columns[self.columns >= 0]))

@@ -39,7 +39,7 @@ _UNITS = re.compile(
     ([ ]? (z|utc|gmt) | ([ ]?(?P<sign>[+-])|[ ]) (?P<zone>\d\d?) (:?(?P<zone_minute>\d\d))?)?""",
     re.VERBOSE,
 )
-_NOT_A_TIME = np.iinfo(np.int64).min  # as NumPy and xarray store it
+NOT_A_TIME = np.iinfo(np.int64).min  # as NumPy and xarray store it
 
 
 class _Units(NamedTuple):
@@ -106,7 +106,7 @@ def converted(values: Array, own: Mapping[str, Any], wanted: Mapping[str, Any]) 
         shift = old.since_midnight - new.since_midnight
         if (old.date, old.calendar) != (new.date, new.calendar):
             shift += (old.midnight().toordinal() - new.midnight().toordinal()) * _DAY
-        is_known = np.isfinite(values) & (values != _NOT_A_TIME)
+        is_known = np.isfinite(values) & (values != NOT_A_TIME)
         elapsed = _nanoseconds(np.where(is_known, values, 0), old.step) + shift
         is_whole = is_known.all() and not (elapsed % new.step).any()
         if is_whole and np.abs(elapsed // new.step).max() < 2**63:

@@ -29,11 +29,12 @@ from streampca.files.location import Location
 from streampca.files.output import Output
 from streampca.files.scratch import Scratch
 from streampca.loops import IS_COMPILED
-from streampca.options import SIDE_ARRAYS, Path, declared, file_of
+from streampca.options import SIDE_ARRAYS, Path, declared
+from streampca.parsers import file_of
 from streampca.read.formats import root_attributes
-from streampca.read.inputs import open_samples, with_weights
+from streampca.read.inputs import open_samples
 from streampca.read.sample_sheet import with_sheet
-from streampca.read.side_arrays import is_list_file
+from streampca.read.side_arrays import is_list_file, with_weights
 from streampca.settings import parsed, recorded
 from streampca.types import Span, ceil_div
 from streampca.write.writer import Sink

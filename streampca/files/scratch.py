@@ -46,11 +46,11 @@ class Scratch:
         name = getattr(self.file, "name", self.file) if self.is_shared else None
         return Scratch, (self.folder, self.is_shared), {"file": name}
 
-    def work_file(self, in_memory_bytes: int = 1) -> IO[bytes]:
-        """An empty file for this process, which stays in memory while it is small."""
+    def work_file(self) -> IO[bytes]:
+        """An empty file for this process, which is made when it is first written to."""
         with suppress(OSError):  # the first write to it will say why
             os.makedirs(self.folder, exist_ok=True)
-        return tempfile.SpooledTemporaryFile(in_memory_bytes, dir=self.folder)
+        return tempfile.SpooledTemporaryFile(1, dir=self.folder)
 
     def start_cache(self, kind: str, reserved: int) -> None:
         """From now on, keep the pieces of this kind. The outputs may need `reserved` bytes too.

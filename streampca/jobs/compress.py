@@ -94,9 +94,8 @@ class _Candidates:
 
     def __init__(self, run: Run, samples: Data, is_saved: bool) -> None:
         n_rows, width = samples.shape
-        preparation, notices = asked_for(run, samples, "" if run.is_given("missing") else "mean")
+        preparation = asked_for(run, samples, "" if run.is_given("missing") else "mean")
         _refuse_steps(preparation)
-        run.warn(notices)
         self._run, self._alignment = run, Alignment(run, samples.features)
         self._is_optional = not (is_saved or run.options["n_components"])
         if self._is_optional:

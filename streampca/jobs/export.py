@@ -112,9 +112,9 @@ def _columns(model: Model) -> dict[str, Array]:
 def _labels(features: Axes) -> dict[str, Array]:
     """The labels of some features, or else their positions."""
     columns = dict[str, Any]()
-    if features.cut and not features.coords:
-        columns = _places(*features.cut)
-    elif not (features.cut and features.cut.whole.dims != features.dims):
+    if features.whole and not features.coords:
+        columns = _places(features.whole, features.positions)
+    elif not (features.whole and features.whole.dims != features.dims):
         columns = _places(features, np.arange(features.size))
     for name, coord in features.coords.items():
         values = coord.values

@@ -123,8 +123,7 @@ def refuse_nested(run: Run, *paths: Path | None) -> list[str]:
 
 
 def _asked(run: Run, samples: Data) -> tuple[Preparation, Goal]:
-    (wanted, notices), n_rows = asked_for(run, samples), samples.shape[0]
-    run.warn(notices)
+    wanted, n_rows = asked_for(run, samples), samples.shape[0]
     goal = modelling.goal_for(run, samples.described, samples.home)
     goal.check(n_rows, np.inf if samples.weights else n_rows, len(wanted.expected().columns))
     return wanted, goal

@@ -76,7 +76,7 @@ def _labels(samples: Data) -> list[dict[str, Any]]:
 
 def _describe(container: Container, node: Node) -> dict[str, Any]:
     stored = container.node(node.name) if node.shape is not None else None
-    form = stored and conventions.sparse_form(container, stored)
+    form = stored and conventions.followed_by(container, stored).sparse_form()
     return {
         "name": node.name or "/",
         "shape": None if node.shape is None else list(node.shape),

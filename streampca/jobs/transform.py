@@ -12,8 +12,9 @@ from streampca.jobs import fit
 from streampca.jobs.counted import within_counts
 from streampca.jobs.outputs import Denoised, ModelOutput
 from streampca.jobs.scores import Scores
+from streampca.keywords import TransformOptions
 from streampca.model import Model, file, scoring
-from streampca.options import Fitting, Path, TransformOptions, declared
+from streampca.options import Fitting, Path, declared
 
 
 def plan(

@@ -16,9 +16,10 @@ from streampca.doubts import doubt
 from streampca.engine.reduction import Reduction
 from streampca.engine.run import Run, start
 from streampca.errors import InputError, OptionError
+from streampca.keywords import TransformOptions
 from streampca.model.scorer import Scorer
 from streampca.numerics.tiles import BadValue, Tile, tile_of
-from streampca.options import FILLING_RULES, TransformOptions
+from streampca.options import FILLING_RULES
 from streampca.reductions.calls import CallScoring, calls_of
 from streampca.reductions.tallying import TallyReduction, prepared_tally
 from streampca.reductions.writing import WritingReduction, contents_for

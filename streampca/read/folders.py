@@ -71,7 +71,7 @@ def _refuse_versioned(folder: Location, names: list[str]) -> None:
         "a Hudi": ".hoodie" in names,
         "an Iceberg": any(".metadata.json" in name for name in notes),
     }
-    for kind in filter(kinds.get, kinds):
+    if kind := next(filter(kinds.get, kinds), None):
         raise InputError(
             f"{folder} is {kind} table, whose files may hold deleted rows; give a reader of it in "
             "Python, or its current files by name or as a glob"

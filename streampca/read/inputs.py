@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -30,8 +30,10 @@ from streampca.read.formats.container import joined_path
 from streampca.read.formats.places import is_table, place_of
 from streampca.read.lookalikes import Template
 from streampca.read.member import check_shape, open_member
-from streampca.read.side_arrays import open_weights
 from streampca.types import COLUMNS, FLOAT32, FLOAT64, ROWS
+
+_Opened: TypeAlias = tuple[Member, Axes]
+"""One input, and its own features."""
 
 MOST_FILES = 10**6
 _BATCH_VALUES = 2**19
@@ -59,7 +61,7 @@ def open_samples(
         samples = _variables([*items], reading, fallback, join, scratch)
     else:
         opened = _opened(items, reading, fallback, scratch)
-        samples = _stacked(*opened, reading, join, _names_of(data), fallback.variants)
+        samples = _stacked(opened, reading, join, _names_of(data), fallback.variants)
     names = naming.shortest_parts([member.label for member in samples.members])
     members = [replace(m, name=name) for m, name in zip(samples.members, names, strict=True)]
     samples = replace(samples, members=members, storage_options=storage_options, scratch=scratch)
@@ -69,37 +71,38 @@ def open_samples(
 
 def _opened(
     items: Iterable[tuple[Any, bool]], reading: Reading, fallback: Reading, scratch: Scratch
-) -> tuple[list[Member], list[Axes]]:
-    """Each input, and its features."""
-    members, owns = list[Member](), list[Axes]()
-    has_pattern, template = False, None
+) -> list[_Opened]:
+    opened, has_pattern, template = list[_Opened](), False, None
     for item, is_match in items:
         if template and (member := template.matching(item)):
-            own = owns[-1]
+            own = opened[-1][1]
         else:
             member, own = open_member(item, reading, fallback, scratch)
             template = Template(member)
-            if reading.match_on:
-                own = _matched_on(
-                    reading.match_on, member, own, reading.match_on == fallback.match_on
-                )
-        if not members:
-            first = member
-        if (has_pattern := has_pattern or is_match) and member.kind != first.kind:
-            ours = member if member.kind else first
-            raise InputError(
-                f"{ours.label} is among the inputs, but is a {ours.kind} file that streampca "
-                "wrote; move it, or give a pattern that leaves it out"
-            )
+            if name := reading.match_on:
+                own = _matched_on(name, member, own, is_the_models=name == fallback.match_on)
+        has_pattern |= is_match
+        if has_pattern and opened:
+            _check_kinds(opened[0][0], member)
         # Most inputs have the features of the one before, which are then held once.
-        is_new = not owns or not own.is_same_grid(owns[-1])
-        if is_new and not member.splits_features:  # those share no names
+        if opened and own.is_same_grid(opened[-1][1]):
+            own = opened[-1][1]
+        elif not member.splits_features:  # those share no names
             own = matching.interned(own)
-        owns.append(own if is_new else owns[-1])
-        members.append(member)
-    if not members:
+        opened.append((member, own))
+    if not opened:
         raise InputError("no inputs were given")
-    return members, owns
+    return opened
+
+
+def _check_kinds(first: Member, member: Member) -> None:
+    """Stop if a pattern has found one of our outputs beside the data."""
+    if member.kind != first.kind:
+        ours = member if member.kind else first
+        raise InputError(
+            f"{ours.label} is among the inputs, but is a {ours.kind} file that streampca wrote; "
+            "move it, or give a pattern that leaves it out"
+        )
 
 
 def _matched_on(name: str, member: Member, features: Axes, is_the_models: bool) -> Axes:
@@ -129,7 +132,7 @@ def _variables(
     parts = []
     for name, own_items in holders.items():
         own = replace(reading, dataset=name)
-        parts.append(_series(*_opened(own_items, own, fallback, scratch), own, join))
+        parts.append(_series(_opened(own_items, own, fallback, scratch), own, join))
     samples = stack(parts, COLUMNS, join, _variable_names(reading.datasets))
     return samples.describing(reading=replace(samples.reading, dataset=None))
 
@@ -158,18 +161,14 @@ def _names_of(data: Any) -> list[str]:
 
 
 def _stacked(
-    members: list[Member],
-    owns: list[Axes],
-    reading: Reading,
-    join: str,
-    names: list[str],
-    known: Axes | None,
+    opened: list[_Opened], reading: Reading, join: str, names: list[str], known: Axes | None
 ) -> Data:
     """Inputs with one array each, joined as --stack says, or else as their format does."""
+    members = [member for member, _ in opened]
     are_pieces = all(member.splits_features for member in members)
     if not (are_pieces or (reading.stack == "features" and len(members) > 1)):
-        return _series(members, owns, reading, join)
-    parts = [_as_data([opened], reading) for opened in zip(members, owns, strict=True)]
+        return _series(opened, reading, join)
+    parts = [_as_data([each], reading) for each in opened]
     if are_pieces:
         groups = defaultdict(list)
         for part in parts:
@@ -194,25 +193,24 @@ def _sample_names(part: Data) -> Hashable:
     return frozenset(map(sys.intern, index.values)) if index else part.shape[0]
 
 
-def _series(members: list[Member], owns: list[Axes], reading: Reading, join: str) -> Data:
+def _series(opened: list[_Opened], reading: Reading, join: str) -> Data:
     """The inputs one below another."""
     # A table without rows has no say, as its writer may not have known its types.
-    used = [at for at, each in enumerate(members) if each.samples.size or not each.columns] or [0]
-    members, owns = [members[at] for at in used], [owns[at] for at in used]
-    if all(member.columns for member in members):
-        from streampca.read.conventions import table  # it needs pyarrow
+    opened = [(m, own) for m, own in opened if m.samples.size or not m.columns] or opened[:1]
+    if all(member.columns for member, _ in opened):
+        from streampca.read.conventions.table import made_alike  # it needs pyarrow
 
-        members, owns = table.with_empty_features(members, owns, reading)
-        members = table.typed_alike(members)
-    for member in members:
-        if member.columns and members[0].columns and join == "exact":
-            _check_labels(members[0], member)
+        opened = made_alike(opened, reading)
+    first = opened[0][0]
+    for member, _ in opened:
+        if member.columns and first.columns and join == "exact":
+            _check_labels(first, member)
     # Inputs that are alike, as a series of thousands usually is, are described once.
-    runs = itertools.groupby(zip(members, owns, strict=True), partial(_traits, reading))
+    runs = itertools.groupby(opened, partial(_traits, reading))
     return stack([_as_data([*run], reading) for _, run in runs], ROWS, join)
 
 
-def _traits(reading: Reading, opened: tuple[Member, Axes]) -> tuple[Any, ...]:
+def _traits(reading: Reading, opened: _Opened) -> tuple[Any, ...]:
     """All that `_as_data` says of an input and that could differ from one to the next."""
     member, features = opened
     return (
@@ -223,7 +221,7 @@ def _traits(reading: Reading, opened: tuple[Member, Axes]) -> tuple[Any, ...]:
     )
 
 
-def _as_data(alike: Sequence[tuple[Member, Axes]], reading: Reading) -> Data:
+def _as_data(alike: Sequence[_Opened], reading: Reading) -> Data:
     """Inputs with the same features and traits, described by the first."""
     member, features = alike[0]
     # Names outlast numbers when another file stores the same axes in another order.
@@ -257,14 +255,6 @@ def _check_labels(first: Member, table: Member) -> None:
                 f"{name}, where {first.label} has {theirs.get(name, 'nothing')}; --join inner "
                 "keeps only the columns that agree"
             )
-
-
-def with_weights(samples: Data, given: Any) -> Data:
-    if given is None:
-        return samples
-    weights = open_weights(given, samples.members, samples.storage_options)
-    # Weights in memory are given afresh with each batch, and leaving them out is no slip.
-    return replace(samples, weights=weights).describing(is_weighted=isinstance(given, str) or None)
 
 
 def _items(data: Any, options: Mapping[str, Any] | None) -> Iterator[tuple[Any, bool]]:

@@ -35,7 +35,7 @@ MOST_VALUES = 10**15  # of dense data
 
 
 def open_member(
-    item: Any, reading: Reading, fallback: Reading, scratch: Scratch | None = None
+    item: Any, reading: Reading, fallback: Reading, scratch: Scratch
 ) -> tuple[Member, Axes]:
     """The member and its feature axes. `fallback` fills in for `reading` where it applies."""
     place = _in_store(item, scratch) or place_of(item, scratch, reading)
@@ -60,7 +60,7 @@ def open_member(
         return _member(data, reading, fallback.sample_axes, place.path, scratch)
 
 
-def _in_store(item: Any, scratch: Scratch | None) -> Place | None:
+def _in_store(item: Any, scratch: Scratch) -> Place | None:
     """A path such as x.zarr/sst is opened from the root, where its coordinates are."""
     if not (isinstance(item, Location) and ".zarr/" in item.url):
         return None
@@ -97,7 +97,7 @@ def _chosen(container: Container, group: str, name: str | None, remembered: str 
 
 
 def _member(
-    data: Convention, reading: Reading, remembered: SampleAxes, group: str, scratch: Scratch | None
+    data: Convention, reading: Reading, remembered: SampleAxes, group: str, scratch: Scratch
 ) -> tuple[Member, Axes]:
     container, form = data.container, data.sparse_form()
     node = gaps.as_declared(data.declared(), reading)
@@ -114,9 +114,7 @@ def _member(
     features = whole.only([axis for axis in range(len(whole.shape)) if axis not in sample_axes])
     check_shape((samples.size, features.size), form is not None, label)
 
-    arrays = _arrays(data)
-    if scratch:
-        arrays = tuple(replace(array, kept=(scratch, uuid.uuid4().int)) for array in arrays)
+    arrays = tuple(replace(array, kept=(scratch, uuid.uuid4().int)) for array in _arrays(data))
     source: Source
     if form is None:
         source = data.source(arrays[0], sample_axes)
@@ -182,9 +180,9 @@ def _find_labels(
             }
         else:
             found = conventions.labels(data, samples)
-        for name, label in [] if is_by_position else [*found.items()]:
-            if middle := data.middle_of(name, label):
-                found[name + times.MIDDLE] = middle
+        if not is_by_position:
+            middles = {name: data.middle_of(name, label) for name, label in found.items()}
+            found |= {name + times.MIDDLE: middle for name, middle in middles.items() if middle}
         return {name: label.as_one_step(step) for name, label in found.items()} if step else found
 
 

@@ -21,7 +21,7 @@ from streampca.data.member import Member
 from streampca.data.source import Flattened, Source, Stack
 from streampca.errors import InputError
 from streampca.files.location import Location
-from streampca.options import NAME_LISTS, file_of
+from streampca.parsers import NAME_LISTS, file_of
 from streampca.read import conventions
 from streampca.read.conventions import packing
 from streampca.read.conventions.stored_labels import check_numeric, label_array, stored_label
@@ -56,8 +56,9 @@ def read_feature_array(given: Any, features: Axes, first: Place | None, options:
 
 
 def _spread(values: Array, own: Axes, features: Axes, label: str) -> Array:
-    found = _positions(own, features.cut.whole) if features.cut else None
-    found = found[features.cut.positions] if features.cut and found is not None else None
+    found = _positions(own, features.whole) if features.whole else None
+    if found is not None:
+        found = found[features.positions]
     if found is None or (found < 0).any():
         found = _positions(own, features)
     if found is None and not own.coords:
@@ -71,7 +72,7 @@ def _spread(values: Array, own: Axes, features: Axes, label: str) -> Array:
 
 def _positions(own: Axes, features: Axes) -> Indices | None:
     """The position of each feature's value, in an array that may lack some of their axes."""
-    dims, features = features.dims or (), replace(features, cut=None)
+    dims, features = features.dims or (), replace(features, whole=None)
     if own.dims and not {*own.dims} <= {*dims}:  # a fixed field may have one time step
         own = own.squeezed
     if not (own.dims and {*own.dims} <= {*dims}):
@@ -94,7 +95,16 @@ def _has_array(name: str, home: Place) -> bool:
         return any(map(container.find, (joined_path(home.path, name), name.strip("/"))))
 
 
-def open_weights(given: Any, members: Sequence[Member], options: Options) -> Source:
+def with_weights(samples: Data, given: Any) -> Data:
+    """With the weights of --sample-weights, if it is given."""
+    if given is None:
+        return samples
+    weights = _weights(given, samples.members, samples.storage_options)
+    # Weights in memory are given afresh with each batch, and leaving them out is no slip.
+    return replace(samples, weights=weights).describing(is_weighted=isinstance(given, str) or None)
+
+
+def _weights(given: Any, members: Sequence[Member], options: Options) -> Source:
     """One column of weights. A plain name is looked up in every input, unless the first has all."""
     everything = stacked([member.samples for member in members])
     array, node = _stored(given, members[0].home, options)
@@ -165,7 +175,7 @@ def named(names: Sequence[str], features: Axes, owner: str) -> Mask:
     return np.array([name in wanted for name in every], bool)
 
 
-def read_names(file: Location, features: Axes) -> tuple[list[str], list[str]]:
+def read_names(file: Location, features: Axes) -> list[str]:
     """The names in a file: one on each line, all on one line, or in one column of a table."""
     with file.reading(), file.open() as opened:
         content = opened.read()
@@ -184,7 +194,7 @@ def read_names(file: Location, features: Axes) -> tuple[list[str], list[str]]:
     columns = [*itertools.zip_longest(*rows, fillvalue="")]
     best = max([whole, *columns], key=lambda cells: len(known & {*cells}))
     if best is not whole and len(rows) == 1:
-        return [*filter(None, rows[0])], []
+        return [*filter(None, rows[0])]
     words = (cell for row in rows for cell in row if not _NUMBER.fullmatch(cell))
     if best is not whole and (stray := min((known & {*words}) - {*best}, default="")):
         raise InputError(
@@ -193,15 +203,15 @@ def read_names(file: Location, features: Axes) -> tuple[list[str], list[str]]:
     names = [*filter(None, best)]
     first = next((at for at, name in enumerate(best) if name in known), 0)
     if best is not whole and (headers := [at for at in range(first) if _heads_numbers(rows, at)]):
-        return [*filter(None, best[headers[-1] + 1 :])], []
+        return [*filter(None, best[headers[-1] + 1 :])]
     if names[1:] and names[0] not in known:
         if not _is_heading(names[0], whole[0], known):
             raise InputError(
                 f"{file} names {names[0]!r}, and no feature is called that; if it is a heading, "
                 f"remove it or put # before it; {naming.hint(names[0], known)}"
             )
-        return names[1:], []
-    return names, []
+        return names[1:]
+    return names
 
 
 def _heads_numbers(rows: Sequence[Sequence[str]], at: int) -> bool:

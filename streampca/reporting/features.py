@@ -36,8 +36,8 @@ class Panels:
         for variable, axes, span in model.description.features.by_variable():
             places: Array = np.arange(axes.size)
             names = axes.names
-            if axes.cut and len(axes.cut.whole.shape) > len(axes.shape):
-                axes, places = axes.cut
+            if axes.whole and len(axes.whole.shape) > len(axes.shape):
+                axes, places = axes.whole, axes.positions
             view: View | None = view_of(_calibrated(axes), maps_points=True)
             if model.symbols is not None and names is not None:
                 names = np.where(model.symbols == "", names, model.symbols)

@@ -127,7 +127,7 @@ def points(pairs: Floats, colours: list[str] | None, is_lone: Mask, is_beyond: M
     """Lone points are larger, so that they show beside a crowd."""
     axes, size = _axes(False, 2.8), float(np.clip(3000 / len(pairs), 2, 16))
     own = _painted(len(pairs), colours, is_lone)
-    sizes = np.where(is_lone, max(size, 7), size) * ~is_beyond
+    sizes = np.select([is_beyond, is_lone], [0, max(size, 7)], size)
     axes.scatter(pairs[:, 0], pairs[:, 1], s=sizes, c=own, linewidths=0, rasterized=True)
     x, y = pairs[is_beyond].T
     axes.scatter(x, y, c=own[is_beyond, :3], marker="x", rasterized=True)

@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.spatial import KDTree
 
+from streampca.data import times
 from streampca.data.axes import Axes
 from streampca.data.labels import Label
 from streampca.data.picked import Picked
@@ -24,7 +25,6 @@ MOST_PANELS = 12  # components or clusters that are drawn
 _LINE_CELLS, _SIDE_CELLS = 600, 360
 _NOWHERE = -1  # a cell that is never drawn
 _NEIGHBOURS = 9  # of a point of a grid, with itself
-_NOT_A_TIME = float(np.iinfo(np.int64).min)
 
 
 class Binned:
@@ -177,8 +177,10 @@ class Picture:
             usual = float(np.quantile(np.abs(known), 0.995)) if known.size else 0
             limit = min(largest, 3 * usual) or largest or 1.0
         shares = np.linspace(-1 if (known < 0).any() else 0, 1, 9)
-        ends = markup.number(shares[0] * limit), markup.number(limit) + "+" * (largest > limit)
-        scale = markup.scale(figures.signed_colours(shares), *ends, units)
+        low, high = markup.number(shares[0] * limit), markup.number(limit)
+        if largest > limit:
+            high += "+"
+        scale = markup.scale(figures.signed_colours(shares), low, high, units)
         return self.painted(figures.SIGNED((picture / limit + 1) / 2)) + scale
 
     def painted(self, colours: Floats) -> str:
@@ -201,7 +203,7 @@ def view_of(axes: Axes, maps_points: bool) -> View:
 def _places(label: Label | None, rows: Span) -> Floats:
     """The coordinates of some positions, with NaN where there is none."""
     places = np.asarray(label.filled((rows,)) if label else np.arange(*rows), FLOAT64)
-    return np.where(np.isfinite(places) & (places != _NOT_A_TIME), places, np.nan)
+    return np.where(np.isfinite(places) & (places != times.NOT_A_TIME), places, np.nan)
 
 
 def _steps(axes: Axes, plane: list[int]) -> dict[int, int]:

@@ -22,9 +22,9 @@ from streampca.engine.planning import (
 )
 from streampca.engine.run import Run, start
 from streampca.errors import InputError, OptionError
+from streampca.keywords import AccumulateOptions
 from streampca.numerics import spectrum
 from streampca.numerics.tally import Tally
-from streampca.options import AccumulateOptions
 from streampca.reductions.digesting import DigestReduction, PickedTallyReduction
 from streampca.reductions.extent import Extent
 from streampca.reductions.rows import without_absent
@@ -52,9 +52,8 @@ def blank_record(
     run: Run, samples: Data, preparation: Preparation | None = None
 ) -> tuple[Record, Data]:
     """A record of no rows, by default prepared as the options say; and the samples to add."""
-    asked, notices_on_steps = asked_for(run, samples)
+    asked = asked_for(run, samples)
     preparation = preparation or asked
-    run.warn(notices_on_steps)
     preparation, samples = preparation.bound(samples)
     if needs := preparation.needs(samples):
         raise OptionError(
@@ -75,7 +74,7 @@ def matched(samples: Data, name: str, old: Record, join: str) -> Data:
     found = compare(
         samples.described, old.description, (samples.label, name), samples.reading.accept
     )
-    if not (own.difference(features) or (own.cut and features.cut)):
+    if not (own.difference(features) or (own.whole and features.whole)):
         return samples
     refuse_repeated(found, features, samples.label)
     lacking, more = np.sum(found < 0), own.size - np.sum(found >= 0)
@@ -283,7 +282,7 @@ def extended(old: Record | None, data: Any, options: Mapping[str, Any]) -> Recor
     with start("accumulate", AccumulateOptions, options) as run:
         samples = run.distinct(run.open(data, old.reading if old else None))
         if old:
-            join = "inner" if old.description.features.cut else "exact"
+            join = "inner" if old.description.features.whole else "exact"
             samples = matched(samples, "the earlier samples", old, join)
         blank, samples = blank_record(run, samples, old.preparation if old else None)
         if old and old.ledger.entries:

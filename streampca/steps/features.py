@@ -18,16 +18,13 @@ from streampca.types import Array, Indices
 _GENES = "Gene Expression"
 
 
-def asked_for(run: Run, samples: Data, missing: str = "") -> tuple[Preparation, list[str]]:
-    """The preparation that the options ask for, and any warnings about it.
-
-    `missing` takes the place of that option.
-    """
+def asked_for(run: Run, samples: Data, missing: str = "") -> Preparation:
+    """The preparation that the options ask for. `missing` takes the place of that option."""
     options = run.options
-    features, given, notices = samples.features, options["features"], list[str]()
+    features, given = samples.features, options["features"]
     columns: Indices = np.arange(features.size)
     if is_list_file(given, samples):
-        names, notices = read_names(Location.of(given, samples.storage_options), features)
+        names = read_names(Location.of(given, samples.storage_options), features)
         columns = _selected(named(names, features, given), features)
     elif _is_list_of_names(given):
         columns = _selected(named([*given], features, "features"), features)
@@ -41,7 +38,7 @@ def asked_for(run: Run, samples: Data, missing: str = "") -> tuple[Preparation, 
     preparation = Preparation.of(tree, features.size, columns)
     preparation.check(samples)
     _doubt_mixed_types(samples, slice(None) if preparation.counts_all_features else columns)
-    return preparation, notices
+    return preparation
 
 
 def _doubt_mixed_types(samples: Data, columns: Indices | slice) -> None:

@@ -218,12 +218,12 @@ class Preparation:
                 steps.append(type(step)(step.setting, fills_gaps=fills_gaps, shares=step.shares))
             else:
                 steps.append(step.movable() if isinstance(step, Clip) else step)
-        first = (
-            self.missing if rule == self.missing.setting else Missing.from_tree({"missing": rule})
-        )
-        return replace(
-            self, steps=(FillMean(rule, keeps_empty=True) if fills_gaps else first, *steps)
-        )
+        first = self.missing
+        if fills_gaps:
+            first = FillMean(rule, keeps_empty=True)
+        elif rule != first.setting:
+            first = Missing.from_tree({"missing": rule})
+        return replace(self, steps=(first, *steps))
 
     def filling_from(
         self, projection: Projection, noise: float, shrinks: bool = False

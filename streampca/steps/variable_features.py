@@ -94,10 +94,8 @@ class VariableFeatures(Step):
         else:
             variances = np.array([variability.variances(each) for each in batches.values()])
             ranked = variability.by_votes(variances / variances.max(initial=1e-300), self.setting)
-        kept, steps = (
-            columns[np.sort(ranked)],
-            (earlier.missing.narrowed(columns), *earlier.steps[1:]),
-        )
+        kept = columns[np.sort(ranked)]
+        steps = earlier.missing.narrowed(columns), *earlier.steps[1:]
         return replace(earlier, columns=kept, steps=steps, passed_over=np.setdiff1d(columns, kept))
 
 

@@ -27,12 +27,12 @@ from streampca.read.formats.hdf5_file import create_file
 from streampca.types import Array, Span
 from streampca.write.following import Followed
 from streampca.write.hdf5 import Hdf5Writer, allocate
-from streampca.write.spreadsheets import FORMULA_STARTS, as_cell
 from streampca.write.writer import Contents, Fitted, Sink, beside, start_writeback
 
 _PIECE_BYTES = 2**23
 _PIECES_HELD = 4  # two in turn, and what they are encoded to
 _LABEL_READING_BYTES = 24 * 2**20
+_FORMULA_START = r"^[=+\-@\t\r]"  # a spreadsheet would run such a cell
 _SIGNED_NUMBER = r"^[+-]\d*\.?\d+([eE][+-]?\d+)?$"  # no formula
 _SAMPLE_ROWS = 256
 _COLUMN_BYTES = 2**13  # what Arrow's writers hold for each column
@@ -226,11 +226,8 @@ class CsvWriter(_Tabular):
         label = label.as_written()
         if not label.is_text or label.is_decimal:
             return super()._typed(label, box)
-        text, starts = (
-            super()._typed(replace(label, stored_type=None), box),
-            "".join(FORMULA_STARTS),
-        )
-        quoted = self._compute.replace_substring_regex(text, f"^[{re.escape(starts)}]", r"'\0")
+        text = super()._typed(replace(label, stored_type=None), box)
+        quoted = self._compute.replace_substring_regex(text, _FORMULA_START, r"'\0")
         is_number = self._compute.match_substring_regex(text, _SIGNED_NUMBER)
         return self._compute.if_else(is_number, text, quoted)
 
@@ -238,6 +235,7 @@ class CsvWriter(_Tabular):
         writing = require("pyarrow.csv", "writing .csv")
         with open(path, "wb") as file:
             for number, batch in enumerate(self._batches(contents, rows)):
-                batch = batch.rename_columns([*map(as_cell, batch.schema.names)])
+                names = [re.sub(_FORMULA_START, r"'\g<0>", name) for name in batch.schema.names]
+                batch = batch.rename_columns(names)
                 writing.write_csv(batch, file, writing.WriteOptions(include_header=not number))
         mark_csv(path, contents.attrs)

@@ -8,7 +8,7 @@ from streampca.data.labels import Label
 from streampca.errors import InputError
 from streampca.read.conventions import cf
 from streampca.read.conventions.anndata import AnnData
-from streampca.read.conventions.convention import Convention, SparseForm
+from streampca.read.conventions.convention import Convention
 from streampca.read.conventions.genotypes import Plink, VcfZarr
 from streampca.read.conventions.hyperspy import HyperSpy
 from streampca.read.conventions.images import Frames, Raster
@@ -40,10 +40,6 @@ def followed_by(container: Container, node: Node) -> Convention:
     return next(found for kind in CONVENTIONS if (found := kind(container, node)).applies())
 
 
-def sparse_form(container: Container, node: Node) -> SparseForm | None:
-    return None if node.is_broken else followed_by(container, node).sparse_form()
-
-
 def labels(data: Convention, axes: Axes, while_open: bool = False) -> dict[str, Label]:
     """The labels that lie along these axes of the data, and along no others."""
     sizes, found = dict(zip(axes.dims or (), axes.shape, strict=False)), {}
@@ -63,11 +59,9 @@ def labelled(data: Convention, axes: Axes) -> Axes:
     """Some axes of the data, with their labels in memory."""
     found = labels(data, axes, while_open=True)
     axes = replace(axes, coords={name: label.loaded() for name, label in found.items()})
-    return (
-        matching.with_ids(axes, data.table(axes.dims[0]))
-        if axes.index_in(found) and axes.dims
-        else axes
-    )
+    if axes.dims and axes.index_in(found):
+        return matching.with_ids(axes, data.table(axes.dims[0]))
+    return axes
 
 
 def matrices(container: Container, group: str = "") -> list[Node]:

@@ -102,7 +102,7 @@ def label_array(container: Container, names: Sequence[str], as_columns: bool) ->
     dtype = np.result_type(*(label.dtype for label in labels))
     if any(label.may_have_gaps for label in labels):
         dtype = np.promote_types(dtype, np.float32)
-    shape = labels[0].shape + (len(labels),) * as_columns
+    shape = (*labels[0].shape, len(labels)) if as_columns else labels[0].shape
     return _LabelArray(
         shape=shape,
         dtype=dtype,

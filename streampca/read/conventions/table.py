@@ -132,28 +132,30 @@ def _rows_as_features(table: Table, labels: Mapping[str, Label]) -> Axes:
     return Axes((table.n_rows,), _FEATURE, coords)
 
 
-def with_empty_features(
-    members: list[Member], owns: list[Axes], reading: Reading
-) -> tuple[list[Member], list[Axes]]:
+def made_alike(opened: list[tuple[Member, Axes]], reading: Reading) -> list[tuple[Member, Axes]]:
+    """Tables and their features, with each column read in one way in all of them."""
+    features = {name for member, _ in opened if not member.dataset for name in member.columns}
+    opened = [_with_empty_features(member, own, features, reading) for member, own in opened]
+    members = _typed_alike([member for member, _ in opened])
+    return [(member, own) for member, (_, own) in zip(members, opened, strict=True)]
+
+
+def _with_empty_features(
+    member: Member, own: Axes, features: set[str], reading: Reading
+) -> tuple[Member, Axes]:
     """A column that is empty in one table is a feature there too, if it is one in another."""
-    features = {name for member in members for name in member.columns if not member.dataset}
-    opened = []
-    for member, own in zip(members, owns, strict=True):
-        labels = member.sample_labels()
-        empty = [n for n in labels if n in features and labels[n].stored_type == pa.null()]
-        if empty and not member.dataset:
-            with member.home.open() as table:
-                assert isinstance(table, Table)
-                wanted = {*member.columns, *empty}
-                names = tuple(name for name in table.schema.names if name in wanted)
-                member, own = table_member(
-                    table, member.home, reading, Reading(feature_names=names)
-                )
-        opened.append((member, own))
-    return [member for member, _ in opened], [own for _, own in opened]
+    labels = member.sample_labels()
+    empty = [name for name in labels if name in features and labels[name].stored_type == pa.null()]
+    if member.dataset or not empty:
+        return member, own
+    with member.home.open() as table:
+        assert isinstance(table, Table)
+        wanted = {*member.columns, *empty}
+        names = tuple(name for name in table.schema.names if name in wanted)
+        return table_member(table, member.home, reading, Reading(feature_names=names))
 
 
-def typed_alike(members: list[Member]) -> list[Member]:
+def _typed_alike(members: list[Member]) -> list[Member]:
     """A label that is null in one input, or numerals in one and words in another, gets one type."""
     labels = [dict(member.sample_labels()) for member in members]
     typed = [(n, c) for own in labels for n, c in own.items() if c.stored_type != pa.null()]

@@ -79,7 +79,8 @@ class _HeaderEntry:
         if 0 in self.shape[1:] or not self.name:
             raise ValueError("a variable has no name, or grows along an axis other than its first")
         self.is_growing = self.shape[:1] == (0,)
-        self.step_bytes = math.prod(self.shape[self.is_growing :]) * self.dtype.itemsize
+        step = self.shape[1:] if self.is_growing else self.shape
+        self.step_bytes = math.prod(step) * self.dtype.itemsize
 
     def node(self, n_records: int) -> Node:
         shape = (n_records, *self.shape[1:]) if self.is_growing else self.shape

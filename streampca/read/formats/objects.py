@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from streampca.data import times
 from streampca.data.arrays import LiveArray, StoredArray, sliced
 from streampca.errors import InputError
 from streampca.files.location import Location
@@ -226,8 +227,7 @@ def only_counts(names: Any) -> bool:
 
 def _index(index: Any) -> Item:
     if index.dtype.kind == "M":
-        units = {"units": f"{index.unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
-        return Item(index.asi8, units, ("sample",))
+        return Item(index.asi8, times.since_1970(index.unit), ("sample",))
     is_number = isinstance(index.dtype, np.dtype) and index.dtype.kind in "biuf"
     return Item(np.asarray(index, None if is_number else object), {}, ("sample",))
 

@@ -20,7 +20,8 @@ _LONGEST_HEADER = 10**8  # as in its specification
 _DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}"
     for kind in "FIU"
-    for size in (1, 2, 4, 8)[kind == "F" :]
+    for size in (1, 2, 4, 8)
+    if (kind, size) != ("F", 1)
 }
 
 

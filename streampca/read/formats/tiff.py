@@ -155,8 +155,9 @@ def _described(file: Any, location: Location) -> list[_Pages]:
         stack = _Pages(page, shape[: -page.ndim], letters[: -page.ndim], start)
         if shape[-page.ndim :] != page.shape:
             stack.leading, stack.letters = (series.size // page.size,), "Q"
-        for each in series.pages if start is None else ():
-            stack.add(each)
+        if start is None:
+            for each in series.pages:
+                stack.add(each)
         found.append(stack)
     return found
 

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,17 +18,16 @@ from streampca.data.axes import Axes
 from streampca.data.data import Data
 from streampca.data.labels import Label
 from streampca.errors import InputError
+from streampca.estimator.batches import BLOCK_VALUES, SamplesSoFar
+from streampca.keywords import FitOptions
 from streampca.model import Model, exports, read_only
-from streampca.numerics.probabilistic import Gaussian, likeliest_rank
-from streampca.options import FitOptions
+from streampca.numerics.probabilistic import Gaussian
 from streampca.read.formats.objects import only_counts
 from streampca.read.formats.places import is_lazy_table
 from streampca.settings import parsed
-from streampca.statistics import Statistics
-from streampca.types import FLOAT32, FLOAT64, Array, DType, Floats, Span
+from streampca.types import FLOAT32, FLOAT64, DType, Floats, Span
 
 _RESUMABLE_FEATURES = 100  # up to here the scatter matrix costs next to nothing to make and keep
-_BLOCK_VALUES = 2**20
 
 
 def _fitted(name: str) -> property:
@@ -116,7 +115,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
                     "covariance solver; give the first batch to partial_fit as well"
                 )
             fit = replace(self._fit, options=fit.options, by_mle=fit.by_mle, model=None)
-        if is_first or _is_streamed(data) or math.prod(data.shape) >= _BLOCK_VALUES:
+        if is_first or _is_streamed(data) or math.prod(data.shape) >= BLOCK_VALUES:
             samples = self._opened(data)
             fit.add(samples, weights)
             fit.dtype = _float_for(samples.dtype) if is_first else fit.dtype
@@ -194,12 +193,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _begin(self) -> "_SamplesSoFar":
+    def _begin(self) -> SamplesSoFar:
         by_mle = isinstance(self.n_components, str) and self.n_components == "mle"
         options = {name: getattr(self, name) for name in ("whiten", "memory_limit", "n_jobs")}
         options["n_components"] = None if by_mle else self.n_components
         parsed("fit", FitOptions, options | {"solver": self.solver, "precision": self.precision})
-        return _SamplesSoFar(options, by_mle, self.precision)
+        return SamplesSoFar(options, by_mle, self.precision)
 
     def _checked(self, X: Any, reset: bool = False, **rules: Any) -> Any:
         """Matrices in memory go through scikit-learn's checks, which would load any other kind."""
@@ -231,7 +230,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         if difference := samples.features.difference(self.model_.description.features):
             raise InputError(f"the model is for other data: {samples.label} has {difference}")
         n_rows, width = samples.shape
-        spans = Span(0, n_rows).split(max(1, _BLOCK_VALUES // width))
+        spans = Span(0, n_rows).split(max(1, BLOCK_VALUES // width))
         for block in samples.source.dense_rows(spans):
             yield block.astype(FLOAT64, copy=False)
 
@@ -242,61 +241,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def _typed(self, values: Floats) -> Floats:
         return values.astype(self._fit.dtype, copy=False)
-
-
-@dataclass
-class _SamplesSoFar:
-    """The samples seen so far, and their model once it has been asked for."""
-
-    options: dict[str, Any]
-    by_mle: bool
-    precision: str
-    dtype: DType = FLOAT64
-    statistics: Statistics | None = field(default_factory=Statistics)
-    model: Model | None = None
-    held: list[tuple[Array, Array]] = field(default_factory=list)  # rows and their weights
-    held_values: int = 0
-
-    def add(self, data: Any, weights: Any) -> None:
-        assert self.statistics is not None
-        limits = {name: self.options[name] for name in ("memory_limit", "n_jobs")}
-        self.statistics = self.statistics + api.accumulate(
-            data, sample_weights=weights, precision=self.precision, **limits
-        )
-
-    def hold(self, rows: Array, weights: Array | None) -> None:
-        """A pass has a fixed cost, so small batches share one."""
-        self.held.append((rows.copy(), np.ones(len(rows)) if weights is None else weights.copy()))
-        self.held_values += max(rows.size, 64)  # an array's own overhead counts too
-        if self.held_values >= _BLOCK_VALUES:
-            self._add_held()
-
-    def solved(self) -> Model:
-        if self.model is not None:
-            return self.model
-        self._add_held()
-        assert self.statistics is not None
-        # Weighted rows have as many components as the repeated rows would.
-        record = self.statistics._filled
-        n_rows = max(record.tally.n_rows, int(self.statistics.n_samples))
-        repeated = Statistics._of(replace(record, tally=replace(record.tally, n_rows=n_rows)))
-        return self.finish(api.solve(repeated, **self.options))
-
-    def finish(self, model: Model) -> Model:
-        if self.by_mle:
-            found = model.spectrum
-            if model.n_components < found.components.shape[1]:
-                raise InputError("n_components='mle' needs at least as many samples as features")
-            found = found.finished(likeliest_rank(found.variances, model.n_samples))
-            model = replace(model, spectrum=found)
-        self.model = model
-        return model
-
-    def _add_held(self) -> None:
-        if self.held:
-            rows, weights = map(np.concatenate, zip(*self.held, strict=True))
-            self.add(rows, None if (weights == 1).all() else weights)
-            self.held, self.held_values = [], 0
 
 
 def _is_streamed(X: Any) -> bool:
