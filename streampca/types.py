@@ -90,6 +90,19 @@ class Scaling(NamedTuple):
 UNSCALED = Scaling()
 
 
+class Quantizer(NamedTuple):
+    """A value is a prediction plus whole steps, and is kept from `low` to `high`.
+
+    The prediction is `offset` plus a product times `step`, rounded if it `is_whole`.
+    """
+
+    step: float
+    offset: float
+    low: float
+    high: float
+    is_whole: bool
+
+
 class Segment(NamedTuple):
     """`length` consecutive lines, stored in chunks of `step` lines."""
 

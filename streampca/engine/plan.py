@@ -8,6 +8,8 @@ from streampca.engine.planning import PassPlan, Stage
 
 T = TypeVar("T")
 
+_FEW_DECODES = 2  # writing a chunk to scratch takes about half as long as decoding it
+
 
 @dataclass(frozen=True)
 class Plan(Generic[T]):
@@ -17,16 +19,32 @@ class Plan(Generic[T]):
     stages: Sequence[Stage] = ()
     output_bytes: int = 0
     choices: Mapping[str, str] = field(default_factory=dict)
+    narrows: bool = False  # its passes read sparse rows, and keep few of their features
+
+    @property
+    def passes(self) -> list[PassPlan]:
+        return [stage for stage in self.stages if isinstance(stage, PassPlan)]
+
+    @property
+    def decodes(self) -> int:
+        """How many times the data are decoded, at most."""
+        return sum(stage.blocks.decodes for stage in self.passes)
+
+    @property
+    def worth_keeping(self) -> str:
+        """The kind of piece that is quicker to keep in scratch than to decode again, if any."""
+        if self.narrows and self.decodes > 1:
+            return "tiles"
+        return "chunks" if self.decodes > _FEW_DECODES else ""
 
     def described(self) -> dict[str, Any]:
-        passes = [stage for stage in self.stages if isinstance(stage, PassPlan)]
         names = [stage.name for stage in self.stages]
         distinct = dict(zip(names, self.stages, strict=True)).values()
         return {
             **self.choices,
-            "passes": len(passes),
-            "decodes": sum(stage.blocks.decodes for stage in passes),
-            "workers": max((stage.workers for stage in passes), default=1),
+            "passes": len(self.passes),
+            "decodes": self.decodes,
+            "workers": max((stage.workers for stage in self.passes), default=1),
             "peak_memory_bytes": max(stage.peak_bytes for stage in self.stages),
             "output_bytes": self.output_bytes,
             "stages": [_describe_stage(stage, names.count(stage.name)) for stage in distinct],

@@ -1,6 +1,7 @@
 """From a pass's costs, the chunking and the machine to block, task and round sizes. No I/O."""
 
 import bisect
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -19,6 +20,7 @@ _FRESH_MEMORY_RATE = 1e9  # bytes a second; it tells only for a huge block
 _SHORTEST_TASK = 0.05
 _SHORTEST_REMOTE_TASK = 1.0  # it also takes the scheduler's time, and its result travels
 _MOST_WAVES = 6
+_MOST_SHORTENED = 4  # tiles that are shorter still lose more than a second worker gains
 _SPARE_PARTIAL_BYTES = 16 * 2**20  # each worker may spend this on results of further tasks
 _PLANNING_BYTES = 2**26  # below this, a plan is made, whose refusal gives the whole need
 
@@ -145,14 +147,9 @@ def plan_stage(name: str, size: int, seconds: float, capacity: Capacity) -> Stag
 
 
 def plan_pass(name: str, layout: Layout, cost: Cost, capacity: Capacity) -> PassPlan:
-    """Blocks and tiles are sized for one worker, so they do not depend on how many there are."""
-    for tile, block in _sizes(layout, cost):
-        memory = _Memory(layout, cost, capacity, tile, block)
-        if memory.fits(workers=1, tasks=1):
-            break
-    else:
-        raise memory.refusal(name)
-
+    """Cut a pass up, and give it as many workers as there is room for."""
+    memory = _sized(name, layout, cost, capacity)
+    tile, block = memory.tile, memory.block
     blocks = Grid(layout.segments, block)
     cuts = Grid(cost.output, memory.cut_lines) if cost.output else blocks
     line_seconds = max(1e-12, cost.line_seconds + layout.line_seconds * blocks.decodes)
@@ -201,6 +198,25 @@ def plan_pass(name: str, layout: Layout, cost: Cost, capacity: Capacity) -> Pass
     )
 
 
+def _sized(name: str, layout: Layout, cost: Cost, capacity: Capacity) -> "_Memory":
+    """The fastest tiles and blocks that fit, or shorter ones if they let a second worker in.
+
+    The number of cores plays no part, so that results do not depend on it.
+    """
+    choices = (_Memory(layout, cost, capacity, *sizes) for sizes in _sizes(layout, cost))
+    for fastest in choices:
+        if fastest.fits(workers=1, tasks=1):
+            break
+    else:
+        raise fastest.refusal(name)
+    for shorter in itertools.chain([fastest], choices):
+        if shorter.tile * _MOST_SHORTENED < fastest.tile or shorter.decodes > fastest.decodes:
+            break
+        if shorter.fits(workers=2, tasks=2):
+            return shorter
+    return fastest
+
+
 def _sizes(layout: Layout, cost: Cost) -> Iterator[tuple[int, int]]:
     """Lines in a tile and in a block, from the fastest choice to the smallest."""
     length = max(1, layout.length)
@@ -231,6 +247,10 @@ class _Memory:
     capacity: Capacity
     tile: int
     block: int
+
+    @property
+    def decodes(self) -> int:
+        return Grid(self.layout.segments, self.block).decodes
 
     @property
     def cut_lines(self) -> int:

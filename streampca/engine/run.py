@@ -176,11 +176,6 @@ class Run:
         )
         return output if self.caller.dry_run else self._stack.enter_context(output)
 
-    def keep_in_scratch(self, kind: str, output_bytes: int) -> None:
-        """Keep pieces of this kind in scratch, for a job that is to read its inputs again."""
-        self.scratch.start_cache(kind, output_bytes)
-        self._stack.callback(self.scratch.end_cache)
-
     # Planning
 
     @cached_property
@@ -207,6 +202,9 @@ class Run:
 
     def carry_out(self, plan: Plan[T]) -> tuple[T | None, dict[str, Any]]:
         """The plan's value, unless this is a dry run; and the summary that --json prints."""
+        if plan.worth_keeping and not self.caller.dry_run:
+            self.scratch.start_cache(plan.worth_keeping, plan.output_bytes)
+            self._stack.callback(self.scratch.end_cache)
         value, facts = (None, {}) if self.caller.dry_run else plan.execute()
         summary: dict[str, Any] = {"command": self.command, "warnings": self.warnings}
         if plan.stages:

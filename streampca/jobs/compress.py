@@ -37,6 +37,7 @@ from streampca.write.writer import Contents
 _CHUNK_VALUES, _LEAST_CHUNK_VALUES, _LEAST_CHUNKS = 2**20, 2**17, 32
 _WITHOUT_HALVES = ".nc", ".tif", ".tiff"  # NetCDF and GDAL have no half precision
 _MOST_COMPONENTS, _MOST_COMPONENT_VALUES = 256, 2**23
+_ROWS_FOR_EACH_COMPONENT = 12  # with fewer, it would not hold for the other rows
 _SIDE, _PRODUCTS = 1536, 5e10  # the fit for choosing k has no larger a matrix, and no more work
 
 
@@ -98,17 +99,19 @@ class _Candidates:
         _refuse_steps(preparation)
         self._run, self._alignment = run, Alignment(run, samples.features)
         self._is_optional = not (is_saved or run.options["n_components"])
-        if self._is_optional:
-            enough = _SIDE if width > _SIDE else max(_SIDE, int(_PRODUCTS / width**2))
+        self._most = _MOST_COMPONENTS
+        enough = _SIDE if width > _SIDE else max(_SIDE, int(_PRODUCTS / width**2))
+        if self._is_optional and enough < n_rows:
             rows = (np.arange(*band) for band in compressing.bands(n_rows, enough))
-            samples = samples.take(Picked.at(n_rows, rows)) if enough < n_rows else samples
+            samples = samples.take(Picked.at(n_rows, rows))
+            self._most = min(self._most, enough // _ROWS_FOR_EACH_COMPONENT)
         preparation, samples = preparation.bound(samples)
         goal = modelling.goal_for(run, samples.described, samples.members[0].home)
         self._problem = Problem(samples, preparation, goal)
 
     def plan(self, store: "_Store") -> list[Stage]:
         problem, (n_rows, width) = self._problem, self._problem.samples.shape
-        most = min(_MOST_COMPONENTS, max(1, _MOST_COMPONENT_VALUES // width), n_rows, width)
+        most = min(self._most, max(1, _MOST_COMPONENT_VALUES // width), n_rows, width)
         while True:
             if not self._run.options["n_components"]:
                 options: Any = {**self._run.options, "n_components": most}
@@ -232,7 +235,9 @@ class _Store(RowOutput):
 
     def _trial(self) -> tuple[GatheringReduction, list[Span]]:
         n_rows, width = self.samples.shape
-        spans = compressing.bands(n_rows, max(16, compressing.TRIAL_VALUES // width))
+        bands = compressing.bands(n_rows, max(16, compressing.TRIAL_VALUES // width))
+        # From the far end: on rows that the fit has seen, even its noise would seem worth keeping.
+        spans = [Span(n_rows - band.stop, n_rows - band.start) for band in reversed(bands)]
         return GatheringReduction("trial pass", *self._raw, sum(s.size for s in spans)), spans
 
     def _coding(self, count: int, width: int, dtype: DType, whole: DType) -> WritingReduction:
@@ -243,7 +248,7 @@ class _Store(RowOutput):
             self._chunk_rows,
             dtypes={"scores": whole, "residuals": whole},
         )
-        return WritingReduction("coding pass", *self._raw, contents, 2 * count, copies=2)
+        return WritingReduction("coding pass", *self._raw, contents, count, copies=1)
 
 
 def plan_decompression(run: Run, store: Any, output: Path) -> Plan[None]:

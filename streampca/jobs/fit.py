@@ -8,7 +8,7 @@ import numpy as np
 from streampca.data import naming
 from streampca.data.data import Data
 from streampca.engine.plan import Plan
-from streampca.engine.planning import PassPlan, Stage, scan_notices, together
+from streampca.engine.planning import Stage, scan_notices, together
 from streampca.engine.run import Run
 from streampca.errors import OptionError
 from streampca.jobs import modelling
@@ -26,8 +26,6 @@ from streampca.solvers.problem import Goal, Problem
 from streampca.steps.features import asked_for
 from streampca.steps.preparation import Preparation
 from streampca.types import Span
-
-_FEW_DECODES = 2  # writing a chunk to scratch takes about half as long as decoding it
 
 
 def plan(run: Run, data: Any, output: Path | None = None) -> Plan[Model]:
@@ -74,12 +72,6 @@ def plan_with_output(
     size += rows.nbytes(fit.count) if rows else 0
 
     def execute() -> tuple[Model, dict[str, Any]]:
-        decodes = sum(s.blocks.decodes for s in [*counting, *stages] if isinstance(s, PassPlan))
-        is_narrowed = Extent.of(samples, preparation.expected()).keeps_few_features
-        if decodes > 1 and is_narrowed and fit.choice.solver != "gram":
-            run.keep_in_scratch("tiles", size)
-        elif decodes > _FEW_DECODES:
-            run.keep_in_scratch("chunks", size)
         with run.caching():
             solution = fit.solve()
         run.warn(modelling.notices_on(solution, wanted.columns, goal))
@@ -111,7 +103,8 @@ def plan_with_output(
         "solver_reason": choice.reason,
         "precision": choice.precision,
     }
-    return Plan(execute, [*counting, *stages], size, choices)
+    narrows = Extent.of(samples, preparation.expected()).keeps_few_features
+    return Plan(execute, [*counting, *stages], size, choices, narrows and choice.solver != "gram")
 
 
 def refuse_nested(run: Run, *paths: Path | None) -> list[str]:

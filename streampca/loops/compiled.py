@@ -7,7 +7,19 @@ import numpy as np
 import scipy.sparse
 
 from streampca.loops import plain
-from streampca.types import FLOAT32, FLOAT64, UNSCALED, Array, Csr, Floats, Indices, Scaling, Span
+from streampca.types import (
+    FLOAT32,
+    FLOAT64,
+    UNSCALED,
+    Array,
+    Csr,
+    DType,
+    Floats,
+    Indices,
+    Quantizer,
+    Scaling,
+    Span,
+)
 
 if (_found := importlib.util.find_spec("streampca.loops._library")) is None:
     raise ImportError("streampca was installed without a C compiler")
@@ -148,6 +160,31 @@ def least(values: Floats) -> tuple[Indices, Floats]:
     places, leads = np.empty(len(values), np.int32), np.empty(len(values), FLOAT32)
     _call("least", values, *values.shape, places, leads)
     return places, leads
+
+
+def rebuild(products: Floats, residuals: Array, by: Quantizer, out: Array) -> None:
+    if not (_can_code(products, residuals, out.dtype) and out.flags.carray):
+        return plain.rebuild(products, residuals, by, out)
+    assert out.shape == products.shape
+    types, numbers = (_TYPES[residuals.dtype], _TYPES[out.dtype]), np.array(by, FLOAT64)
+    return _call("rebuild", *types, products, residuals, out.size, numbers, out)
+
+
+def quantize(
+    values: Floats, products: Floats, by: Quantizer, dtype: DType, residuals: Array
+) -> Floats:
+    if not (_can_code(products, residuals, dtype) and values.flags.carray):
+        return plain.quantize(values, products, by, dtype, residuals)
+    assert values.shape == products.shape and values.dtype == FLOAT64
+    types, numbers = (_TYPES[residuals.dtype], _TYPES[dtype]), np.array(by, FLOAT64)
+    _call("quantize", *types, values, products, values.size, numbers, residuals)
+    return products
+
+
+def _can_code(products: Floats, residuals: Array, dtype: DType) -> bool:
+    assert products.shape == residuals.shape and products.dtype == FLOAT64
+    is_usual = residuals.dtype in (np.int16, np.int32) and dtype in _TYPES and dtype != np.float16
+    return is_usual and products.flags.carray and residuals.flags.carray
 
 
 def _parts(matrix: Csr) -> tuple[Floats, Indices, Indices, int]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse
 
-from streampca.types import UNSCALED, Array, Csr, Floats, Indices, Scaling, Span
+from streampca.types import UNSCALED, Array, Csr, DType, Floats, Indices, Quantizer, Scaling, Span
 
 _CACHED_VALUES = 2**15
 _DECODED_SIDE = 256
@@ -140,3 +140,29 @@ def least(values: Floats) -> tuple[Indices, Floats]:
     lowest = values[each, places]
     values[each, places] = np.inf
     return places, values.min(axis=1) - lowest
+
+
+def rebuild(products: Floats, residuals: Array, by: Quantizer, out: Array) -> None:
+    """out = the values that lie `residuals` steps from their predictions."""
+    with np.errstate(all="ignore"):
+        out[...] = np.clip(_predicted(products, by) + residuals * by.step, by.low, by.high)
+
+
+def quantize(
+    values: Floats, products: Floats, by: Quantizer, dtype: DType, residuals: Array
+) -> Floats:
+    """Fill in the residuals of float64 values, with zero for any that is too large.
+
+    Returns how far from each value it is rebuilt in `dtype`. May overwrite the products.
+    """
+    with np.errstate(all="ignore"):
+        steps = np.rint((values - _predicted(products, by)) / by.step)
+        most = min(2.0**52, np.iinfo(residuals.dtype).max)
+        residuals[...] = np.where(np.abs(steps) < most, steps, 0)
+        rebuild(products, residuals, by, rebuilt := np.empty(values.shape, dtype))
+        return np.asarray(np.abs(rebuilt - values))
+
+
+def _predicted(products: Floats, by: Quantizer) -> Floats:
+    predicted: Floats = products * by.step + by.offset
+    return np.rint(predicted) if by.is_whole else predicted

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streampca.numerics.coding import Basis, Coder, Lattice
-from streampca.numerics.tiles import Dense, Tile
+from streampca.numerics.tiles import Tile
 from streampca.reductions.writing import Results
-from streampca.types import FLOAT32, FLOAT64, UNSCALED, Array, Floats, Indices, Span
+from streampca.types import FLOAT32, FLOAT64, Array, Floats, Indices, Span
 from streampca.write.archive import coded_bytes, score_groups
 
 if TYPE_CHECKING:
@@ -46,8 +46,7 @@ class Encoder:
 
     def encode(self, tile: Tile) -> Results:
         tile.keep_columns(self.columns)
-        is_raw = isinstance(tile, Dense) and tile.scaling is UNSCALED
-        stored = tile.values if is_raw else tile.dense()
+        stored = tile.unpacked()
         values = stored.astype(FLOAT64, copy=False)
         along = self.basis.along(self.lattice, values)
         scores = self.basis.scores(self.lattice, along, len(self.columns))

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from streampca.types import FLOAT64, Array, DType, Floats, Indices
+from streampca.loops import loops
+from streampca.types import FLOAT64, Array, DType, Floats, Indices, Mask, Quantizer, Scaling
 
 _EXACT = 2.0**52  # float64 holds every whole number up to twice this
 _MARGIN = 2.0**-10  # of the bound, which is left for rounding
@@ -39,6 +40,10 @@ class Lattice:
         lattice = cls(bound, step, offset, low, high, is_whole, dtype.name)
         return lattice if lattice.allows_prediction(1) else replace(lattice, offset=0.0)
 
+    @property
+    def quantizer(self) -> Quantizer:
+        return Quantizer(self.step, self.offset, self.low, self.high, self.is_whole)
+
     def reach(self, width: int) -> float:
         """In steps, the most that two rows of so many features can differ by."""
         return (self.high - self.low) / self.step * math.sqrt(width) + 1
@@ -65,6 +70,10 @@ class Coder:
         basis: Floats = self.components * (self.units * 2.0**-self.bits)[:, None]
         return basis
 
+    @cached_property
+    def is_coded(self) -> Mask:
+        return np.isin(np.arange(self.n_features), self.columns)
+
     @property
     def residual_dtype(self) -> DType:
         reach = 4 * self.lattice.reach(len(self.columns))
@@ -73,12 +82,15 @@ class Coder:
 
     def decode(self, scores: Array, residuals: Array, exact: Array) -> Array:
         """The rows. A value of `exact` that has any bit set replaces the one that is decoded."""
-        values = self._rebuilt(self._predicted(scores), residuals)
-        np.copyto(values, exact, where=_bits(exact) != 0)
+        values = np.empty(residuals.shape, self.lattice.dtype)
+        loops.rebuild(self._products(scores), residuals, self.lattice.quantizer, values)
+        if _bits(exact).max(initial=0):
+            np.copyto(values, exact, where=_bits(exact) != 0)
         if len(self.columns) == self.n_features:
             return values
         rows = np.full((len(values), self.n_features), np.nan, values.dtype)
-        rows[:, self.columns] = values
+        for row, coded in zip(rows, values, strict=True):  # a mask copies runs at a time
+            row[self.is_coded] = coded
         return rows
 
     def encode(self, stored: Array, values: Floats, scores: Array) -> tuple[Array, Array, Floats]:
@@ -86,14 +98,9 @@ class Coder:
 
         `values` are the `stored` ones in float64, which may have lost digits of integers.
         """
-        lattice, predicted = self.lattice, self._predicted(scores)
-        with np.errstate(all="ignore"):
-            steps = values - predicted
-            steps /= lattice.step
-            np.rint(steps, out=steps)
-            most = min(_EXACT, np.iinfo(self.residual_dtype).max)
-            np.copyto(steps, 0, where=~(np.abs(steps) < most))
-            errors: Floats = np.abs(self._rebuilt(predicted, steps) - values)
+        lattice, residuals = self.lattice, np.empty(values.shape, self.residual_dtype)
+        products, dtype = self._products(scores), np.dtype(lattice.dtype)
+        errors = loops.quantize(values, products, lattice.quantizer, dtype, residuals)
         is_missed = ~(errors <= lattice.bound)
         if stored.dtype.kind != "f" and stored.itemsize == 8:
             is_missed |= np.abs(values) >= _EXACT
@@ -102,25 +109,14 @@ class Coder:
             kept = stored[is_missed].astype(lattice.dtype)
             if kept.dtype.kind == "f":
                 kept[kept == 0] = -0.0  # it has a bit set
-            exact[is_missed], steps[is_missed] = kept, 0
+            exact[is_missed], residuals[is_missed] = kept, 0
             with np.errstate(invalid="ignore"):
                 errors[is_missed] = np.nan_to_num(np.abs(kept - values[is_missed]))
-        return steps.astype(self.residual_dtype), exact, errors
+        return residuals, exact, errors
 
-    def _predicted(self, scores: Array) -> Floats:
-        predicted: Floats = np.column_stack([np.ones(len(scores)), scores]) @ self._basis
-        predicted *= self.lattice.step
-        predicted += self.lattice.offset
-        return np.rint(predicted, out=predicted) if self.lattice.is_whole else predicted
-
-    def _rebuilt(self, predicted: Floats, residuals: Array) -> Array:
-        """Overwrites the prediction."""
-        lattice = self.lattice
-        with np.errstate(all="ignore"):
-            predicted += residuals * lattice.step
-            return np.clip(predicted, lattice.low, lattice.high, out=predicted).astype(
-                lattice.dtype
-            )
+    def _products(self, scores: Array) -> Floats:
+        products: Floats = np.column_stack([np.ones(len(scores)), scores]) @ self._basis
+        return products
 
 
 @dataclass(frozen=True)
@@ -144,11 +140,12 @@ class Basis:
         """The rows' coordinates, in steps. Gaps count as the mean."""
         if not len(self.directions):
             return np.empty((len(values), 0))
+        centred = np.empty(values.shape, self.directions.dtype)
+        in_steps = Scaling(scale=1 / lattice.step, offset=-lattice.offset / lattice.step)
         with np.errstate(all="ignore"):
-            centred = ((values - lattice.offset) / lattice.step - self.mean).astype(
-                self.directions.dtype
-            )
-        np.copyto(centred, 0, where=~np.isfinite(centred))
+            sums = loops.subtract(values, self.mean, centred, in_steps)[0]
+        if not np.isfinite(sums).all():
+            np.copyto(centred, 0, where=~np.isfinite(centred))
         return np.asarray(centred @ self.directions.T, FLOAT64)
 
     def scores(self, lattice: Lattice, along: Floats, width: int) -> Array:

@@ -4,7 +4,7 @@ Vectors are rows throughout. All products go through NumPy: SciPy brings its own
 turns with it leaves each one's idle threads spinning on the cores that the other needs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,13 +57,14 @@ class Subspace:
 
     basis: Floats
     products: Floats
+    projected: Floats  # V (V A)ᵀ
     block: Floats
     steps: int = 0
 
     @classmethod
     def starting_from(cls, guess: Floats, steps: int = 0) -> "Subspace":
         nothing = np.empty((0, guess.shape[1]))
-        return cls(nothing, nothing, orthonormalize(guess, nothing), steps)
+        return cls(nothing, nothing, np.empty((0, 0)), orthonormalize(guess, nothing), steps)
 
     def widened(self, width: int) -> "Subspace":
         """The subspace, with random directions added to its block, up to `width`."""
@@ -72,12 +73,13 @@ class Subspace:
         if extra <= 0:
             return self
         block = np.vstack([self.block, random_rows(extra, size, self.steps + 1)])
-        return Subspace(self.basis, self.products, orthonormalize(block, self.basis), self.steps)
+        return replace(self, block=orthonormalize(block, self.basis))
 
     def advance(self, product: Floats, width: int, capacity: int) -> tuple["Subspace", Ritz]:
         """Take in `product` = block A. Restarts so that the basis stays within `capacity` rows."""
-        basis, products = np.vstack([self.basis, self.block]), np.vstack([self.products, product])
-        projected = basis @ products.T
+        basis = _extended(self.basis, self.block, capacity)
+        products = _extended(self.products, product, capacity)
+        projected = np.block([[self.projected, self.basis @ product.T], [self.block @ products.T]])
         values, rotation = checks.eigh((projected + projected.T) / 2)
 
         vectors, residuals = rotation[:width] @ basis, rotation[:width] @ products
@@ -90,9 +92,20 @@ class Subspace:
             best = rotation[: max(width, (capacity - width) * 2 // 3)]
             basis = best @ basis
             products = best @ products
+            projected = best @ projected @ best.T
         # The residuals span the next Krylov block, and unlike the products they survive a restart.
         block = orthonormalize(residuals[: size - len(basis)].copy(), basis, self.steps + 1)
-        return Subspace(basis, products, block, self.steps + 1), ritz
+        return Subspace(basis, products, projected, block, self.steps + 1), ritz
+
+
+def _extended(rows: Floats, more: Floats, capacity: int) -> Floats:
+    """The rows with more below them, in room for `capacity` that the next call fills further."""
+    room, length = rows.base, len(rows) + len(more)
+    if not (isinstance(room, np.ndarray) and room.ndim == 2 and len(room) >= length):
+        room = np.empty((max(length, capacity), more.shape[1]))  # untouched pages take no memory
+        room[: len(rows)] = rows
+    room[len(rows) : length] = more
+    return room[:length]
 
 
 def orthonormalize(rows: Floats, basis: Floats, draw: int = 0) -> Floats:

@@ -9,7 +9,7 @@ from streampca.engine.planning import Capacity, Cost, PassPlan
 from streampca.numerics.tiles import Tile
 from streampca.reductions.extent import Extent
 from streampca.reductions.rows import RowReduction
-from streampca.types import FLOAT64, Floats, Mask
+from streampca.types import FLOAT64, Array, Floats, Mask
 
 
 @dataclass(frozen=True)
@@ -34,19 +34,24 @@ class RangeReduction(RowReduction[Range]):
     def chunk(self, tiles: Iterator[Tile], plan: PassPlan) -> Range:
         total = Range(np.inf, -np.inf, True, np.zeros(self.samples.shape[1], bool))
         for tile in tiles:
-            values = tile.dense()
+            values = tile.unpacked()
             lows, highs = np.fmin.reduce(values), np.fmax.reduce(values)
             is_there = ~np.isnan(lows)
             if np.isinf(lows).any() or np.isinf(highs).any():
                 lows = highs = values[np.isfinite(values)]
-            low, high = np.fmin.reduce(lows, initial=np.inf), np.fmax.reduce(highs, initial=-np.inf)
-            are_whole = total.are_whole and np.array_equal(values, np.rint(values), equal_nan=True)
+            low = np.fmin.reduce(lows.astype(FLOAT64), initial=np.inf)
+            high = np.fmax.reduce(highs.astype(FLOAT64), initial=-np.inf)
+            are_whole = total.are_whole and _are_whole(values)
             total = self.merge(total, Range(float(low), float(high), are_whole, is_there))
         return total
 
     def merge(self, a: Range, b: Range) -> Range:
         ends = min(a.low, b.low), max(a.high, b.high)
         return Range(*ends, a.are_whole and b.are_whole, a.is_there | b.is_there)
+
+
+def _are_whole(values: Array) -> bool:
+    return values.dtype.kind != "f" or np.array_equal(values, np.rint(values), equal_nan=True)
 
 
 @dataclass(frozen=True)

@@ -72,8 +72,8 @@ class WritingReduction(RowReduction[Written]):
 
     def cost(self, extent: Extent, capacity: Capacity) -> Cost:
         contents, dtype = self.contents, self.dtype
-        values = max(1, sum(axes.size for axes in contents.arrays.values()))
-        widest = max(values, extent.n_features)
+        sizes = [axes.size for axes in contents.arrays.values()]
+        values, widest = max(1, sum(sizes)), max([extent.n_features, *sizes])
         each = 5e-10 + 2 * self.n_products / extent.product_rate(dtype)
         model = (16 + dtype.itemsize) * self.n_products * widest + 64 * widest
         n_centres = sum(contents.categories.values())
@@ -81,7 +81,9 @@ class WritingReduction(RowReduction[Written]):
             16 * (BLOCK_DISTANCES + n_centres * (64 + 2 * self.n_products)) if n_centres else 0
         )
         return Cost(
-            tile_lines=min(extent.tile_rows(dtype, 16, size=2**21), max(1, 2**20 // values)),
+            tile_lines=min(
+                extent.tile_rows(dtype, 16, size=2**21), max(1, 2**20 // max([1, *sizes]))
+            ),
             tile_line_bytes=extent.preparing_bytes(dtype) + 32 * values + 8 * self.copies * widest,
             line_seconds=each * max(extent.entries, values, n_centres) + contents.row_bytes / 1e9,
             worker_bytes=3 * contents.chunk_rows * contents.row_bytes + 64 * widest + assigning,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streampca.engine.planning import Capacity, Stage, plan_stage, together
+from streampca.engine.planning import Capacity, PassPlan, Stage, plan_stage, together
 from streampca.engine.run import Run
 from streampca.errors import MemoryLimitError, StreamPCAError
 from streampca.numerics import krylov, precision, spectrum
@@ -26,13 +26,14 @@ _STRICTER_FOR_ROTATION = 30  # rotated variances feel an error in the components
 _PATIENCE = 40  # passes without progress
 _FLOAT32_PATIENCE = 4
 _BASIS_BLOCKS = 12, 9, 6, 4, 3
+_AMPLE_BASIS_BLOCKS = 6  # a smaller basis costs passes
 _FIRST_COUNT = 24  # when the spectrum is to say how many
 _STEPS_TO_EMERGE = 7
 _SAMPLE_SHARE, _SAMPLE_PLACES, _SAMPLE_ROUNDS = 16, 4, 5
 
 
 @dataclass(frozen=True)
-class _Search:
+class _Progress:
     """How far the search for `count` components has got."""
 
     subspace: Subspace
@@ -63,7 +64,7 @@ def solve(run: Run, problem: Problem) -> Solution:
     goal, operator = problem.goal, operator_for(problem)
     most = goal.count(tally.n_rows, len(tally.columns))
 
-    def advance(search: _Search) -> tuple[_Search, bool]:
+    def advance(search: _Progress) -> tuple[_Progress, bool]:
         ritz, search = _advance(run, problem, space, search)
         variances, steps = ritz.values[: search.count] * space.unit, search.subspace.steps
         noise = goal.noise(variances, space, tally)
@@ -77,9 +78,9 @@ def solve(run: Run, problem: Problem) -> Solution:
             return _keep_patience(search, shortfall, problem), False
         if (count := min(most, _count_needed(goal, variances, space, noise))) > search.count:
             wider = search.subspace.widened(operator.block_size(count))
-            return _Search(wider, count, best_step=steps, first_step=steps), False
+            return _Progress(wider, count, best_step=steps, first_step=steps), False
         found = _converged(problem, ritz, variances, space)
-        return _Search(Subspace.starting_from(np.empty((0, 0))), search.count, found=found), True
+        return _Progress(Subspace.starting_from(np.empty((0, 0))), search.count, found=found), True
 
     search = run.loop("search", lambda: _start(run, problem, space, most), advance)
     assert search.found is not None
@@ -100,7 +101,7 @@ def _first_count(goal: Goal, most: int) -> int:
     return min(most, _FIRST_COUNT) if goal.is_open else most
 
 
-def _shortfall(ritz: Ritz, search: _Search, noise: Noise | None, space: Space) -> float:
+def _shortfall(ritz: Ritz, search: _Progress, noise: Noise | None, space: Space) -> float:
     """Components of the noise lie too close to converge, and need only be shown to be small."""
     if noise is None or noise.count == search.count:
         return ritz.shortfall(search.count)
@@ -124,16 +125,21 @@ def _count_needed(goal: Goal, variances: Floats, space: Space, noise: Noise | No
 
 
 def _basis_rows(problem: Problem, count: int, capacity: Capacity) -> int:
-    """The size of the largest basis that fits."""
+    """The size of the basis: the largest that leaves room for two workers, or else that fits."""
     operator = operator_for(problem)
     width, block = operator.size, operator.block_size(count)
     *larger, least = (min(width, blocks * block) for blocks in _BASIS_BLOCKS)
+    fitting = []
     for rows in larger:
         with suppress(MemoryLimitError):
-            _stages(problem, count, rows, capacity)
-            return rows
-    _stages(problem, count, least, capacity)
-    return least
+            product = _stages(problem, count, rows, replace(capacity, slots=2))[0]
+            assert isinstance(product, PassPlan)
+            if product.workers == 2 and rows >= _AMPLE_BASIS_BLOCKS * block:
+                return rows
+            fitting.append(rows)
+    if not fitting:
+        _stages(problem, count, least, capacity)
+    return max(fitting, default=least)
 
 
 def _stages(problem: Problem, count: int, rows: int, capacity: Capacity) -> list[Stage]:
@@ -142,7 +148,7 @@ def _stages(problem: Problem, count: int, rows: int, capacity: Capacity) -> list
     width, block = operator.size, operator.block_size(count)
     kept = _kept_bytes(width, block, rows)
     seconds = width * rows * (rows + 6 * block) / 3e10 + rows**3 / 5e9
-    # The basis and its products are copied as they grow, and a restart copies one of them again.
+    # A restart makes the basis and its products anew, and then copies them into fresh room.
     peak = kept + 8 * width * (3 * rows + 5 * block) + 40 * rows**2
     return together(
         lambda: operator.plan(block, kept, capacity),
@@ -155,7 +161,7 @@ def _kept_bytes(width: int, block: int, rows: int) -> int:
     return 8 * width * (2 * rows + block + 12)
 
 
-def _start(run: Run, problem: Problem, space: Space, most: int) -> _Search:
+def _start(run: Run, problem: Problem, space: Space, most: int) -> _Progress:
     """From the components of a sample, where that is much cheaper than whole passes."""
     extent, count = problem.extent, _first_count(problem.goal, most)
     operator = operator_for(problem)
@@ -166,17 +172,17 @@ def _start(run: Run, problem: Problem, space: Space, most: int) -> _Search:
     if operator.can_sample and reads_part and rows >= 4 * len(guess) and width > 20 * len(guess):
         starts = range(0, n_rows - rows, n_rows // _SAMPLE_PLACES)
         sample = union(Span(start, start + rows) for start in starts)
-        search = _Search(Subspace.starting_from(guess), count)
+        search = _Progress(Subspace.starting_from(guess), count)
         for _ in range(_SAMPLE_ROUNDS):
             ritz, search = _advance(run, problem, space, search, sample)
         # The noise gives a foothold to any direction that the sample lacks altogether.
         guess = ritz.vectors + 0.1 * krylov.random_rows(len(guess), width, 1) / math.sqrt(width)
-    return _Search(Subspace.starting_from(guess), count)
+    return _Progress(Subspace.starting_from(guess), count)
 
 
 def _advance(
-    run: Run, problem: Problem, space: Space, search: _Search, sample: list[Span] | None = None
-) -> tuple[Ritz, _Search]:
+    run: Run, problem: Problem, space: Space, search: _Progress, sample: list[Span] | None = None
+) -> tuple[Ritz, _Progress]:
     """Multiply the next block, and take the product in."""
     operator, rows = operator_for(problem), _basis_rows(problem, search.count, run.capacity)
     kept = _kept_bytes(operator.size, len(search.subspace.block), rows)
@@ -187,7 +193,7 @@ def _advance(
     return ritz, replace(search, subspace=subspace)
 
 
-def _keep_patience(search: _Search, shortfall: float, problem: Problem) -> _Search:
+def _keep_patience(search: _Progress, shortfall: float, problem: Problem) -> _Progress:
     steps = search.subspace.steps
     if shortfall < 0.9 * search.best:
         search = replace(search, best=shortfall, best_step=steps)

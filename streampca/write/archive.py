@@ -24,11 +24,14 @@ from streampca.write.writer import Contents, Fitted, Sink, WriteRows
 from streampca.write.zarr import ZarrWriter, copy_label
 
 _MOST_GROUPS, _GROUP_VALUES = 8, 2**11
+_PCODEC: Any = {"mode_spec": "classic"}  # its other modes look for a step, and ours is 1
 
 
 def coded_bytes(values: Array) -> int:
     """What a chunk of these whole numbers takes."""
-    return len(numcodecs.get_codec({"id": "pcodec"}).encode(np.ascontiguousarray(values)))
+    return len(
+        numcodecs.get_codec({"id": "pcodec", **_PCODEC}).encode(np.ascontiguousarray(values))
+    )
 
 
 def score_groups(scores: Array, chunk_rows: int) -> Iterator[Array]:
@@ -80,7 +83,10 @@ class ArchiveWriter(ZarrWriter):
 
     def _create_arrays(self, root: Any, contents: Contents) -> None:
         def create(name: str, shape: Shape, chunks: Shape, dtype: DType) -> Any:
-            codecs: dict[str, Any] = {"serializer": PCodec(), "compressors": [Crc32cCodec()]}
+            codecs: dict[str, Any] = {
+                "serializer": PCodec(**_PCODEC),
+                "compressors": [Crc32cCodec()],
+            }
             if name in ("exact", "is_coded"):  # runs, which pcodec does not look for
                 codecs = {"compressors": _checked_zstd()}
             chunks = tuple(max(1, length) for length in chunks)
@@ -88,8 +94,7 @@ class ArchiveWriter(ZarrWriter):
 
         coder, n_rows, rows = self.coder, contents.samples.size, contents.chunk_rows
         (count, width), whole = coder.components.shape, (coder.n_features,)
-        is_coded = np.isin(np.arange(coder.n_features), coder.columns)
-        create("is_coded", whole, whole, is_coded.dtype)[...] = is_coded
+        create("is_coded", whole, whole, coder.is_coded.dtype)[...] = coder.is_coded
         chunks = _group(count, width), width
         create("components", (count, width), chunks, coder.components.dtype)[...] = coder.components
         chunks = _group(count - 1, rows), rows

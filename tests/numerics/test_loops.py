@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streampca.loops import compiled, plain
-from streampca.types import Scaling
+from streampca.types import Quantizer, Scaling
 
 TYPES = ["i1", "u1", "i2", "u2", "i4", "f2", "f4", "f8", "i8", ">f4", "?"]
 shapes = st.tuples(st.integers(0, 40), st.integers(0, 70))
@@ -133,3 +133,21 @@ def test_the_least_of_each_row(width):
     (places, leads), (_, expected) = compiled.least(values), plain.least(values.copy())
     assert np.array_equal(values[np.arange(50), places], values.min(axis=1))
     assert np.array_equal(leads, expected)
+
+
+@given(shapes, st.sampled_from(TYPES[:9]), st.sampled_from(["i2", "i4", "i8"]), st.booleans())
+def test_coding_gives_the_same_bits(shape, dtype, whole, is_fine):
+    values, products = values_of(shape, dtype).astype(float), values_of(shape[::-1], "f8").T.copy()
+    is_whole = dtype[0] != "f"
+    step = 3.0 if is_whole else 1e-3 if is_fine else 0.7
+    by = Quantizer(step, 2.0, values.min(initial=0), values.max(initial=0), is_whole)
+    if not is_whole:
+        values.flat[::7], values.flat[::11] = np.nan, np.inf
+    found = []
+    for each in (compiled, plain):
+        residuals, back = np.empty(shape, whole), np.empty(shape, dtype)
+        errors = each.quantize(values, products.copy(), by, np.dtype(dtype), residuals)
+        each.rebuild(products, residuals, by, back)
+        assert_array_equal(errors, np.abs(back - values))
+        found.append((residuals.tobytes(), back.tobytes()))
+    assert found[0] == found[1]

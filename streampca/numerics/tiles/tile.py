@@ -108,6 +108,11 @@ class Tile(ABC):
     @abstractmethod
     def dense(self) -> Floats: ...
 
+    def unpacked(self) -> Array:
+        """The values as a dense array, in the stored type if that holds them as they are."""
+        is_plain = isinstance(self.values, np.ndarray) and self.scaling is UNSCALED
+        return self.stored if is_plain else self.dense()
+
     @abstractmethod
     def by_row(self, vector: Array) -> Array:
         """A value for each row, lined up with `stored`."""

@@ -28,7 +28,8 @@ from streampca.types import Array, Span
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _OWN_DECODING_FROM = 16 * 2**10  # smaller chunks are faster in the library's own loop
-_LIBRARY_BYTES = 12 * 2**20  # its metadata cache and conversion buffers
+_INDEX_BYTES = 4 * 2**20  # the library's metadata cache
+_LIBRARY_BYTES = 12 * 2**20  # with its conversion buffers
 _OPEN_SOURCES = 8
 
 
@@ -71,11 +72,9 @@ def recipe(dataset: Any, opened: Location) -> StoredArray:
     ours = filters in ((_DEFLATE,), (_SHUFFLE, _DEFLATE)) and plain_type and not array.holes
     if chunks and not filters and array.chunk_bytes > arrays.PIECE_BYTES and location.is_local:
         array = replace(array, chunks=pages)  # part of an unfiltered chunk can be read alone
-    return replace(
-        array,
-        inflates=ours and array.chunk_bytes >= _OWN_DECODING_FROM,
-        scratch_bytes=_LIBRARY_BYTES + 4 * array.chunk_bytes,
-    )
+    inflates = ours and array.chunk_bytes >= _OWN_DECODING_FROM
+    scratch_bytes = 4 * array.chunk_bytes + (_INDEX_BYTES if inflates else _LIBRARY_BYTES)
+    return replace(array, inflates=inflates, scratch_bytes=scratch_bytes)
 
 
 def count_absent(dataset: Any, where: str) -> tuple[int, int]:
