@@ -7,9 +7,11 @@
 #include <string.h>
 
 #if defined(__x86_64__) && defined(__GLIBC__)
-#define FOR_EACH_PROCESSOR __attribute__((target_clones("avx2", "default")))
+#define FOR_EACH_PROCESSOR __attribute__((target_clones("avx512f", "avx2", "default")))
+#define FOR_COUNTING_BITS __attribute__((target_clones("popcnt", "default")))
 #else
 #define FOR_EACH_PROCESSOR
+#define FOR_COUNTING_BITS
 #endif
 
 /* A loop is written once, and inlined wherever its types are constants. */
@@ -262,14 +264,6 @@ void add_pairs(CSR(), count rows, count width, double *matrix, int32_t *ends, in
 /* Genotype calls have two bits each, and a row of them for each variant. A table holds the sum of
    four calls' factors for each of the 256 bytes, so that one addition does four products. */
 
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define FOR_WIDE_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
-#define FOR_COUNTING_BITS __attribute__((target_clones("popcnt", "default")))
-#else
-#define FOR_WIDE_VECTORS
-#define FOR_COUNTING_BITS
-#endif
-
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "calls are read as little-endian words; the plain loops serve other machines"
 #endif
@@ -373,7 +367,7 @@ GENERIC uint64_t find_gaps(const uint8_t *row, count size, uint64_t gaps[64]) {
     }                                                                                              \
                                                                                                    \
     /* For one line of each person's factors. Tables count a gap as 0, so gaps come last. */       \
-    FOR_WIDE_VECTORS                                                                               \
+    FOR_EACH_PROCESSOR                                                                             \
     void sum_people_##real(const uint8_t *calls, count rows, count size, const double *fills,      \
                            const real *factors, count width, real##_line *room, double *out) {     \
         real##_line *sums = room + TABLES * TABLE, terms[4][4] = {0};                              \
@@ -416,7 +410,7 @@ GENERIC uint64_t find_gaps(const uint8_t *row, count size, uint64_t gaps[64]) {
     }                                                                                              \
                                                                                                    \
     /* For one line of each variant's factors, and the first `length` bytes of each row. */        \
-    FOR_WIDE_VECTORS                                                                               \
+    FOR_EACH_PROCESSOR                                                                             \
     void sum_variants_##real(const uint8_t *calls, count rows, count size, count length,           \
                              const double (*values)[4], const real *factors, count width,          \
                              real##_line *room, double *out) {                                     \
@@ -456,7 +450,7 @@ CALL_LOOPS(double)
 
 /* Each lane keeps the two least of its own values. */
 #define LEAST_LANES 32
-FOR_WIDE_VECTORS
+FOR_EACH_PROCESSOR
 void least(const float *values, count rows, count width, int32_t *places, float *leads) {
     for (count row = 0; row < rows; row++, values += width) {
         float first[LEAST_LANES], second[LEAST_LANES], lowest = INFINITY, next = INFINITY;
