@@ -9,7 +9,7 @@ export PATH="$root/.venv/bin:$PATH"
 
 installed="$root/.venv/installed-${1:-plain}"
 recipe() {
-  cat "$root/pyproject.toml" "$root/streampca/loops/loops.c"
+  cat "$root/pyproject.toml" "$root"/streampca/loops/*.[ch]
   command -v "${CC:-cc}" || true
 }
 if ! recipe | cmp -s - "$installed"; then

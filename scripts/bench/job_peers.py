@@ -157,7 +157,10 @@ def sz3(inputs: str, output: str) -> None:
     else:
         with h5py.File(inputs) as file:
             values = file["frames"][...].reshape(-1, 128, 128)
-    bound = 0.01 * (float(np.nanmax(values)) - float(np.nanmin(values)))
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    bound = 0.01 * (high - low)
+    if values.dtype.kind == "f":
+        np.nan_to_num(values, copy=False, nan=low)  # it crashes on NaN
     chunks = min(len(values), 2**24 // values[0].size), *values.shape[1:]
     with h5py.File(output, "w") as file:
         file.create_dataset("values", data=values, chunks=chunks, **hdf5plugin.SZ3(absolute=bound))

@@ -1,4 +1,4 @@
-"""The loops of plain.py, by loops.c. An array of a rare type or layout goes the plain way."""
+"""The loops of plain.py, in C. An array of a rare type or layout goes the plain way."""
 
 import ctypes
 import importlib.util
@@ -24,6 +24,7 @@ from streampca.types import (
 if (_found := importlib.util.find_spec("streampca.loops._library")) is None:
     raise ImportError("streampca was installed without a C compiler")
 _LIBRARY = ctypes.CDLL(_found.origin)
+_CAN_MULTIPLY = bool(_LIBRARY.can_multiply())
 
 _NAMES = "int8", "uint8", "int16", "uint16", "int32", "float16", "float32", "float64"
 _TYPES = {np.dtype(name): number for number, name in enumerate(_NAMES)}
@@ -79,6 +80,16 @@ def sum_bits(values: Floats, factors: Array) -> Array:
     values, sums = np.require(values, FLOAT32, ["C", "A"]), np.empty(len(values), np.uint64)
     _call("sum_bits", values, *values.shape, np.ascontiguousarray(factors), sums)
     return sums
+
+
+def add_product(a: Floats, b: Floats, total: Floats) -> None:
+    is_float32 = a.dtype == b.dtype == total.dtype == FLOAT32
+    is_laid_out = a.flags.aligned and b.flags.c_contiguous and total.flags.carray
+    if not (_CAN_MULTIPLY and is_float32 and is_laid_out):
+        return plain.add_product(a, b, total)
+    assert a.shape[1] == len(b) and total.shape == (len(a), b.shape[1])
+    steps = (stride // a.itemsize for stride in a.strides)
+    return _call("add_product", a, *steps, len(a), b, *b.shape, total)
 
 
 def take_sparse(matrix: Csr, columns: Indices) -> Csr:

@@ -9,6 +9,7 @@ from streampca.types import UNSCALED, Array, Csr, DType, Floats, Indices, Quanti
 
 _CACHED_VALUES = 2**15
 _DECODED_SIDE = 256
+_PRODUCT_PANEL = 2048
 SPARSE_PANEL = 128
 CODES = np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3
 """For each byte, the codes of its four genotype calls."""
@@ -71,6 +72,12 @@ def bits_of(values: Floats) -> Array:
 def folded(pairs: Array) -> Array:
     """A product forgets high bits, and those are where a sign and a small integer differ."""
     return np.asarray(pairs + (pairs >> 41))
+
+
+def add_product(a: Floats, b: Floats, total: Floats) -> None:
+    """total += a @ b, in panels, so that a wide product is added while it is in the cache."""
+    for panel in Span(0, b.shape[1]).split(_PRODUCT_PANEL):
+        total[:, panel.slice] += a @ b[:, panel.slice]
 
 
 def take_sparse(matrix: Csr, columns: Indices) -> Csr:

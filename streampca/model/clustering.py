@@ -20,7 +20,8 @@ from streampca.reductions.rows import RowReduction
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, Floats, Indices
 
-_ROWS_FOR_EACH, _FIRST_ROWS_FOR_EACH = 256, 48  # centre: in the sample, and in its first part
+_ROWS_FOR_EACH, _BATCH_ROWS_FOR_EACH = 256, 32  # centre: in the sample, and in a batch of it
+_BATCH_STEPS = 32
 _LEAST_ROWS, _LEAST_VALUES = 2**17, 2**24  # of a sample, so that it holds small groups
 # A step must lower the inertia by this share for each of its products, or by the next at most.
 _GAIN_FOR_EACH_PRODUCT, _AMPLE_GAIN = 1e-12, 2e-3
@@ -128,7 +129,7 @@ def _trained(run: Run, samples: Data, scorer: Scorer, n_clusters: int) -> Floats
     sampling = replace(sampling, scorer=scorer, dtype=scorer.dtype_for(samples))
     random = np.random.default_rng(run.options["seed"])
     points = _shuffled(run.reduce(sampling), sampling)
-    few = min(len(points), max(2**14, _FIRST_ROWS_FOR_EACH * n_clusters))
+    few = min(len(points), max(2**14, _BATCH_ROWS_FOR_EACH * n_clusters))
 
     with run.threads() as map:
         first: Floats = np.empty((0, count))
@@ -151,12 +152,30 @@ def _trained(run: Run, samples: Data, scorer: Scorer, n_clusters: int) -> Floats
             training: _Training = run.loop("k-means", lambda: _Training(start), advance)
             return training
 
-        tries = [settled(first, points[:few])]
-        for _ in range(1, min(_MOST_STARTS, _STARTS_PRODUCTS // (few * first.size))):
-            start = kmeans.seeded(points[:few], first[:0], n_clusters, random, map)
-            tries.append(settled(start if len(start) == n_clusters else first, points[:few]))
-        best = min(tries, key=lambda each: each.inertia).centres
-        return best if few == len(points) else settled(best, points).centres
+        if (n_tries := min(_MOST_STARTS, _STARTS_PRODUCTS // (few * first.size))) > 1:
+            tries = [settled(first, points[:few])]
+            for _ in range(1, n_tries):
+                start = kmeans.seeded(points[:few], first[:0], n_clusters, random, map)
+                tries.append(settled(start if len(start) == n_clusters else first, points[:few]))
+            first = min(tries, key=lambda each: each.inertia).centres
+        if few < len(points):
+            advance = partial(_shaken, points=points, size=few, map=map)
+            first = run.loop("batches", lambda: _Training(first), advance).centres
+        return settled(first, points).centres
+
+
+def _shaken(
+    training: _Training, points: Points, size: int, map: kmeans.Map
+) -> tuple[_Training, bool]:
+    """One step on the next batch, and whether that was the last.
+
+    Batches are cheap, and their noise carries centres out of shallow optima.
+    """
+    start = training.steps * size % (len(points) - size + 1)
+    batch = points[start : start + size]
+    labels = kmeans.assigned(batch, training.centres, map)[0]
+    means = kmeans.means_of(batch, training.centres, labels)[0]
+    return _Training(means, steps=training.steps + 1), training.steps + 1 == _BATCH_STEPS
 
 
 def _advanced(training: _Training, points: Points, map: kmeans.Map) -> tuple[_Training, bool]:

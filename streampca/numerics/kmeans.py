@@ -13,7 +13,7 @@ from streampca.types import FLOAT64, Floats, Indices, Span
 Map: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """Like the builtin `map`, but it may use several threads."""
 
-BLOCK_DISTANCES = 2**18  # worked out at a time, so that they stay in the cache
+BLOCK_DISTANCES = 2**17  # worked out at a time, so that they stay in the cache
 _TASK_ROWS = 2**12
 _SEEDING_GROWTH = 8  # one more centre is drawn at a time for every so many that there are
 _SPLIT_STEPS = 3
@@ -41,7 +41,7 @@ def nearest(rows: Floats, centres: Floats) -> Indices:
     norms = np.einsum("ij,ij->i", centres, centres)
     scale = 1 / np.sqrt(norms.max() or 1.0)  # so that no square leaves the range of float32
     # A row with a one appended, times this, is half its squared distance less a constant.
-    operand = np.vstack([-scale * centres.T, scale**2 * norms / 2]).astype(rows.dtype)
+    operand = np.vstack([-scale * centres.T, scale**2 * norms / 2]).astype(rows.dtype, "C")
     rounding = 2 * np.finfo(rows.dtype).eps * np.sqrt(len(operand))
     extended = np.ones((len(rows), len(operand)), rows.dtype)
     np.multiply(rows, scale, out=extended[:, :-1])
@@ -49,7 +49,8 @@ def nearest(rows: Floats, centres: Floats) -> Indices:
     step = max(64, BLOCK_DISTANCES // len(centres))
     halves = np.empty((min(step, len(rows)), len(centres)), rows.dtype)
     for span in Span(0, len(rows)).split(step):
-        np.matmul(extended[span.slice], operand, out=halves[: span.size])
+        halves[...] = 0
+        loops.add_product(extended[span.slice], operand, halves[: span.size])
         labels[span.slice], leads[span.slice] = loops.least(halves[: span.size])
     margins = rounding * np.sqrt(np.einsum("ij,ij->i", extended, extended))
     for row in np.flatnonzero(~(leads > margins)):
@@ -113,8 +114,7 @@ def improved(points: Points, centres: Floats, labels: Indices, squares: Floats) 
     A centre that has no points, or that would do more good elsewhere, splits
     another cluster. Neither change can raise the inertia.
     """
-    means, sizes = _means(points, labels, len(centres))
-    means[sizes == 0] = centres[sizes == 0]
+    means, sizes = means_of(points, centres, labels)
     if len(centres) == 1:
         return means
     gains, halves = _splits(points, labels, squares, means)
@@ -134,6 +134,13 @@ def improved(points: Points, centres: Floats, labels: Indices, squares: Floats) 
         is_free[[moved, partners[moved]]] = False
         means[[split, moved]] = halves[split]
     return means
+
+
+def means_of(points: Points, centres: Floats, labels: Indices) -> tuple[Floats, Floats]:
+    """The mean and the weight of each cluster. One that has no points keeps its centre."""
+    means, sizes = _means(points, labels, len(centres))
+    means[sizes == 0] = centres[sizes == 0]
+    return means, sizes
 
 
 def _splits(

@@ -36,8 +36,9 @@ class ProductAccumulator:
 
     def add_projected(self, tile: Tile) -> None:
         """Add a tile's products with y = weight · (x − origin) · directions."""
+        assert self._directions is not None
         self._centre(tile)
-        projected = tile.values @ self._directions
+        projected = tile.times(self._directions)
         projected -= self._offsets.astype(projected.dtype)
         if self._fitted and tile.design:
             projected -= tile.design.matrix() @ self._fitted.projected

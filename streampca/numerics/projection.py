@@ -88,7 +88,7 @@ class Projection:
         if tile.values.dtype == FLOAT32 and not by_row:  # too coarse to show what the shift left
             if not np.isfinite(squares).all():  # they were summed in float32
                 squares = np.einsum("ij,ij->j", tile.values, tile.values, dtype=FLOAT64)
-            return tile.values @ self._matrix32, np.asarray(squares @ self._weights)
+            return tile.times(self._matrix32), np.asarray(squares @ self._weights)
         remainder = (self.origin.shift - shift) + self.origin.residual
         scores: Floats = tile.values @ self._matrix
         scores -= self._offsets if shift is self.origin.shift else remainder @ self._matrix

@@ -83,7 +83,7 @@ def _cost(extent: Extent, dtype: DType, count: int, projects: bool, kept_bytes: 
     block, is_sparse = count * extent.width, extent.is_sparse
     operations = 2 * count * (1 + projects)
     return Cost(
-        tile_lines=extent.tile_rows(dtype, 16, size=2**24, most=2**14 if is_sparse else 1024),
+        tile_lines=extent.tile_rows(dtype, 32, most=2**14 if is_sparse else 1024),
         tile_line_bytes=extent.preparing_bytes(dtype) + 32 * count,
         line_seconds=extent.entries * (3e-10 + operations / extent.product_rate(dtype)),
         partial_bytes=8 * block,

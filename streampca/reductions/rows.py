@@ -100,13 +100,14 @@ class RowReduction(Reduction[T]):
         samples = self.samples
         with ExitStack() as stack:
             read_block = stack.enter_context(self._blocks(plan, may_be_packed=not watch))
-            is_cached = samples.scratch.cached_kind == "tiles" and not self.needs_all_features
-            if is_cached and plan.blocks.longest <= plan.tile_lines:
-                read_block = self._through_cache(read_block, plan.blocks)
+            blocks = plan.blocks.blocks_of(spans)
+            if pieces := self._cached_pieces(plan):
+                read_block = self._through_cache(read_block, pieces, plan.blocks.longest)
+                blocks = pieces.blocks_of(blocks)
             read_weights = samples.weights and stack.enter_context(samples.weights.open())
             covariates = (samples.covariates or {}).items()
             readers = {name: stack.enter_context(column.open()) for name, column in covariates}
-            for lines in plan.blocks.blocks_of(spans):
+            for lines in blocks:
                 block = read_block(lines)
                 block.per_row |= {n: read(lines, _ONE, None)[:, 0] for n, read in readers.items()}
                 if read_weights:
@@ -141,22 +142,33 @@ class RowReduction(Reduction[T]):
         with block_reader(source, plan) as read:
             yield read_block
 
-    def _through_cache(self, read: Callable[[Span], Tile], blocks: Grid) -> Callable[[Span], Tile]:
+    def _cached_pieces(self, plan: PassPlan) -> Grid | None:
+        """How the rows are cut in scratch, if they are kept there: as the first pass read them."""
+        scratch, extent = self.samples.scratch, Extent.of(self.samples, self.preparation)
+        is_cached = scratch.cached_kind == "tiles" and extent.keeps_few_features
+        if not is_cached or self.needs_all_features or plan.blocks.longest > plan.tile_lines:
+            return None
+        pieces: Grid = scratch.grids.setdefault(plan.blocks.length, plan.blocks)
+        return pieces
+
+    def _through_cache(
+        self, read: Callable[[Span], Tile], pieces: Grid, most_rows: int
+    ) -> Callable[[Span], Tile]:
         """Keeps the chosen features of sparse rows in scratch, so that others are read only once.
 
         A tile without gaps is kept screened, which changes nothing that the steps give.
         """
         preparation, scratch = self.preparation, self.samples.scratch
-        if not Extent.of(self.samples, preparation).keeps_few_features:
-            return read
         steps = (step.option() for step in preparation.steps if step.needs_whole_rows)
         kind = hashlib.sha256(preparation.columns.tobytes()).digest(), *steps
 
         def read_once(rows: Span) -> Tile:
-            block = blocks.around(rows.start)  # tasks may end within one
+            block = pieces.around(rows.start)  # tasks may end within one
             tile: Tile
             if (kept := scratch.recall((kind, block))) is not None:
                 tile = pickle.loads(kept)
+            elif block.size > most_rows:
+                return read(rows)
             elif (tile := read(block)).gaps() is None:
                 preparation.screen(tile)
                 scratch.cache("tiles", (kind, block), pickle.dumps(tile, pickle.HIGHEST_PROTOCOL))

@@ -109,7 +109,8 @@ class TallyAccumulator:
         """The tile is overwritten."""
         wanted, rule, n_rows = self._wanted, self._wanted.missing, len(tile.rows)
         gaps = None
-        if not wanted.only_refuses_gaps or len(wanted.columns) < wanted.n_features:
+        rule.confirm(tile)
+        if not wanted.only_refuses_gaps:
             wanted.widen(tile)
             gaps = tile.gaps()
         so_far = None if self._open is None else self._current.columns

@@ -87,6 +87,9 @@ class Missing(Step):
             raise BadValue(row, int(wanted[0]), Missing.problem)
         return self
 
+    def confirm(self, tile: Tile) -> None:
+        """Check a raw tile against what was taken from the first row."""
+
     def features_to_keep(
         self, gaps: Tile | None, wanted: Indices, so_far: Indices | None
     ) -> Indices:
@@ -111,15 +114,14 @@ class Refuse(Missing):
         super().given_first_row(row, wanted, present)
         return replace(self, first_row=row, absent=wanted[~present])
 
-    def features_to_keep(
-        self, gaps: Tile | None, wanted: Indices, so_far: Indices | None
-    ) -> Indices:
-        seen = self.absent
-        if seen.size and gaps is not None:
-            seen = seen[gaps.values.sum(axis=0)[seen] < len(gaps.rows)]
-        if seen.size:
+    def confirm(self, tile: Tile) -> None:
+        if not self.absent.size:
+            return
+        lacking = replace(tile, values=tile.values[:, self.absent], columns=self.absent, room=None)
+        gaps = lacking.gaps()
+        if gaps is None or np.count_nonzero(gaps.stored) < len(tile.rows) * len(self.absent):
+            seen = self.absent[lacking.counted("gaps", axis=0) < len(tile.rows)]
             raise BadValue(self.first_row, int(seen[0]), self.problem)
-        return wanted
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Scores as an AnnData file, laid out as scanpy leaves the results of `pp.pca`."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +24,7 @@ class AnnDataWriter(Hdf5Writer):
 
     def __init__(self, samples: Data, staging: Location, target: Location) -> None:
         super().__init__(samples, staging, target)
-        self._anndata = require("anndata", "writing .h5ad")
+        require("pandas", "writing .h5ad")
         from streampca.write import frames  # it needs pandas
 
         members, features = samples.members, samples.features
@@ -57,30 +56,28 @@ class AnnDataWriter(Hdf5Writer):
         from streampca.write import frames  # it needs pandas
 
         assert fitted is not None
-        loadings, uns = {"PCs": np.array(fitted.components.T)}, {"pca": _as_scanpy_has_it(fitted)}
-        with warnings.catch_warnings(action="ignore"):  # repeated names are the input's own affair
-            data = self._anndata.AnnData(var=frames.loaded(self._var), varm=loadings, uns=uns)
-            data.strings_to_categoricals()
+        var = self._var
         if fitted.variable is not None:
-            data.var["highly_variable"] = fitted.variable
+            marks = Label.of(("var",), fitted.variable)
+            var = var._replace(columns={**var.columns, "highly_variable": marks})
+        elements: dict[str, Any] = {name: {} for name in ("varp", "obsm", "obsp", "layers")}
+        elements["varm"] = {"PCs": fitted.components.T}
+        elements["uns"] = {"pca": _as_scanpy_has_it(fitted)}
         kept = [
             obs._replace(columns={beside(n, contents.arrays): c for n, c in obs.columns.items()})
             for obs in self._obs
         ]
         with create_file(self.staging.url) as file:
             records.write_tree(frames.mark(file, "anndata"), contents.attrs)
-            for name in ("var", "varm", "varp", "obsm", "obsp", "layers", "uns"):
-                part = getattr(data, name)
-                self._anndata.io.write_elem(file, name, part if name == "var" else dict(part))
+            frames.write_elements(file, elements)
+            frames.write(file.create_group("var"), [var], [])
             frames.write(
                 file.create_group("obs"), kept, [n for n in contents.arrays if n != "scores"]
             )
             for name, count in contents.categories.items():
                 column = frames.mark(file.create_group(f"obs/{name}"), "categorical")
                 column.attrs["ordered"] = False
-                self._anndata.io.write_elem(
-                    column, "categories", np.arange(count).astype(str).astype(object)
-                )
+                frames.write_elements(column, {"categories": np.arange(count).astype(str)})
             for name, axes in contents.arrays.items():
                 shape = (contents.samples.size, *axes.shape)
                 frames.mark(

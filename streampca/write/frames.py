@@ -1,4 +1,4 @@
-"""AnnData's data frames, written a piece at a time as anndata would write them whole."""
+"""AnnData's elements, as anndata would write them. Data frames go a piece at a time."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from streampca.data import boxes
 from streampca.data.axes import Axes
 from streampca.data.labels import PIECE, Label
 from streampca.files.location import natural_order
@@ -43,14 +42,6 @@ def is_cells_or_genes(axes: Axes) -> bool:
     return axes.dims is not None and len(axes.dims) == 1 and axes.dims[0] in CELL_DIMS
 
 
-def loaded(frame: Annotations) -> Any:
-    """The whole of it, for pandas."""
-    everything = boxes.whole((frame.length,))
-    columns = {name: _series(c, c.read(everything)) for name, c in frame.columns.items()}
-    index = pd.Index(_names(frame, *everything), name=frame.index_name)
-    return pd.DataFrame(columns, index=pd.RangeIndex(frame.length)).set_axis(index)
-
-
 def write(group: Any, frames: Sequence[Annotations], later: Sequence[str]) -> None:
     """Frames one below another. The caller will add the columns `later`."""
     titles = {frame.index_name for frame in frames}
@@ -69,8 +60,21 @@ def write(group: Any, frames: Sequence[Annotations], later: Sequence[str]) -> No
         _write_column(group, name, frames, examples[name])
 
 
+def write_elements(group: Any, elements: Mapping[str, Any]) -> None:
+    """Dictionaries, arrays, numbers and text."""
+    for name, element in elements.items():
+        if isinstance(element, Mapping):
+            write_elements(mark(group.create_group(name), "dict"), element)
+        elif (values := np.asarray(element)).dtype.kind == "U":
+            text = group.create_dataset(name, data=values.astype(object), dtype=TEXT)
+            mark(text, "string-array" if values.ndim else "string")
+        else:
+            numbers = group.create_dataset(name, data=values)
+            mark(numbers, "array" if values.ndim else "numeric-scalar")
+
+
 def mark(item: Any, encoding: str) -> Any:
-    version = "0.1.0" if encoding.startswith(("nullable", "anndata")) else "0.2.0"
+    version = "0.1.0" if encoding.startswith(("nullable", "anndata", "dict")) else "0.2.0"
     item.attrs.update({"encoding-type": encoding, "encoding-version": version})
     return item
 

@@ -151,3 +151,14 @@ def test_coding_gives_the_same_bits(shape, dtype, whole, is_fine):
         assert_array_equal(errors, np.abs(back - values))
         found.append((residuals.tobytes(), back.tobytes()))
     assert found[0] == found[1]
+
+
+@given(shapes, st.sampled_from([0, 1, 17, 47, 100, 1030]), st.booleans(), st.sampled_from([1, 15]))
+def test_adding_a_product(shape, width, is_transposed, longer):
+    shape = shape[0], shape[1] * longer
+    a = values_of(shape[::-1], "f4").T if is_transposed else values_of(shape, "f4")
+    b, start = values_of((shape[1], width), "f4"), values_of((shape[0], width), "f4")
+    expected, size = start + a.astype(float) @ b, np.abs(start) + np.abs(a) @ np.abs(b)
+    for each in (compiled, plain):
+        each.add_product(a, b, total := start.copy())
+        assert (np.abs(total - expected) <= 2e-6 * size).all()

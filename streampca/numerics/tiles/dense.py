@@ -7,14 +7,12 @@ from typing import Self
 import numpy as np
 
 from streampca.loops import loops
-from streampca.numerics import blas, centring
+from streampca.numerics import centring
 from streampca.numerics.centring import Shifted
 from streampca.numerics.design import Design
 from streampca.numerics.scatter import Scatter
 from streampca.numerics.tiles.tile import Tile
 from streampca.types import FLOAT64, UNSCALED, Array, DType, Floats, Indices, Matrix
-
-_REPAYS_A_COPY = 64  # rows
 
 
 class Dense(Tile):
@@ -73,11 +71,13 @@ class Dense(Tile):
     def add_scatter(self, total: Scatter) -> None:
         total.add(self.values)
 
+    def times(self, matrix: Floats) -> Floats:
+        product = np.zeros((len(self.values), matrix.shape[1]), np.result_type(self.values, matrix))
+        loops.add_product(self.values, matrix, product)
+        return product
+
     def add_product(self, factors: Floats, total: Floats) -> None:
-        if len(factors) < _REPAYS_A_COPY:
-            blas.gemm(factors.T, self.values, total, keep=1.0)
-        else:  # NumPy's BLAS is a third faster than SciPy's on this shape, but cannot add in place
-            total += factors.T @ self.values
+        loops.add_product(factors.T, self.values, total)
 
     def _take(self, positions: Indices) -> Matrix:
         return loops.take(self.values, positions)

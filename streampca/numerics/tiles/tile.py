@@ -151,6 +151,10 @@ class Tile(ABC):
     def add_scatter(self, total: Scatter) -> None:
         """total += tileᵀ tile"""
 
+    def times(self, matrix: Floats) -> Floats:
+        """tile @ matrix"""
+        return np.asarray(self.values @ matrix)
+
     @abstractmethod
     def add_product(self, factors: Floats, total: Floats) -> None:
         """total += factorsᵀ tile"""
