@@ -25,7 +25,6 @@ from streampca.options import (
 from streampca.parsers import Option
 from streampca.version import __version__
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at the usual 700, imports spend 0.15 s on garbage
 _SHORT = {"output": "-o", "model": "-m"}
 _SECTIONS = {
     "Reading": declared(Weighting) | declared(Joining),
@@ -158,7 +157,6 @@ def _command(name: str) -> click.Command:
 @click.version_option(__version__, prog_name="streampca")
 def main() -> None:
     """Exact principal component analysis for data larger than memory."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)  # a last search of the libraries for garbage takes 0.3 s
     # After an eigensolve, idle BLAS threads would spin for 0.1 s on the cores of the next pass.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")

@@ -122,9 +122,11 @@ def together(*planners: Callable[[], Stage | Sequence[Stage]]) -> list[Stage]:
             planned = planner()
             plans += [planned] if isinstance(planned, Stage) else planned
         except MemoryLimitError as refusal:
-            refusals.append(refusal)
+            # Not the error itself, whose traceback would keep the callers' arrays in a cycle.
+            refusals.append((refusal.needed, str(refusal)))
     if refusals:
-        raise max(refusals, key=lambda refusal: refusal.needed)
+        needed, message = max(refusals, key=lambda refusal: refusal[0])
+        raise MemoryLimitError(message, needed)
     return plans
 
 

@@ -1,12 +1,16 @@
+import contextlib
+import gc
+import weakref
 from dataclasses import replace
 from itertools import chain
 
+import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from streampca.engine.grid import Grid
-from streampca.engine.planning import Capacity, Cost, plan_pass
+from streampca.engine.planning import Capacity, Cost, plan_pass, plan_stage, together
 from streampca.errors import MemoryLimitError
 from streampca.types import Layout, Segment, Span, union
 
@@ -126,3 +130,26 @@ def test_a_grid_of_very_many_rows_is_not_listed():
     grid = Grid([Segment(2**50 + 8, 1024)], 4096)
     assert len(grid) == 2**38 + 1
     assert list(grid.blocks(Span(2**50 - 1, 2**50 + 8))) == [(2**50 - 1, 2**50), (2**50, 2**50 + 8)]
+
+
+def test_a_refusal_that_is_caught_keeps_no_array_alive():
+    def attempt():
+        basis = np.empty(8)
+        with contextlib.suppress(MemoryLimitError):
+            together(lambda: plan_stage("step", 10, 0.0, Capacity(1, 1)))
+        return weakref.ref(basis)
+
+    gc.disable()
+    try:
+        assert attempt()() is None
+    finally:
+        gc.enable()
+
+
+def test_tiles_are_shortened_for_a_second_worker_whatever_the_cores():
+    layout = Layout((Segment(10**5, 1),), 10**5, 0, 1e-6)
+    plans = [
+        plan_pass("pass", layout, Cost(1000, 0, 1e-6), Capacity(cores, 150 * 10**6))
+        for cores in (1, 2, 8)
+    ]
+    assert [(plan.tile_lines, plan.workers) for plan in plans] == [(500, 1), (500, 2), (500, 2)]

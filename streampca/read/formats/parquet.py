@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from streampca.errors import require
 from streampca.files.location import Location
-from streampca.read.formats.parquet_pages import pages
+from streampca.read.formats.parquet_pages import LARGE_BYTES, pages, whole_lists
 from streampca.read.formats.table import BATCH_BYTES, Table, pa, sizes_of
 from streampca.types import Span
 
@@ -16,7 +19,6 @@ _LOCAL_BUFFER_BYTES = 2**14  # a page that is larger than this is spared a copy
 _REMOTE_BUFFER_BYTES = 2**23
 _PAGE_BYTES = 2**20  # what writers aim for
 _PAGE_ROWS = 20_000
-_LARGE_CHUNK_BYTES = 2**23
 _READER_BYTES = 2**14  # for each column, beside its pages
 _SLAB = 1024  # columns
 _SAMPLE_ROWS, _FEWEST_ROWS = 256, 16
@@ -39,6 +41,7 @@ class ParquetTable(Table):
 
         self._group_rows, self._sizes = 1, Counter[str]()  # of the largest group
         self._texts: dict[str, list[int]] = {}  # for a column with text, where its parts are
+        self._places: dict[str, int] = {}  # of each column's last part
         self._measured: dict[str, tuple[float, int]] = {}
         if groups:
             self._largest = max(range(len(groups)), key=lambda number: groups[number].num_rows)
@@ -47,6 +50,7 @@ class ParquetTable(Table):
             for at, column in enumerate(map(largest.column, range(largest.num_columns))):
                 path = column.path_in_schema
                 name = path if path in names else path.partition(".")[0]
+                self._places[name] = at
                 self._sizes[name] += max(column.total_uncompressed_size, 4 * column.num_values)
                 if column.physical_type == "BYTE_ARRAY":
                     self._texts.setdefault(name, []).append(at)
@@ -70,7 +74,7 @@ class ParquetTable(Table):
                 parts = [*self._text_parts(name)]
                 longest = max(size / max(count, _FEWEST_ROWS) for size, count, _ in parts)
                 page = max((size for size, _, is_page in parts if is_page), default=0)
-                if page <= _LARGE_CHUNK_BYTES:  # text that repeats is stored once, however long
+                if page <= LARGE_BYTES:  # text that repeats is stored once, however long
                     rows = max(1, int(min(_SAMPLE_ROWS, BATCH_BYTES / max(1, longest))))
                     first = next(self._batches(self._largest, [name], rows))
                     longest = max(longest, sizes_of(first)[name])
@@ -82,7 +86,7 @@ class ParquetTable(Table):
         for group in map(self._metadata.row_group, range(self._metadata.num_row_groups)):
             for chunk in map(group.column, self._texts[name]):
                 yield chunk.total_uncompressed_size, group.num_rows, False
-                if chunk.total_uncompressed_size > _LARGE_CHUNK_BYTES and self.location.is_local:
+                if chunk.total_uncompressed_size > LARGE_BYTES and self.location.is_local:
                     with open(self.location.url, "rb") as file:
                         yield from ((size, count, True) for size, count in pages(file, chunk))
 
@@ -107,7 +111,44 @@ class ParquetTable(Table):
         return max(2**12, size // len(columns))
 
     def batches(self, group: int, columns: Sequence[str]) -> Iterator[Any]:
-        return self._batches(group, columns, self.batch_rows(columns))
+        done = 0
+        for start, lists in self._whole_lists(group, columns):
+            yield from self._between(group, columns, Span(done, start))
+            yield pa.record_batch([lists], [*columns])
+            done = start + len(lists)
+        yield from self._between(group, columns, Span(done, self._group(group).num_rows))
+
+    def _group(self, group: int) -> Any:
+        return self._metadata.row_group(group)
+
+    def _whole_lists(self, group: int, columns: Sequence[str]) -> Iterator[tuple[int, Any]]:
+        """Those rows of one column of lists of floats that can be had without pyarrow's reader."""
+        kind, stored = self.schema.field(columns[0]).type, self.type_of(columns[0])
+        is_list = isinstance(stored, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+        if len(columns) > 1 or not (is_list and self.location.is_local):
+            return
+        if stored.value_type not in (pa.float16(), pa.float32(), pa.float64()):
+            return
+        chunk = self._group(group).column(self._places[columns[0]])
+        dtype = np.dtype(f"f{stored.value_type.byte_width}")
+        # pyarrow goes on from wherever this stops, and says what is wrong with a damaged page.
+        with open(self.location.url, "rb") as file, suppress(OSError, LookupError, ValueError):
+            for start, rows in whole_lists(file, chunk, self._group(group).num_rows, dtype):
+                values = pa.Array.from_buffers(
+                    stored.value_type, rows.size, [None, pa.py_buffer(rows)]
+                )
+                yield start, pa.FixedSizeListArray.from_arrays(values, rows.shape[1]).cast(kind)
+
+    def _between(self, group: int, columns: Sequence[str], rows: Span) -> Iterator[Any]:
+        """Some rows of a group, which pyarrow reads from its start."""
+        if not rows.size:
+            return
+        start = 0
+        for batch in self._batches(group, columns, self.batch_rows(columns)):
+            if (own := rows.overlap(Span(start, start + len(batch)))).size:
+                yield batch.slice(own.start - start, own.size)
+            if (start := start + len(batch)) >= rows.stop:
+                return
 
     def _batches(self, group: int, columns: Sequence[str], rows: int) -> Iterator[Any]:
         with self._source() as source:

@@ -1,37 +1,164 @@
-"""The sizes of a Parquet column's pages. A page is decoded whole, and the footer omits its size."""
+"""The pages of a Parquet column: their sizes, which the footer omits, and their plain floats.
 
+pyarrow works out the list and the gap of every single value, which takes ten times as long as
+reading it. Where a page holds whole lists without gaps, its bytes are already a matrix.
+"""
+
+import io
 import os
+import zlib
 from collections.abc import Iterator
-from typing import IO, Any
+from functools import lru_cache
+from typing import IO, Any, TypeAlias
 
-# The numbers of a page header's fields, and of Thrift's compact types.
-_SIZE, _STORED_SIZE, _KINDS, _COUNT = 2, 3, (5, 7, 8), 1
-_INTEGERS, _BINARY, _STRUCT = (4, 5, 6), 8, 12
+import numpy as np
+
+from streampca.read.formats.table import pa
+from streampca.types import Array, DType
+
+Fields: TypeAlias = dict[int, Any]
+
+LARGE_BYTES = 2**23
+
+# As Parquet numbers them: Thrift's compact types, the fields of a page's header, and encodings.
+_TRUE, _FALSE, _INTEGERS, _BINARY, _STRUCT = 1, 2, (4, 5, 6), 8, 12
+_SIZE, _STORED_SIZE, _CHECKSUM, _FIRST_KIND, _DICTIONARY, _SECOND_KIND = 2, 3, 4, 5, 7, 8
+_COUNT = 1
+_FIRST_ENCODING, _DEFINITION_ENCODING, _REPETITION_ENCODING = 2, 3, 4
+_SECOND_ENCODING, _DEFINITION_SIZE, _REPETITION_SIZE, _IS_COMPRESSED = 4, 5, 6, 7
+_PLAIN, _RUNS, _BY_DICTIONARY = 0, 3, (2, 8)
+_CODECS = "UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP", "BROTLI"
 
 
 def pages(file: IO[bytes], chunk: Any) -> Iterator[tuple[int, int]]:
     """For each page of a column chunk, its bytes once unpacked and the number of its values."""
-    start = chunk.dictionary_page_offset or chunk.data_page_offset
-    file.seek(start)
-    while file.tell() < start + chunk.total_compressed_size:
+    for header in _headers(file, chunk):
+        kinds = (_FIRST_KIND, _DICTIONARY, _SECOND_KIND)
+        yield header[_SIZE], sum(header[kind][_COUNT] for kind in kinds if kind in header)
+
+
+def whole_lists(
+    file: IO[bytes], chunk: Any, n_rows: int, dtype: DType
+) -> Iterator[tuple[int, Array]]:
+    """Consecutive rows of a column chunk of lists, as matrices, each with its first row's number.
+
+    They begin after any pages that use a dictionary, and end before the first that is unusual.
+    """
+    width, spare = divmod(chunk.num_values, max(1, n_rows))
+    if spare or not width or chunk.compression not in _CODECS:
+        return
+    seen, begun = 0, None  # the values so far, and those of a row that is not yet whole
+    for header in _headers(file, chunk):
+        if _DICTIONARY in header:
+            continue
+        if _encoding(header) in _BY_DICTIONARY and begun is None:
+            seen += (header.get(_FIRST_KIND) or header[_SECOND_KIND])[_COUNT]
+            continue
+        values = _plain_values(file, header, chunk.compression, dtype, -seen % width, width)
+        if values is None:
+            return
+        start, seen = seen, seen + len(values)
+        if begun is None:
+            if len(values) < (rest := -start % width):
+                continue
+            start, values = start + rest, values[rest:]
+        elif len(begun):
+            start, values = start - len(begun), np.concatenate([begun, values])
+        rows, begun = np.split(values, [len(values) // width * width])
+        if len(rows):
+            yield start // width, rows.reshape(-1, width)
+
+
+def _encoding(header: Fields) -> int | None:
+    if _FIRST_KIND in header:
+        return int(header[_FIRST_KIND][_FIRST_ENCODING])
+    return int(header[_SECOND_KIND][_SECOND_ENCODING]) if _SECOND_KIND in header else None
+
+
+def _plain_values(
+    file: IO[bytes], header: Fields, codec: str, dtype: DType, first: int, width: int
+) -> Array | None:
+    """A page's values, if it has no gaps and a list begins at `first` and each `width` after."""
+    if _encoding(header) != _PLAIN or header[_SIZE] > LARGE_BYTES:
+        return None
+    stored = memoryview(file.read(header[_STORED_SIZE]))
+    if _CHECKSUM in header and zlib.crc32(stored) != header[_CHECKSUM] % 2**32:
+        return None
+    if page := header.get(_SECOND_KIND):
+        levels = page[_REPETITION_SIZE] + page[_DEFINITION_SIZE]
+        repetitions, values = stored[: page[_REPETITION_SIZE]], stored[levels:]
+        if page.get(_IS_COMPRESSED, True):
+            values = _unpacked(values, header[_SIZE] - levels, codec)
+    else:
+        page = header[_FIRST_KIND]
+        if not page[_REPETITION_ENCODING] == page[_DEFINITION_ENCODING] == _RUNS:
+            return None
+        repetitions, rest = _split(_unpacked(stored, header[_SIZE], codec))
+        values = _split(rest)[1]
+    count = page[_COUNT]
+    has_no_gaps = len(values) == count * dtype.itemsize  # a gap is counted, and not stored
+    if has_no_gaps and _is_regular(bytes(repetitions), count, first, width):
+        return np.frombuffer(values, dtype.newbyteorder("<"))
+    return None
+
+
+def _unpacked(data: memoryview, size: int, codec: str) -> memoryview:
+    return data if codec == "UNCOMPRESSED" else memoryview(pa.decompress(data, size, codec))
+
+
+def _split(data: memoryview) -> tuple[memoryview, memoryview]:
+    """The levels that lead some bytes, behind their length, and what follows them."""
+    end = 4 + int.from_bytes(data[:4], "little")
+    return data[4:end], data[end:]
+
+
+@lru_cache(16)  # most pages of a column have the same levels
+def _is_regular(repetitions: bytes, count: int, first: int, width: int) -> bool:
+    """Whether lists begin just at `first` and each `width` after. There the level is zero."""
+    stream, starts, place = io.BytesIO(repetitions), list[int](), 0
+    while place < count:
+        length, is_packed = divmod(_varint(stream), 2)
+        if is_packed:
+            bits = int.from_bytes(stream.read(length), "little")
+            length = min(8 * length, count - place)
+            starts += [place + at for at in range(length) if not bits >> at & 1]
+        elif not stream.read(1)[0]:
+            starts += range(place, min(place + length, count))
+        place += length
+    return starts == [*range(first, count, width)]
+
+
+def _headers(file: IO[bytes], chunk: Any) -> Iterator[Fields]:
+    """While each is looked at, the file stands at the start of its page."""
+    place = chunk.dictionary_page_offset or chunk.data_page_offset
+    end = place + chunk.total_compressed_size
+    while place < end:
+        file.seek(place)
         header = _struct(file)
-        yield header[_SIZE], sum(header[kind][_COUNT] for kind in _KINDS if kind in header)
-        file.seek(header[_STORED_SIZE], os.SEEK_CUR)
+        place = file.tell() + max(0, header[_STORED_SIZE])
+        yield header
 
 
-def _struct(file: IO[bytes]) -> dict[int, Any]:
-    """Its integers and structs, by field. A truth takes no bytes, and a header has no lists."""
-    fields, number = dict[int, Any](), 0
+def _struct(file: IO[bytes]) -> Fields:
+    """Its truths, integers and structs, by field. A header has no lists."""
+    fields, number = Fields(), 0
     while byte := file.read(1)[0]:
         step, kind = divmod(byte, 16)
-        number = number + step if step else _varint(file) // 2
-        if kind in _INTEGERS:
-            fields[number] = _varint(file) // 2  # the lowest bit is the sign, and no size has one
+        number = number + step if step else _signed(file)
+        if kind in (_TRUE, _FALSE):
+            fields[number] = kind == _TRUE
+        elif kind in _INTEGERS:
+            fields[number] = _signed(file)
         elif kind == _STRUCT:
             fields[number] = _struct(file)
         elif kind == _BINARY:
             file.seek(_varint(file), os.SEEK_CUR)
     return fields
+
+
+def _signed(file: IO[bytes]) -> int:
+    size, is_negative = divmod(_varint(file), 2)
+    return ~size if is_negative else size
 
 
 def _varint(file: IO[bytes]) -> int:
