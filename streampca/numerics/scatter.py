@@ -65,11 +65,11 @@ class Scatter:
         if not tile.size:
             return
         if self._probes.size:
-            probes = self._probes.astype(tile.dtype)
+            probes = self._probes.T.astype(tile.dtype, "C")
             step = min(max(64, _PROBED_VALUES // tile.shape[1]), _PROBED_ROWS)
             for rows in Span(0, len(tile)).split(step):
                 some = tile[rows.slice]
-                self._probed += sign * ((some @ probes.T).T @ some)
+                self._probed += sign * product(product(some, probes).T, some)
         if self._threads > 1:
             with ThreadPoolExecutor(self._threads) as pool:
                 list(pool.map(lambda panel: self._add_panel(tile, panel, sign), self._panels[::-1]))
@@ -105,13 +105,20 @@ class Scatter:
             scratch = self._spare.get_nowait()
         except Empty:
             scratch = np.empty((min(size, PANEL), size + _PADDING), tile.dtype)
-        product = scratch[: panel.size, : panel.stop]
+        part = scratch[: panel.size, : panel.stop]
         for rows in Span(0, len(tile)).split_evenly(LONGEST_SUM):
             # NumPy's build of ssyrk is up to twice as fast as SciPy's on narrow tiles.
-            np.matmul(own[rows.slice].T, own[rows.slice], out=product[:, panel.slice])
-            np.matmul(own[rows.slice].T, earlier[rows.slice], out=product[:, : panel.start])
-            total += product
+            np.matmul(own[rows.slice].T, own[rows.slice], out=part[:, panel.slice])
+            np.matmul(own[rows.slice].T, earlier[rows.slice], out=part[:, : panel.start])
+            total += part
         self._spare.put(scratch)
+
+
+def product(a: Floats, b: Floats) -> Floats:
+    """a @ b, by the loop that is quickest where one of them is thin."""
+    total = np.zeros((len(a), b.shape[1]), np.result_type(a, b))
+    loops.add_product(a, b, total)
+    return total
 
 
 def symmetrize(matrix: Floats) -> Floats:

@@ -10,7 +10,7 @@ from streampca.loops import loops
 from streampca.numerics import centring
 from streampca.numerics.centring import Shifted
 from streampca.numerics.design import Design
-from streampca.numerics.scatter import Scatter
+from streampca.numerics.scatter import Scatter, product
 from streampca.numerics.tiles.tile import Tile
 from streampca.types import FLOAT64, UNSCALED, Array, DType, Floats, Indices, Matrix
 
@@ -72,9 +72,7 @@ class Dense(Tile):
         total.add(self.values)
 
     def times(self, matrix: Floats) -> Floats:
-        product = np.zeros((len(self.values), matrix.shape[1]), np.result_type(self.values, matrix))
-        loops.add_product(self.values, matrix, product)
-        return product
+        return product(self.values, matrix)
 
     def add_product(self, factors: Floats, total: Floats) -> None:
         loops.add_product(factors.T, self.values, total)
