@@ -94,3 +94,21 @@ def test_a_page_that_fails_its_checksum_is_an_error(tmp_path):
     path.write_bytes(path.read_bytes().replace(rows[900, :2].tobytes(), bytes(8)))
     with pytest.raises(InputError, match="checksum"):
         streampca.fit(path, dataset="x")
+
+
+@pytest.mark.parametrize("name", ["x", "x.y", "a.b"])
+def test_names_with_dots_get_their_own_columns(name, tmp_path):
+    lists = {n: table_of(rows_of() + at)["x"] for at, n in enumerate(["x", "x.y", "a.b"])}
+    pq.write_table(pa.table(lists), tmp_path / "a", **SMALL)
+    table = ParquetTable(Location.of(tmp_path / "a", None))
+    assert table.column(name, Span(0, N)).equals(lists[name])
+    assert table.row_bytes([name]) == pytest.approx(4 * WIDTH, rel=0.3)
+
+
+def test_uneven_lists_in_dictionary_pages_shift_no_later_row(tmp_path):
+    random = np.random.default_rng(0)
+    lists = pa.table({"x": [random.random(n) for n in [4] * 200 + [2] * 3000 + [1] * 400]})
+    settings = {"dictionary_pagesize_limit": 7000, "data_page_size": 2000, "write_batch_size": 100}
+    pq.write_table(lists, tmp_path / "a", **settings)
+    table = ParquetTable(Location.of(tmp_path / "a", None))
+    assert table.column("x", Span(0, len(lists))).equals(lists["x"])

@@ -41,15 +41,15 @@ class ParquetTable(Table):
 
         self._group_rows, self._sizes = 1, Counter[str]()  # of the largest group
         self._texts: dict[str, list[int]] = {}  # for a column with text, where its parts are
-        self._places: dict[str, int] = {}  # of each column's last part
+        self._places: dict[str, int] = {}  # for a column, the number of its last chunk in a group
         self._measured: dict[str, tuple[float, int]] = {}
         if groups:
             self._largest = max(range(len(groups)), key=lambda number: groups[number].num_rows)
-            largest, names = groups[self._largest], set(self.schema.names)
+            largest = groups[self._largest]
             self._group_rows = max(1, largest.num_rows)
-            for at, column in enumerate(map(largest.column, range(largest.num_columns))):
-                path = column.path_in_schema
-                name = path if path in names else path.partition(".")[0]
+            # The footer's own paths are joined with dots, which a name may hold too.
+            for at, (name, *_) in enumerate(file.reader.column_paths):
+                column = largest.column(at)
                 self._places[name] = at
                 self._sizes[name] += max(column.total_uncompressed_size, 4 * column.num_values)
                 if column.physical_type == "BYTE_ARRAY":

@@ -22,10 +22,10 @@ LARGE_BYTES = 2**23
 
 # As Parquet numbers them: Thrift's compact types, the fields of a page's header, and encodings.
 _TRUE, _FALSE, _INTEGERS, _BINARY, _STRUCT = 1, 2, (4, 5, 6), 8, 12
-_SIZE, _STORED_SIZE, _CHECKSUM, _FIRST_KIND, _DICTIONARY, _SECOND_KIND = 2, 3, 4, 5, 7, 8
+_SIZE, _STORED_SIZE, _CHECKSUM, _DATA_V1, _DICTIONARY, _DATA_V2 = 2, 3, 4, 5, 7, 8
 _COUNT = 1
-_FIRST_ENCODING, _DEFINITION_ENCODING, _REPETITION_ENCODING = 2, 3, 4
-_SECOND_ENCODING, _DEFINITION_SIZE, _REPETITION_SIZE, _IS_COMPRESSED = 4, 5, 6, 7
+_V1_ENCODING, _DEFINITION_ENCODING, _REPETITION_ENCODING = 2, 3, 4
+_V2_ENCODING, _DEFINITION_SIZE, _REPETITION_SIZE, _IS_COMPRESSED = 4, 5, 6, 7
 _PLAIN, _RUNS, _BY_DICTIONARY = 0, 3, (2, 8)
 _CODECS = "UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP", "BROTLI"
 
@@ -33,7 +33,7 @@ _CODECS = "UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP", "BROTLI"
 def pages(file: IO[bytes], chunk: Any) -> Iterator[tuple[int, int]]:
     """For each page of a column chunk, its bytes once unpacked and the number of its values."""
     for header in _headers(file, chunk):
-        kinds = (_FIRST_KIND, _DICTIONARY, _SECOND_KIND)
+        kinds = (_DATA_V1, _DICTIONARY, _DATA_V2)
         yield header[_SIZE], sum(header[kind][_COUNT] for kind in kinds if kind in header)
 
 
@@ -47,17 +47,23 @@ def whole_lists(
     width, spare = divmod(chunk.num_values, max(1, n_rows))
     if spare or not width or chunk.compression not in _CODECS:
         return
+    if _PLAIN not in map(_encoding, _headers(file, chunk)):
+        return
     seen, begun = 0, None  # the values so far, and those of a row that is not yet whole
     for header in _headers(file, chunk):
         if _DICTIONARY in header:
             continue
-        if _encoding(header) in _BY_DICTIONARY and begun is None:
-            seen += (header.get(_FIRST_KIND) or header[_SECOND_KIND])[_COUNT]
-            continue
-        values = _plain_values(file, header, chunk.compression, dtype, -seen % width, width)
-        if values is None:
+        # Even a page that is skipped must be regular, or the later rows get wrong numbers.
+        if (encoded := _encoded(file, header, chunk.compression, -seen % width, width)) is None:
             return
-        start, seen = seen, seen + len(values)
+        count = (header.get(_DATA_V1) or header[_DATA_V2])[_COUNT]
+        start, seen = seen, seen + count
+        if _encoding(header) in _BY_DICTIONARY and begun is None:
+            continue
+        has_gaps = len(encoded) != count * dtype.itemsize  # a gap is counted, and not stored
+        if _encoding(header) != _PLAIN or has_gaps:
+            return
+        values: Array = np.frombuffer(encoded, dtype.newbyteorder("<"))
         if begun is None:
             if len(values) < (rest := -start % width):
                 continue
@@ -70,36 +76,32 @@ def whole_lists(
 
 
 def _encoding(header: Fields) -> int | None:
-    if _FIRST_KIND in header:
-        return int(header[_FIRST_KIND][_FIRST_ENCODING])
-    return int(header[_SECOND_KIND][_SECOND_ENCODING]) if _SECOND_KIND in header else None
+    if _DATA_V1 in header:
+        return int(header[_DATA_V1][_V1_ENCODING])
+    return int(header[_DATA_V2][_V2_ENCODING]) if _DATA_V2 in header else None
 
 
-def _plain_values(
-    file: IO[bytes], header: Fields, codec: str, dtype: DType, first: int, width: int
-) -> Array | None:
-    """A page's values, if it has no gaps and a list begins at `first` and each `width` after."""
-    if _encoding(header) != _PLAIN or header[_SIZE] > LARGE_BYTES:
+def _encoded(
+    file: IO[bytes], header: Fields, codec: str, first: int, width: int
+) -> memoryview | None:
+    """The bytes of a page's values, if lists begin just at value `first` and each `width` after."""
+    if header[_SIZE] > LARGE_BYTES:
         return None
     stored = memoryview(file.read(header[_STORED_SIZE]))
     if _CHECKSUM in header and zlib.crc32(stored) != header[_CHECKSUM] % 2**32:
         return None
-    if page := header.get(_SECOND_KIND):
+    if page := header.get(_DATA_V2):
         levels = page[_REPETITION_SIZE] + page[_DEFINITION_SIZE]
         repetitions, values = stored[: page[_REPETITION_SIZE]], stored[levels:]
         if page.get(_IS_COMPRESSED, True):
             values = _unpacked(values, header[_SIZE] - levels, codec)
     else:
-        page = header[_FIRST_KIND]
+        page = header[_DATA_V1]
         if not page[_REPETITION_ENCODING] == page[_DEFINITION_ENCODING] == _RUNS:
             return None
         repetitions, rest = _split(_unpacked(stored, header[_SIZE], codec))
         values = _split(rest)[1]
-    count = page[_COUNT]
-    has_no_gaps = len(values) == count * dtype.itemsize  # a gap is counted, and not stored
-    if has_no_gaps and _is_regular(bytes(repetitions), count, first, width):
-        return np.frombuffer(values, dtype.newbyteorder("<"))
-    return None
+    return values if _is_regular(bytes(repetitions), page[_COUNT], first, width) else None
 
 
 def _unpacked(data: memoryview, size: int, codec: str) -> memoryview:
@@ -114,7 +116,7 @@ def _split(data: memoryview) -> tuple[memoryview, memoryview]:
 
 @lru_cache(16)  # most pages of a column have the same levels
 def _is_regular(repetitions: bytes, count: int, first: int, width: int) -> bool:
-    """Whether lists begin just at `first` and each `width` after. There the level is zero."""
+    """Whether these repetition levels start a list just at `first` and each `width` after."""
     stream, starts, place = io.BytesIO(repetitions), list[int](), 0
     while place < count:
         length, is_packed = divmod(_varint(stream), 2)
@@ -129,7 +131,7 @@ def _is_regular(repetitions: bytes, count: int, first: int, width: int) -> bool:
 
 
 def _headers(file: IO[bytes], chunk: Any) -> Iterator[Fields]:
-    """While each is looked at, the file stands at the start of its page."""
+    """A column chunk's page headers. As each is yielded, the file is at the start of its page."""
     place = chunk.dictionary_page_offset or chunk.data_page_offset
     end = place + chunk.total_compressed_size
     while place < end:
@@ -140,7 +142,7 @@ def _headers(file: IO[bytes], chunk: Any) -> Iterator[Fields]:
 
 
 def _struct(file: IO[bytes]) -> Fields:
-    """Its truths, integers and structs, by field. A header has no lists."""
+    """A Thrift struct's truths, integers and structs, by field. A page header has no lists."""
     fields, number = Fields(), 0
     while byte := file.read(1)[0]:
         step, kind = divmod(byte, 16)
