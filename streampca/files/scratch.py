@@ -36,7 +36,7 @@ class Scratch:
         self.is_for_all = False  # the inputs come from an iterator, so even arrays must go in it
         self.file: Any = None
         self.cached_kind = ""
-        self.grids: dict[int, Any] = {}  # for a number of rows, how its cached tiles are cut
+        self.grids: dict[int, Any] = {}  # the cuts of cached tiles, by the count of all rows
         self._held = self._cache_end = self._cache_room = 0
         self._cache: IO[bytes] | None = None
         self._places: dict[Hashable, tuple[int, int]] = {}  # an offset and a size in the cache

@@ -20,7 +20,7 @@ from streampca.reductions.rows import RowReduction
 from streampca.steps.preparation import Preparation
 from streampca.types import FLOAT64, Floats, Indices
 
-_ROWS_FOR_EACH, _BATCH_ROWS_FOR_EACH = 256, 32  # centre: in the sample, and in a batch of it
+_SAMPLE_ROWS_PER_CENTRE, _BATCH_ROWS_PER_CENTRE = 256, 32
 _BATCH_STEPS = 32
 _LEAST_ROWS, _LEAST_VALUES = 2**17, 2**24  # of a sample, so that it holds small groups
 # A step must lower the inertia by this share for each of its products, or by the next at most.
@@ -118,7 +118,7 @@ def _sample_pass(
     run: Run, samples: Data, preparation: Preparation, count: int, n_clusters: int
 ) -> _SampleReduction:
     least = min(_LEAST_ROWS, _LEAST_VALUES // count)
-    size = min(samples.shape[0], max(least, _ROWS_FOR_EACH * n_clusters))
+    size = min(samples.shape[0], max(least, _SAMPLE_ROWS_PER_CENTRE * n_clusters))
     seed = run.options["seed"]
     return _SampleReduction("sample pass", samples, preparation, FLOAT64, count, size, seed)
 
@@ -129,7 +129,7 @@ def _trained(run: Run, samples: Data, scorer: Scorer, n_clusters: int) -> Floats
     sampling = replace(sampling, scorer=scorer, dtype=scorer.dtype_for(samples))
     random = np.random.default_rng(run.options["seed"])
     points = _shuffled(run.reduce(sampling), sampling)
-    few = min(len(points), max(2**14, _BATCH_ROWS_FOR_EACH * n_clusters))
+    few = min(len(points), max(2**14, _BATCH_ROWS_PER_CENTRE * n_clusters))
 
     with run.threads() as map:
         first: Floats = np.empty((0, count))

@@ -99,7 +99,10 @@ class Subspace:
 
 
 def _extended(rows: Floats, more: Floats, capacity: int) -> Floats:
-    """The rows with more below them, in room for `capacity` that the next call fills further."""
+    """`rows` and then `more`, as the top of an array of `capacity` rows.
+
+    If `rows` are the result of an earlier call, `more` is written below them without a copy.
+    """
     room, length = rows.base, len(rows) + len(more)
     if not (isinstance(room, np.ndarray) and room.ndim == 2 and len(room) >= length):
         room = np.empty((max(length, capacity), more.shape[1]))  # untouched pages take no memory

@@ -88,7 +88,7 @@ class Missing(Step):
         return self
 
     def confirm(self, tile: Tile) -> None:
-        """Check a raw tile against what was taken from the first row."""
+        """Raise if a raw tile has a value in a feature that the rule takes to be absent."""
 
     def features_to_keep(
         self, gaps: Tile | None, wanted: Indices, so_far: Indices | None
@@ -117,6 +117,8 @@ class Refuse(Missing):
     def confirm(self, tile: Tile) -> None:
         if not self.absent.size:
             return
+        if self.absent[0] not in tile.columns:  # scratch narrows only tiles that have no gap at all
+            raise BadValue(self.first_row, int(self.absent[0]), self.problem)
         lacking = replace(tile, values=tile.values[:, self.absent], columns=self.absent, room=None)
         gaps = lacking.gaps()
         if gaps is None or np.count_nonzero(gaps.stored) < len(tile.rows) * len(self.absent):

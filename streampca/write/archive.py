@@ -24,7 +24,7 @@ from streampca.write.writer import Contents, Fitted, Sink, WriteRows
 from streampca.write.zarr import ZarrWriter, copy_label
 
 _MOST_GROUPS, _GROUP_VALUES = 8, 2**11
-_PCODEC: Any = {"mode_spec": "classic"}  # its other modes look for a step, and ours is 1
+_PCODEC: Any = {"mode_spec": "classic"}  # other modes seek a common factor, in vain here
 
 
 def coded_bytes(values: Array) -> int:

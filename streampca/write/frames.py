@@ -61,7 +61,7 @@ def write(group: Any, frames: Sequence[Annotations], later: Sequence[str]) -> No
 
 
 def write_elements(group: Any, elements: Mapping[str, Any]) -> None:
-    """Dictionaries, arrays, numbers and text."""
+    """Write dictionaries, arrays, numbers and text into an HDF5 group, each under its name."""
     for name, element in elements.items():
         if isinstance(element, Mapping):
             write_elements(mark(group.create_group(name), "dict"), element)

@@ -67,3 +67,11 @@ def test_totals_count_the_features_that_are_not_kept(scores_of):
     prepared = np.log1p(100 * COUNTS.astype(float) / COUNTS.sum(axis=1, keepdims=True))[:, CHOSEN]
     scores, _ = scores_of(COUNTS, 0.5, features=CHOSEN, **CELLS)
     assert_allclose(scores, svd(prepared, 3).scores, atol=1e-5)
+
+
+def test_a_chosen_feature_that_only_the_first_blocks_lack_is_refused(scores_of):
+    data = COUNTS.copy()
+    for n_rows in range(10, 40):  # one of these is where a block ends
+        data[:n_rows, -1] = np.nan
+        with pytest.raises(streampca.InputError, match="row 0, column 119 is missing"):
+            scores_of(data, 0.5, features=CHOSEN, solver="krylov")
