@@ -32,6 +32,7 @@ SECTIONS = USUAL_SECTIONS | {
     "large-sparse": large.large_sparse,
     "jobs": jobs.jobs,
     "archive": jobs.archive,
+    "cohorts": jobs.cohorts,
     "atlas": atlas.atlas,
 }
 

@@ -72,16 +72,18 @@ def accumulate(settings: Settings) -> None:
 
 
 def processes(settings: Settings) -> None:
-    """Two worker processes against two threads, start-up aside."""
+    """Two worker processes of a dask cluster against one, and against two threads."""
     case = settings.store.case(TALL)
     trials = {
         "threads": partial(run_function, contenders.time_threads, case.data, 2),
-        "processes": partial(run_function, contenders.time_processes, case.data, 2),
+        "one process": partial(run_function, contenders.time_processes, case.data, 1),
+        "two processes": partial(run_function, contenders.time_processes, case.data, 2),
     }
     outcomes = interleave(trials, settings.repeats)
-    title = "Two workers, on tall (the peak is the largest single process's)"
+    title = "Workers that have started, on tall (the peak is the largest single process's)"
     print_outcomes(title, outcomes, case.reference)
-    print_ratio("Processes over threads", outcomes["processes"], outcomes["threads"])
+    print_ratio("Two processes over one", outcomes["two processes"], outcomes["one process"])
+    print_ratio("Two processes over threads", outcomes["two processes"], outcomes["threads"])
 
 
 def cold(settings: Settings) -> None:

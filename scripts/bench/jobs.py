@@ -11,7 +11,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from bench import job_files, job_floors, job_peers
+from bench import genotypes, job_files, job_floors, job_peers
 from bench.fits import Settings
 from bench.measure import Failure, Outcome, Result, interleave, run_function, run_python
 from bench.tables import print_outcomes, print_ratio
@@ -94,6 +94,22 @@ def archive(settings: Settings) -> None:
         for verb in ("compress", "decompress"):
             print_ratio(f"Time of {verb} over SZ3's", outcomes[verb], outcomes[f"SZ3 {verb}"])
         _print_figures("Bytes written", outcomes)
+
+
+def cohorts(settings: Settings) -> None:
+    """The genotypes job at ten times the people, and at ten times the variants, in 1 GB."""
+    outcomes, options = {}, JOBS["genotypes"].options.split()
+    for n_people, n_variants in ((10**4, 10**5), (10**5, 10**5), (10**4, 10**6)):
+        with settings.store.scratch() as scratch:
+            calls, shape = (
+                Path(scratch, "all.bed"),
+                (n_people, round(n_variants * settings.store.scale)),
+            )
+            genotypes.write(calls, *shape, np.random.default_rng(0))
+            command = "fit-transform", calls, *options, "-o", Path(scratch, "scores.csv")
+            name = "{:,} people × {:,} variants".format(*shape)
+            outcomes[name] = run_python("-m", "streampca", *command, "--memory-limit", "1GB")
+    print_outcomes("Cohorts, one run each", outcomes)
 
 
 def _fresh(output: Path, *arguments: str | Path) -> Outcome:

@@ -49,6 +49,7 @@ class StoredArray(ABC):
     files: tuple[Location, ...] = ()
     stamp: str = ""  # changes when the stored bytes do
     versions: tuple[Version, ...] | None = None  # of its files; by default, as they are now
+    is_from_integers: bool = False  # though it is read as floats
     holes: Holes | None = None  # if some of it is not stored
     kept: tuple[Scratch, Hashable] | None = None  # for later passes, and its key there
 

@@ -207,6 +207,7 @@ class _Store(RowOutput):
         low, high = (found.low, found.high) if found.low <= found.high else (0.0, 0.0)
         assert asked is not None
         bound = float(asked[:-1]) / 50 * (high / 2 - low / 2) if isinstance(asked, str) else asked
+        self._refuse_rounded(max(-low, high), bound)
         stored = np.result_type(*{member.stored_dtype for member in samples.members})
         dtype = stored if samples.source.is_sparse else samples.dtype
         dtype = np.dtype(np.uint8) if dtype.kind == "b" else dtype
@@ -214,6 +215,18 @@ class _Store(RowOutput):
         if dtype == FLOAT64 and samples.score_dtype == FLOAT32 and 2**18 * bound > max(-low, high):
             dtype = FLOAT32
         return Lattice.of(bound, low, high, found.are_whole, dtype)
+
+    def _refuse_rounded(self, largest: float, bound: float) -> None:
+        """Integers that are read as float64 may have lost more than the bound before any coding."""
+        source, arrays = self.samples.source, (each.arrays[0] for each in self.samples.members)
+        has_integers = any(array.dtype.kind in "iu" or array.is_from_integers for array in arrays)
+        is_rounded = has_integers and (source.dtype.kind == "f" or source.is_sparse)
+        if is_rounded and largest >= 2**53 and bound < (least := 2**11 * math.ulp(largest)):
+            raise InputError(
+                f"{self.samples.label} has integers that are read as floats, which round values as "
+                f"large as {largest:.3g}; they need a bound of {least:.0f}, or else a dense array "
+                "of integers without a no-data value"
+            )
 
     @property
     def _raw(self) -> tuple[Data, Preparation, DType]:

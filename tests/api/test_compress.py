@@ -11,6 +11,7 @@ import h5py
 import numcodecs
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import scipy.sparse
 import xarray as xr
@@ -319,3 +320,18 @@ def test_inspect_describes_the_data_in_a_store(cli):
     found = streampca.inspect("c.zarr")
     assert (found["n_samples"], found["n_features"], found["error_bound"]) == (6, 4, 0.5)
     assert found["labels"][0]["range"] == ["3", "8"]
+
+
+@pytest.mark.parametrize("kind", ["table", "stacked", "sparse", "no-data"])
+def test_long_integers_that_floats_would_round_are_refused(kind):
+    values = 2**60 + np.random.default_rng(0).integers(0, 2**58, (30, 3))
+    data = {
+        "table": pa.table([*values.T], names=["x", "y", "z"]),
+        "stacked": [values, np.ones((2, 3))],
+        "sparse": scipy.sparse.csr_array(values),
+    }.get(kind, values)
+    options = {"nodata": -1} if kind == "no-data" else {}
+    with pytest.raises(InputError, match="read as floats"):
+        streampca.compress(data, "c.zarr", max_error=0, **options)
+    assert not Path("c.zarr").exists()
+    assert np.abs(there_and_back(data, 2**19, **options)[1][:30] - values).max() <= 2**19

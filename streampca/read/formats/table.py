@@ -136,7 +136,7 @@ class Table(Container):
         return np.arange(math.prod(kind.shape)).reshape(kind.shape).transpose(permutation).ravel()
 
     def may_be_whole(self, column: str) -> bool:
-        return bool(pa.types.is_integer(self.type_of(column)))
+        return bool(pa.types.is_integer(_innermost(self.type_of(column))))
 
     # A text table declares no types, and so has more to say about its columns.
 
@@ -211,6 +211,7 @@ class Table(Container):
             dtype=dtype,
             chunks=(group if group <= 4 * batch else 1, *(max(1, n) for n in shape[1:])),
             seams=tuple(self.starts[:-1]),
+            is_from_integers=any(map(self.may_be_whole, columns)),
             rate=arrays.read_rate(self.location, compressed=True),
             scratch_bytes=self.paused_bytes + self.reading_bytes(columns),
             files=(self.location,) if self.location else (),
