@@ -19,6 +19,7 @@ from streampca.types import Array, DType
 Fields: TypeAlias = dict[int, Any]
 
 LARGE_BYTES = 2**23
+_LEAST_WIDTH = 32  # shorter lists have so many levels that pyarrow is quicker
 
 # As Parquet numbers them: Thrift's compact types, the fields of a page's header, and encodings.
 _TRUE, _FALSE, _INTEGERS, _BINARY, _STRUCT = 1, 2, (4, 5, 6), 8, 12
@@ -45,17 +46,20 @@ def whole_lists(
     They begin after any pages that use a dictionary, and end before the first that is unusual.
     """
     width, spare = divmod(chunk.num_values, max(1, n_rows))
-    if spare or not width or chunk.compression not in _CODECS:
+    if spare or width < _LEAST_WIDTH or chunk.compression not in _CODECS:
         return
     if _PLAIN not in map(_encoding, _headers(file, chunk)):
         return
     seen, begun = 0, None  # the values so far, and those of a row that is not yet whole
+    ready = list[tuple[int, Array]]()  # until the next page shows that their last list has ended
     for header in _headers(file, chunk):
         if _DICTIONARY in header:
             continue
         # Even a page that is skipped must be regular, or the later rows get wrong numbers.
         if (encoded := _encoded(file, header, chunk.compression, -seen % width, width)) is None:
             return
+        yield from ready
+        ready = []
         count = (header.get(_DATA_V1) or header[_DATA_V2])[_COUNT]
         start, seen = seen, seen + count
         if _encoding(header) in _BY_DICTIONARY and begun is None:
@@ -72,7 +76,8 @@ def whole_lists(
             start, values = start - len(begun), np.concatenate([begun, values])
         rows, begun = np.split(values, [len(values) // width * width])
         if len(rows):
-            yield start // width, rows.reshape(-1, width)
+            ready = [(start // width, rows.reshape(-1, width))]
+    yield from ready
 
 
 def _encoding(header: Fields) -> int | None:
