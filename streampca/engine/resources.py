@@ -104,6 +104,8 @@ _blas_settings: list[int] = []  # of each library, before the first of the reque
 
 @functools.cache
 def _blas_libraries() -> Any:
+    import scipy.linalg  # noqa: F401  # it has a BLAS of its own, which is found only once loaded
+
     return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 

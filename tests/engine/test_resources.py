@@ -116,3 +116,20 @@ def test_one_core_allowed_means_one_busy_thread():
     settings = {"SLURM_CPUS_PER_TASK": "1", "OMP_NUM_THREADS": "64", "OPENBLAS_NUM_THREADS": "64"}
     busy = subprocess.check_output([sys.executable, "-c", ONE_CORE], env=os.environ | settings)
     assert np.int64(busy) == 1
+
+
+EVERY_BLAS = """
+import threading, numpy as np, streampca, threadpoolctl
+seen = set()
+def watch(frame, event, argument):
+    if event == "call" and frame.f_code.co_name == "syrk":
+        seen.update(lib["num_threads"] for lib in threadpoolctl.threadpool_info())
+threading.setprofile(watch)  # importing the module to patch it would load SciPy
+streampca.fit(np.random.default_rng(0).random((300, 10)), n_jobs=2)
+print(*seen)
+"""
+
+
+def test_tasks_hold_every_blas_to_one_thread_from_the_first_job_on():
+    settings = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", EVERY_BLAS], env=settings) == b"1\n"
