@@ -41,7 +41,9 @@ def nearest(rows: Floats, centres: Floats) -> Indices:
     norms = np.einsum("ij,ij->i", centres, centres)
     scale = 1 / np.sqrt(norms.max() or 1.0)  # so that no square leaves the range of float32
     # A row with a one appended, times this, is half its squared distance less a constant.
-    operand = np.vstack([-scale * centres.T, scale**2 * norms / 2]).astype(rows.dtype, "C")
+    operand = np.empty((centres.shape[1] + 1, len(centres)), rows.dtype)
+    np.multiply(centres.T, -scale, out=operand[:-1])
+    operand[-1] = scale**2 * norms / 2
     rounding = 2 * np.finfo(rows.dtype).eps * np.sqrt(len(operand))
     extended = np.ones((len(rows), len(operand)), rows.dtype)
     np.multiply(rows, scale, out=extended[:, :-1])
