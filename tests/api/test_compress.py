@@ -11,6 +11,7 @@ import h5py
 import numcodecs
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
@@ -322,10 +323,18 @@ def test_inspect_describes_the_data_in_a_store(cli):
     assert found["labels"][0]["range"] == ["3", "8"]
 
 
-@pytest.mark.parametrize("kind", ["table", "stacked", "sparse", "no-data"])
+@pytest.mark.parametrize(
+    "kind", ["table", "stacked", "sparse", "no-data", "masked", "pandas", "nullable", "polars"]
+)
 def test_long_integers_that_floats_would_round_are_refused(kind):
     values = 2**60 + np.random.default_rng(0).integers(0, 2**58, (30, 3))
+    values[:, 2] >>= 20  # so that floats hold this column
+    columns = {"x": values[:, 0], "y": values[:, 1], "z": values[:, 2].astype(float)}
     data = {
+        "masked": np.ma.masked_array(values),
+        "pandas": pd.DataFrame(columns),
+        "nullable": pd.DataFrame(values).astype("Int64"),
+        "polars": pl.DataFrame(columns),
         "table": pa.table([*values.T], names=["x", "y", "z"]),
         "stacked": [values, np.ones((2, 3))],
         "sparse": scipy.sparse.csr_array(values),

@@ -40,6 +40,7 @@ class Item:
     dims: tuple[str, ...] | None = None
     members: Mapping[str, Any] = field(default_factory=dict)  # objects, or partials that give parts
     implied_fill: ImpliedFill | None = None
+    is_from_integers: bool = False  # in part, though its values may be floats
 
 
 class ObjectContainer(Container):
@@ -65,7 +66,8 @@ class ObjectContainer(Container):
 
     def array(self, name: str) -> StoredArray:
         self._part(name)
-        return LiveArray.of(self._parts[name].values)
+        part = self._parts[name]
+        return replace(LiveArray.of(part.values), is_from_integers=part.is_from_integers)
 
     def _values(self, name: str, index: tuple[slice, ...]) -> Any:
         return sliced(self._parts[name].values, index)
@@ -120,7 +122,9 @@ def _laid_out(item: Any) -> Item:
     if hasattr(kind, "keys") and not hasattr(item, "shape"):
         return Item(members={str(name): item[name] for name in item.keys()})  # noqa: SIM118
     attrs = getattr(item, "attrs", {}) if library in ("h5py", "zarr") else {}
-    return Item(_sliceable(item), {key: plain_attribute(value) for key, value in attrs.items()})
+    attrs = {key: plain_attribute(value) for key, value in attrs.items()}
+    values = _sliceable(item)  # masked integers are read as floats
+    return Item(values, attrs, is_from_integers=is_integer(values.dtype))
 
 
 def _sliceable(values: Any) -> Any:
@@ -207,17 +211,23 @@ def _labelled_table(table: Any) -> Item:
     names, dims = (table.columns, ("sample", "feature")) if is_frame else (table.index, ("index",))
     # A column of integers under an index of numbers lists positions, as the result of a sort does.
     has_positions = not is_frame and values.dtype.kind in "iu" and names.dtype.kind in "iu"
+    bare = Item(values, is_from_integers=any(map(is_integer, dtypes)))
     if has_positions or only_counts(names):
-        return Item(values)
+        return bare
     members: dict[str, Any] = {dims[-1]: Item(np.array([*map(str, names)], object), {}, dims[-1:])}
     index: Any = getattr(table, "index", None) if is_frame else None
     if index is None or (type(index).__name__ == "RangeIndex" and not index.name):
-        return Item(values, {}, dims, members)
+        return replace(bare, dims=dims, members=members)
     labels = {
         str(name or "index"): _index(index.get_level_values(at))
         for at, name in enumerate(index.names)
     }
-    return Item(values, {"coordinates": [*labels]}, dims, labels | members)
+    return replace(bare, attrs={"coordinates": [*labels]}, dims=dims, members=labels | members)
+
+
+def is_integer(dtype: Any) -> bool:
+    """Whether a type of NumPy, pandas or polars is one of integers."""
+    return getattr(dtype, "kind", "O") in "iu" or bool(getattr(dtype, "is_integer", bool)())
 
 
 def only_counts(names: Any) -> bool:

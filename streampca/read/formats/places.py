@@ -16,7 +16,7 @@ from streampca.read.formats import Opener, identifiers, open_container, reopener
 from streampca.read.formats.container import Container
 from streampca.read.formats.csv_settings import CsvSettings
 from streampca.read.formats.hdf5 import Hdf5Tree
-from streampca.read.formats.objects import ObjectContainer
+from streampca.read.formats.objects import ObjectContainer, is_integer
 
 
 class Place(NamedTuple):
@@ -76,11 +76,7 @@ def _is_a_matrix(table: Any, reading: Reading) -> bool:
     names = [*table.columns]
     if not all(isinstance(name, str) for name in names) or len({*names}) < len(names):
         return True
-    whole = [
-        name
-        for name, kind in zip(names, kinds, strict=True)
-        if getattr(kind, "kind", "O") in "iu" or getattr(kind, "is_integer", bool)()
-    ]
+    whole = [name for name, kind in zip(names, kinds, strict=True) if is_integer(kind)]
     columns = (np.asarray(table[name].to_numpy(), float) for name in identifiers.outermost(whole))
     has_rising = any(identifiers.only_rises([values]) for values in columns)
     return not (has_rising or any(map(identifiers.is_named_as_one, names)))
